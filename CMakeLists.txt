@@ -4,6 +4,7 @@ project(transom VERSION 0.1.0 LANGUAGES CXX
 
 option(TRANSOM_OPS_ONLY "Build transom::ops alone, which needs only Highway, OpenMP and fmt" OFF)
 option(TRANSOM_TESTS "Build the tests" OFF)
+option(TRANSOM_FUZZ "Build the tests' fuzz targets with libFuzzer, which needs Clang" OFF)
 option(TRANSOM_BENCH "Build the benchmarks" OFF)
 option(TRANSOM_PYTHON "Build the Python extension" OFF)
 option(TRANSOM_CUDA "Build the CUDA back end" OFF)

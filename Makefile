@@ -5,7 +5,7 @@ FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 CONFIGURE := cmake --preset release --log-level=WARNING
 COMPILE := cmake --build --preset release --parallel $(JOBS)
 
-.PHONY: all test test-arm demo bench wheel parity gpu-check lint clean
+.PHONY: all test test-sanitize test-arm fuzz demo bench wheel parity gpu-check lint clean
 .NOTPARALLEL:
 
 all:
@@ -20,8 +20,17 @@ test:
 	$(COMPILE)
 	OMP_WAIT_POLICY=passive ctest --preset release --parallel $(JOBS) --no-tests=error
 
+test-sanitize:
+	@scripts/setup build test sanitize
+	cmake --preset sanitize --log-level=WARNING
+	cmake --build --preset sanitize --parallel $(JOBS)
+	OMP_WAIT_POLICY=passive ctest --preset sanitize --parallel $(JOBS) --no-tests=error
+
 test-arm:
 	scripts/test-arm
+
+fuzz:
+	scripts/fuzz $(FUZZ)
 
 demo:
 	@scripts/setup build demo

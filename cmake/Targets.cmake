@@ -19,6 +19,10 @@ function(transom_add_library target)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   transom_configure(${target})
+  if(TRANSOM_FUZZ)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link
+      -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt)
+  endif()
 endfunction()
 
 # Adds every .cpp file below the given folders.
