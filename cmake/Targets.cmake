@@ -22,6 +22,8 @@ function(transom_add_library target)
   if(TRANSOM_FUZZ)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link
       -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/unguided.txt)
+    # Highway's fallback of one lane. That of four takes minutes to compile with the sanitizers.
+    target_compile_definitions(${target} PRIVATE HWY_BROKEN_EMU128=1)
   endif()
 endfunction()
 

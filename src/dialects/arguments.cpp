@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "geometry/validate.hpp"
+#include "ops/checks.hpp"
 #include "runtime/fail.hpp"
+#include "transom/one_shot.hpp"
 
 namespace transom {
 namespace {
@@ -60,6 +63,16 @@ void check_weight_shape(std::string_view op, std::string_view name, const Shape&
            kMaxWindowArgument, to_string(weights));
     }
   }
+}
+
+Tensor convolve_checked(std::string_view op, const Convolution& convolution, const Tensor& input,
+                        std::string_view weight_name, const Tensor& weights, const Tensor& bias,
+                        bool exact) {
+  check_dtype(op, convolution, input.dtype());
+  check_tensor(op, weight_name, weights, weights.shape(), like("input", input));
+  check_bias(op, convolution, bias, like("input", input));
+  check_elements(op, "output", convolution.output_shape());
+  return convolve(convolution, input, weights, bias, exact);
 }
 
 Plane::Plane(HeightWidth input, HeightWidth kernel, HeightWidth stride, HeightWidth dilation)

@@ -6,6 +6,7 @@
 #include "geometry/layout.hpp"
 #include "transom/ints.hpp"
 #include "transom/size_rules.hpp"
+#include "transom/tensor.hpp"
 
 // What the dialects' checks have in common. `op` starts each message, and `name` is the argument's.
 
@@ -27,6 +28,11 @@ ImageAxes input_axes(std::string_view op, const Shape& input, Layout layout);
 /// Four positive sizes. `axes` names them for the message.
 void check_weight_shape(std::string_view op, std::string_view name, const Shape& weights,
                         std::string_view axes);
+
+/// Runs a convolution once, after checks whose messages use the call's own names.
+Tensor convolve_checked(std::string_view op, const Convolution& convolution, const Tensor& input,
+                        std::string_view weight_name, const Tensor& weights, const Tensor& bias,
+                        bool exact);
 
 /// The two axes of a window operator, while a dialect fills them in.
 struct Plane {

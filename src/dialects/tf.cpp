@@ -163,13 +163,6 @@ void reverse_plane(std::string_view op, const Conv2dTransposeOptions& options, c
   if (same) plane.pad_same(op);
 }
 
-Tensor convolve_checked(std::string_view op, const Convolution& convolution, const Tensor& input,
-                        const Tensor& filters, bool exact) {
-  check_dtype(op, convolution, input.dtype());
-  check_tensor(op, "the filter", filters, filters.shape(), like("input", input));
-  return convolve(convolution, input, filters, {}, exact);
-}
-
 /// Pooling over height and width.
 template <class Options>
 Pooling resolve_pool(std::string_view op, const Images& images, const Options& options,
@@ -277,7 +270,7 @@ Convolution resolve_conv2d(const Shape& input, const Shape& filters, const Conv2
 Tensor conv2d(const Tensor& input, const Tensor& filters, const Conv2dOptions& options) {
   if (input.rank() > 4) return conv2d_of_batches(input, filters, options);
   return convolve_checked("conv2d", resolve_conv2d(input.shape(), filters.shape(), options), input,
-                          filters, options.exact);
+                          "the filter", filters, {}, options.exact);
 }
 
 Convolution resolve_depthwise_conv2d(const Shape& input, const Shape& filter,
@@ -302,7 +295,7 @@ Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter,
                         const DepthwiseConv2dOptions& options) {
   return convolve_checked("depthwise_conv2d",
                           resolve_depthwise_conv2d(input.shape(), filter.shape(), options), input,
-                          filter, options.exact);
+                          "the filter", filter, {}, options.exact);
 }
 
 Convolution resolve_conv2d_transpose(const Shape& input, const Shape& filters,
@@ -331,7 +324,7 @@ Tensor conv2d_transpose(const Tensor& input, const Tensor& filters,
                         const Conv2dTransposeOptions& options) {
   return convolve_checked("conv2d_transpose",
                           resolve_conv2d_transpose(input.shape(), filters.shape(), options), input,
-                          filters, options.exact);
+                          "the filter", filters, {}, options.exact);
 }
 
 Pooling resolve_max_pool(const Shape& input, const PoolOptions& options) {

@@ -183,15 +183,8 @@ Pooling resolve_adaptive(std::string_view op, const Shape& input, const OutputSi
   check_range(op, "output_size", plane.width.output, 1, kMaxAxisSize);
   Pooling pooling = pooling_of(input, plane, kind);
   pooling.geometry.adaptive = true;
+  check_elements(op, "output", pooling.output_shape());
   return pooling;
-}
-
-Tensor convolve_checked(std::string_view op, const Convolution& convolution, const Tensor& input,
-                        const Tensor& weight, const Tensor& bias, bool exact) {
-  check_dtype(op, convolution, input.dtype());
-  check_tensor(op, "weight", weight, weight.shape(), like("input", input));
-  check_bias(op, convolution, bias, like("input", input));
-  return convolve(convolution, input, weight, bias, exact);
 }
 
 }  // namespace
@@ -226,7 +219,7 @@ Convolution resolve_conv2d(const Shape& input, const Shape& weight, const Conv2d
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
               const Conv2dOptions& options) {
   return convolve_checked("conv2d", resolve_conv2d(input.shape(), weight.shape(), options), input,
-                          weight, bias, options.exact);
+                          "weight", weight, bias, options.exact);
 }
 
 Convolution resolve_conv_transpose2d(const Shape& input, const Shape& weight,
@@ -261,7 +254,7 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor&
                         const ConvTranspose2dOptions& options) {
   return convolve_checked("conv_transpose2d",
                           resolve_conv_transpose2d(input.shape(), weight.shape(), options), input,
-                          weight, bias, options.exact);
+                          "weight", weight, bias, options.exact);
 }
 
 Pooling resolve_max_pool2d(const Shape& input, const MaxPool2dOptions& options) {

@@ -1,6 +1,9 @@
 #include "geometry/validate.hpp"
 
-#include "runtime/integer_math.hpp"
+#include <algorithm>
+#include <limits>
+
+#include "runtime/fail.hpp"
 #include "transom/size_rules.hpp"
 
 namespace transom {
@@ -34,11 +37,6 @@ void check_batch(std::string_view op, int64_t batch, bool batched) {
   }
 }
 
-/// Even the widest elements must have a byte offset.
-void check_bytes(const Shape& shape) {
-  checked_mul(shape.elements(), sizeof(int64_t));
-}
-
 bool is_pointwise(const Axis& axis) {
   return axis == Axis{.input = axis.input, .dilation = axis.dilation, .output = axis.input};
 }
@@ -66,6 +64,15 @@ void refuse_range(std::string_view op, std::string_view what, int64_t value, int
   fail("{}: {} must be at most {}, but is {}", op, what, most, value);
 }
 
+void check_elements(std::string_view op, std::string_view name, const Shape& shape) {
+  double elements = 1;
+  for (const int64_t size : shape) elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  if (elements >= 0x1p60) {
+    fail("{}: the {} would be {}, which is past the limit of 2^60 elements and fits in no memory",
+         op, name, to_string(shape));
+  }
+}
+
 void validate(std::string_view op, const Convolution& convolution) {
   const ConvGeometry& g = convolution.geometry;
   check_batch(op, g.batch, convolution.batched);
@@ -85,9 +92,9 @@ void validate(std::string_view op, const Convolution& convolution) {
   }
   check_window(op, "height", g.height, /*may_overhang=*/false);
   check_window(op, "width", g.width, /*may_overhang=*/false);
-  check_bytes(convolution.input_shape());
-  check_bytes(convolution.weight_shape());
-  check_bytes(convolution.output_shape());
+  check_elements(op, "input", convolution.input_shape());
+  check_elements(op, "weights", convolution.weight_shape());
+  check_elements(op, "output", convolution.output_shape());
 }
 
 void validate(std::string_view op, const Pooling& pooling) {
@@ -97,7 +104,10 @@ void validate(std::string_view op, const Pooling& pooling) {
   if (g.adaptive) {
     for (const Axis* axis : {&g.height, &g.width}) {
       check_sizes(op, *axis);
-      checked_mul(axis->input + 1, axis->output + 1);
+      if (axis->input + 1 > std::numeric_limits<int64_t>::max() / (axis->output + 1)) {
+        fail("{}: adaptive pooling from {} to {} is past the limit of 2^63 for their product", op,
+             axis->input, axis->output);
+      }
     }
   } else {
     check_window(op, "height", g.height, /*may_overhang=*/true);
@@ -107,8 +117,8 @@ void validate(std::string_view op, const Pooling& pooling) {
     fail("{}: fixed_divisor must not be 0", op);
   }
   check_runs(op, pooling);
-  check_bytes(pooling.input_shape());
-  check_bytes(pooling.output_shape());
+  check_elements(op, "input", pooling.input_shape());
+  check_elements(op, "output", pooling.output_shape());
 }
 
 }  // namespace transom

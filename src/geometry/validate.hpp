@@ -18,6 +18,9 @@ inline void check_range(std::string_view op, std::string_view what, int64_t valu
   if (value < least || value > most) refuse_range(op, what, value, least, most);
 }
 
+/// Even the widest elements of a tensor of this shape must have a byte offset.
+void check_elements(std::string_view op, std::string_view name, const Shape& shape);
+
 /// Every window lies inside the padded input.
 void validate(std::string_view op, const Convolution& convolution);
 /// The last window overhangs the padded input by less than the stride.

@@ -33,7 +33,7 @@ Tensor empty_images(const Shape& shape, Layout layout, Layout memory_order, DTyp
   if (!is_images(shape)) {
     fail("empty_images: the shape must have 3 or 4 axes, but is {}", to_string(shape));
   }
-  std::shared_ptr<void> memory = allocate(checked_mul(shape.elements(), size_of(dtype)), device);
+  std::shared_ptr<void> memory = allocate(shape, dtype, device);
   const ImageAxes size = name_axes(shape, layout);
   const int64_t width = std::max<int64_t>(size.width, 1);
   const int64_t plane = std::max<int64_t>(size.height, 1) * width;

@@ -1,11 +1,13 @@
 #include "tensor/memory.hpp"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "runtime/fail.hpp"
+#include "runtime/memory_limit.hpp"
+#include "runtime/poison.hpp"
 #include "transom/workspace.hpp"
 
 namespace transom {
@@ -22,26 +24,52 @@ void ask_for_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t by
 #endif
 }
 
-}  // namespace
+// Smaller blocks are not counted against the limit: asking for it is a system call.
+constexpr int64_t kCountedBytes = 1 << 20;
+std::atomic<int64_t> counted_bytes{0};
 
-std::shared_ptr<void> allocate(int64_t bytes, Device device) {
-  if (!device.is_cpu()) return cuda::allocate(bytes, device);
-
-  // The kernel may grant more than exists, and then kill the process that touches it.
-  static const int64_t installed = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  constexpr double kGiB = 1 << 30;
-  if (bytes > installed) {
-    fail("{:.1f} GiB of memory are needed, but this machine has {:.1f} GiB", bytes / kGiB,
-         installed / kGiB);
-  }
+/// Null if the block does not fit beside the others.
+std::shared_ptr<void> try_allocate(int64_t bytes) {
+  const int64_t counted = bytes < kCountedBytes ? 0 : bytes;
+  if (counted > 0 && static_cast<double>(counted_bytes) + counted > memory_limit().bytes) return {};
   // Aligned by hand: glibc's aligned_alloc splits its blocks, so that a freed tensor is often too
   // small for the next one of the same size, whose pages then have to be faulted in afresh.
   size_t space = bytes + kCacheLineBytes;
   void* start = std::malloc(space);
-  if (start == nullptr) fail("out of memory: {:.2f} GiB could not be allocated", bytes / kGiB);
+  if (start == nullptr) return {};
+  if (counted > 0) counted_bytes += counted;
+  const std::shared_ptr<void> block(start, [counted](void* memory) {
+    std::free(memory);
+    if (counted > 0) counted_bytes -= counted;
+  });
   ask_for_huge_pages(start, bytes);
-  const std::shared_ptr<void> block(start, std::free);
-  return {block, std::align(kCacheLineBytes, bytes, start, space)};
+  poison(start, bytes + kCacheLineBytes);
+  std::align(kCacheLineBytes, bytes, start, space);
+  unpoison(start, bytes);
+  return {block, start};
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(int64_t bytes, Device device) {
+  if (!device.is_cpu()) return cuda::allocate(bytes, device);
+  std::shared_ptr<void> memory = try_allocate(bytes);
+  if (!memory) refuse_memory("working memory", static_cast<double>(bytes));
+  return memory;
+}
+
+std::shared_ptr<void> allocate(const Shape& shape, DType dtype, Device device) {
+  int64_t bytes = 0;
+  std::shared_ptr<void> memory;
+  if (!__builtin_mul_overflow(shape.elements(), size_of(dtype), &bytes)) {
+    if (!device.is_cpu()) return cuda::allocate(bytes, device);
+    memory = try_allocate(bytes);
+  }
+  if (!memory) {
+    refuse_memory(fmt::format("a {} tensor of {}", to_string(shape), name_of(dtype)),
+                  static_cast<double>(shape.elements()) * size_of(dtype));
+  }
+  return memory;
 }
 
 std::byte* Workspace::reserve(int64_t bytes, Device device) {
@@ -51,6 +79,10 @@ std::byte* Workspace::reserve(int64_t bytes, Device device) {
     memory_ = allocate(bytes, device);
     bytes_ = bytes;
     device_ = device;
+  }
+  if (kPoisonsMemory && device.is_cpu()) {
+    poison(memory_.get(), bytes_);
+    unpoison(memory_.get(), bytes);
   }
   return static_cast<std::byte*>(memory_.get());
 }

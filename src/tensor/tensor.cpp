@@ -83,7 +83,7 @@ Tensor Tensor::wrap(void* data, DType dtype, const Shape& shape, const Strides& 
 }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
-  std::shared_ptr<void> memory = allocate(checked_mul(shape.elements(), size_of(dtype)), device);
+  std::shared_ptr<void> memory = allocate(shape, dtype, device);
   void* data = memory.get();
   return wrap(data, dtype, shape, contiguous_strides(shape), device, std::move(memory));
 }

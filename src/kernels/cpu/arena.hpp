@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "runtime/integer_math.hpp"
+#include "runtime/poison.hpp"
 #include "tensor/memory.hpp"
 
 namespace transom::cpu {
@@ -19,9 +20,12 @@ class Arena {
   template <class T>
   T* take(int64_t count) {
     const int64_t start = used_;
-    used_ += round_up(count * int64_t{sizeof(T)}, kCacheLineBytes);
+    const int64_t bytes = count * int64_t{sizeof(T)};
+    used_ += round_up(bytes, kCacheLineBytes) + (kPoisonsMemory ? kCacheLineBytes : 0);
     if (memory_ == nullptr) return nullptr;
     if (used_ > capacity_) throw std::logic_error("a kernel outgrew its planned scratch memory");
+    unpoison(memory_ + start, bytes);
+    poison(memory_ + start + bytes, used_ - start - bytes);
     return reinterpret_cast<T*>(memory_ + start);
   }
 

@@ -12,8 +12,15 @@
 #include <cstring>
 #include <type_traits>
 
-// Unrolls a loop of constant length completely, so that arrays of vectors live in registers.
+#include "runtime/poison.hpp"
+
+// Unrolls a loop of constant length completely, so that arrays of vectors live in registers. With a
+// sanitizer's checks around every load, that would take minutes to compile.
+#ifdef TRANSOM_ADDRESS_SANITIZER
+#define TRANSOM_UNROLL
+#else
 #define TRANSOM_UNROLL _Pragma("GCC unroll 32")
+#endif
 // Marks a lambda that handles vectors: it must share its caller's instruction set and registers.
 #define TRANSOM_VECTOR_LAMBDA HWY_ATTR __attribute__((always_inline))
 
