@@ -100,15 +100,26 @@ class PlainConv final : public ConvKernel {
                        : padded_source(axis.position(index, tap), axis.input, geometry_.pad_mode);
   }
 
+  /// Evenly spaced taps that include all which reach result `index`. Without dilation, only those
+  /// of one phase of a transposed convolution's stride can.
+  Window candidate_taps(const Axis& axis, int64_t index) const {
+    if (!transposed_ || axis.dilation > 1) return {0, axis.kernel, 1};
+    const int64_t first = (index + axis.pad_before) % axis.stride;
+    return {first, ceil_div(axis.kernel - first, axis.stride), axis.stride};
+  }
+
   void sum_window(const ImageView<const T>& input, Pixel pixel, Block block, Totals& totals) const {
     const Strides& step = weights_.strides();
     const Weight* block_weights = static_cast<const Weight*>(weights_.raw_data()) +
                                   block.group * step[0] + block.first % group_outputs_;
     std::fill_n(totals.begin(), block.count, Total{0});
-    for (int64_t tap_row = 0; tap_row < geometry_.height.kernel; ++tap_row) {
+    const Window down = candidate_taps(geometry_.height, pixel.row);
+    const Window across = candidate_taps(geometry_.width, pixel.column);
+    for (int64_t y = 0, tap_row = down.first; y < down.count; ++y, tap_row += down.step) {
       const int64_t row = source(geometry_.height, pixel.row, tap_row);
       if (row == kZeroPadding) continue;
-      for (int64_t tap_column = 0; tap_column < geometry_.width.kernel; ++tap_column) {
+      for (int64_t x = 0, tap_column = across.first; x < across.count;
+           ++x, tap_column += across.step) {
         const int64_t column = source(geometry_.width, pixel.column, tap_column);
         if (column == kZeroPadding) continue;
         const T* values = input.at(pixel.image, row, column, block.group * group_inputs_);

@@ -34,6 +34,14 @@ void finish(const PassKernels& passes, const Fusion& fusion, const ImageView<flo
   }
 }
 
+/// Each phase of a transposed convolution keeps a kernel of about 1 KiB, so a huge stride would
+/// make a plan that is far larger than the weights. Strides up to 64 x 64 always pass.
+bool has_too_many_phases(const ConvProblem& problem) {
+  const auto phases = [](const Axis& axis) { return std::min(axis.stride, axis.input); };
+  return problem.transposed && phases(problem.geometry.height) * phases(problem.geometry.width) >
+                                   std::max<int64_t>(64 * 64, problem.weights.elements() / 256);
+}
+
 class BlockedConv final : public ConvKernel {
  public:
   explicit BlockedConv(const ConvProblem& problem)
@@ -194,7 +202,7 @@ class BlockedConv final : public ConvKernel {
 }  // namespace
 
 std::shared_ptr<const ConvKernel> plan_conv(const ConvProblem& problem) {
-  if (problem.weights.dtype() != DType::float32) return nullptr;
+  if (problem.weights.dtype() != DType::float32 || has_too_many_phases(problem)) return nullptr;
   return std::make_shared<BlockedConv>(problem);
 }
 

@@ -11,18 +11,20 @@
 namespace transom::cpu {
 namespace {
 
+std::vector<Segment> all_segments(const Pooling& pooling, const Axis& axis) {
+  std::vector<Segment> segments;
+  for_each_segment(pooling, axis, {0, axis.output},
+                   [&](const Segment& segment) { segments.push_back(segment); });
+  return segments;
+}
+
 class TunedPoolGradient final : public PoolGradientKernel {
  public:
   TunedPoolGradient(const Pooling& pooling, std::shared_ptr<const PoolGradientKernel> plain)
       : pooling_(pooling), plain_(std::move(plain)), passes_(Simd::chosen().passes) {
     if (pooling.kind != Pooling::Kind::average) return;
-    const auto all_segments = [&](const Axis& axis) {
-      std::vector<Segment> segments(axis.output);
-      segments.resize(segments_of(pooling, axis, {0, axis.output}, segments.data()).size());
-      return segments;
-    };
-    down_ = all_segments(pooling.geometry.height);
-    across_ = all_segments(pooling.geometry.width);
+    down_ = all_segments(pooling, pooling.geometry.height);
+    across_ = all_segments(pooling, pooling.geometry.width);
   }
 
   void run(const Tensor& output_gradient, const Tensor& indices, const Tensor& input_gradient,

@@ -18,33 +18,42 @@ struct Segment {
   int64_t counted;  ///< This axis's share of an average's divisor.
 };
 
-/// Cuts `outputs` into segments. `storage` has room for one each.
-inline std::span<Segment> segments_of(const Pooling& pooling, const Axis& axis, Range outputs,
-                                      Segment* storage) {
-  size_t count = 0;
+/// Cuts `outputs`, which are not empty, into segments, and calls `body` with each.
+template <class Body>
+void for_each_segment(const Pooling& pooling, const Axis& axis, Range outputs, const Body& body) {
+  Segment open{};
   for (int64_t i = 0; i < outputs.size(); ++i) {
     const Window window = pool_window(axis, pooling.geometry.adaptive, outputs.begin + i);
     const int64_t counted =
         pooling.kind == Pooling::Kind::average ? counted_taps(pooling, axis, outputs.begin + i) : 1;
-    if (count > 0) {
-      Segment& last = storage[count - 1];
-      const int64_t distance = window.first - last.window.first;
-      const bool alike = window.count == last.window.count && counted == last.counted;
-      if (alike && last.outputs.size() == 1) last.spacing = distance;
-      if (alike && distance == last.spacing * last.outputs.size()) {
-        ++last.outputs.end;
+    if (i > 0) {
+      const int64_t distance = window.first - open.window.first;
+      const bool alike = window.count == open.window.count && counted == open.counted;
+      if (alike && open.outputs.size() == 1) open.spacing = distance;
+      if (alike && distance == open.spacing * open.outputs.size()) {
+        ++open.outputs.end;
         continue;
       }
+      body(open);
     }
-    storage[count++] = {{i, i + 1}, window, 1, counted};
+    open = {{i, i + 1}, window, 1, counted};
     if (!pooling.geometry.adaptive && window.count == axis.kernel) {
       // The first whole window: those up to the far border are like it.
       const int64_t more = (axis.input - axis.extent() - window.first) / axis.stride;
       i = std::min(i + more, outputs.size() - 1);
-      storage[count - 1].outputs.end = i + 1;
-      storage[count - 1].spacing = axis.stride;
+      open.outputs.end = i + 1;
+      open.spacing = axis.stride;
     }
   }
+  body(open);
+}
+
+/// The same as a list. `storage` has room for one segment an output.
+inline std::span<Segment> segments_of(const Pooling& pooling, const Axis& axis, Range outputs,
+                                      Segment* storage) {
+  size_t count = 0;
+  for_each_segment(pooling, axis, outputs,
+                   [&](const Segment& segment) { storage[count++] = segment; });
   return {storage, count};
 }
 
