@@ -4,8 +4,9 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
-#include "kernels/cases.hpp"
+#include "support/cases.hpp"
 
 namespace transom::test {
 namespace {
@@ -33,19 +34,8 @@ Tensor in_float64(const Convolution& layer, const Tensor& input, const Tensor& w
   return ConvPlan(layer, weights.to(DType::float64))(input.to(DType::float64));
 }
 
-template <class Function>
-Tensor mapped(const Tensor& tensor, const Function& function) {
-  std::vector<float> values = tensor.to_vector();
-  for (float& value : values) value = function(value);
-  return Tensor::from(tensor.shape(), values);
-}
-
 Tensor relu(const Tensor& tensor) {
   return mapped(tensor, [](float x) { return std::max(x, 0.0F); });
-}
-
-Tensor magnitudes(const Tensor& tensor) {
-  return mapped(tensor, [](float x) { return std::abs(x); });
 }
 
 TEST(Accuracy, SumsOf2048ChannelsAreWithinTheBound) {
@@ -80,9 +70,12 @@ TEST_P(Accuracy, TermsThatCancelAreWithinTheBound) {
   }
 }
 
+/// Where terms cancel, the outputs inside the windows have a bound of their own.
+enum class Inside : uint8_t { checked, unchecked };
+
 /// Puts `value` into a box of the input, and checks the outputs inside and outside its windows.
 void check_outlier(const ConvPlan& plan, const Tensor& weights, const Tensor& clean, float value,
-                   int64_t size, int64_t channels, Dice& dice) {
+                   int64_t size, int64_t channels, Dice& dice, Inside inside = Inside::checked) {
   const Convolution& layer = plan.convolution();
   const int64_t row = dice.between(0, clean.shape()[1] - size);
   const int64_t column = dice.between(0, clean.shape()[2] - size);
@@ -108,6 +101,7 @@ void check_outlier(const ConvPlan& plan, const Tensor& weights, const Tensor& cl
     if (std::isfinite(wanted[i])) own = std::max(own, std::abs(wanted[i]));
   }
   for (size_t i = 0; i < after.size(); ++i) {
+    if (reached[i] != 0 && inside == Inside::unchecked) continue;
     const bool right = reached[i] == 0 ? std::abs(after[i] - before[i]) <= 2e-4F * largest[0]
                        : std::isnan(wanted[i]) ? std::isnan(after[i])
                        : std::isinf(wanted[i]) ? after[i] == wanted[i]
@@ -134,6 +128,31 @@ TEST(Accuracy, AValueReachesOnlyItsOwnWindows) {
         check_outlier(plan, weights, relu(noise), value, 1, 32, dice);
         check_outlier(plan, weights, noise, value, 3, 32, dice);
         check_outlier(plan, weights, Tensor::zeros(noise.shape()), value, 1, 5, dice);
+      }
+    }
+  }
+}
+
+/// As edge filters see a map of heights above the sea.
+TEST(Accuracy, FiltersThatCancelAnOffsetHideNoOutlier) {
+  Dice dice(3);
+  for (const Variant& variant : kVariants) {
+    Convolution layer = layer_of(variant, 12, 32, 16);
+    for (Axis* axis : {&layer.geometry.height, &layer.geometry.width}) {
+      *axis = fitted({axis->input, axis->kernel, axis->stride, axis->dilation});
+    }
+    const Tensor weights = bell_curve(layer.weight_shape(), 1);
+    const int64_t taps = variant.kernel * variant.kernel;
+    for (float* filter = weights.data<float>(); filter < weights.data<float>() + weights.elements();
+         filter += taps) {
+      *filter = -std::accumulate(filter + 1, filter + taps, 0.0F);
+    }
+    const ConvPlan plan(layer, weights, {}, {.algorithm = variant.algorithm});
+    for (const float offset : {3.F, 10.F, 30.F, 100.F, 1e3F, 1e4F}) {
+      const Tensor input =
+          mapped(bell_curve(layer.input_shape(), 2), [=](float x) { return x + offset; });
+      for (const float times : {0.F, 3.F, 30.F, 100.F, 150.F, -1e4F}) {
+        check_outlier(plan, weights, input, times * offset, 1, 32, dice, Inside::unchecked);
       }
     }
   }

@@ -15,6 +15,7 @@ class Panels {
 
   static ChannelUnits units_of(const Task& task);
 
+  const ChannelUnits& units() const { return units_; }
   void allocate();
   float* panel(int64_t unit, int64_t matrix = 0) const;
   /// The floats in a row of a unit's panel.

@@ -153,25 +153,31 @@ void energies(const float* const* pixels, int64_t count, const float* scales, in
   }
 }
 
-void raise_peaks(const float* weights, int64_t taps, int64_t rows, int64_t width, int32_t* peaks) {
+float survey_weights(const float* weights, int64_t taps, int64_t rows, int64_t width,
+                     int32_t* peaks) {
   const Floats d;
   const hn::RebindToSigned<Floats> bits;
+  Vector squares = hn::Zero(d);
   for (int64_t row = 0; row < rows; ++row) {
     auto peak = hn::Set(bits, peaks[row]);
+    Vector row_squares = hn::Zero(d);  // A chain of its own, which overlaps the next row's.
     for (int64_t tap = 0; tap < taps; ++tap) {
       for (int64_t i = 0; i < width; i += kLanes) {
         const Vector values = hn::LoadU(d, weights + (tap * rows + row) * width + i);
         peak = hn::Max(peak, hn::BitCast(bits, hn::Abs(values)));
+        row_squares = hn::MulAdd(values, values, row_squares);
       }
     }
     peaks[row] = hn::GetLane(hn::MaxOfLanes(bits, peak));
+    squares = hn::Add(squares, row_squares);
   }
+  return hn::GetLane(hn::SumOfLanes(d, squares));
 }
 
 }  // namespace
 
 winograd::Kernels compiled_winograd_kernels() {
-  return {all_transforms(std::make_index_sequence<kTilings.size()>()), &energies, &raise_peaks};
+  return {all_transforms(std::make_index_sequence<kTilings.size()>()), &energies, &survey_weights};
 }
 
 }  // namespace transom::cpu::HWY_NAMESPACE

@@ -60,9 +60,9 @@ struct Kernels {
 
   /// Raises each of `rows` peaks to the largest magnitude in its row, which is `width` floats
   /// (whole vectors) in each of `taps` matrices. Peaks are the bits of floats, so that a NaN is the
-  /// largest.
-  void (*raise_peaks)(const float* weights, int64_t taps, int64_t rows, int64_t width,
-                      int32_t* peaks);
+  /// largest. Returns the sum of the squares of all the weights.
+  float (*survey_weights)(const float* weights, int64_t taps, int64_t rows, int64_t width,
+                          int32_t* peaks);
 };
 
 Kernels kernels(int64_t target);

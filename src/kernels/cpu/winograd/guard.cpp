@@ -1,7 +1,6 @@
 #include "kernels/cpu/winograd/guard.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -13,15 +12,23 @@ namespace {
 // quarter of what is promised.
 constexpr float kMostEnergyRatio = 4096;
 
-// A channel with tiny weights still counts a little, so that a NaN in it, or a value that would
-// overflow in the transform, is noticed.
-constexpr float kLeastScale = 0x1p-20F;
+// Terms that do not cancel add up to about their root sum of squares. A pixel's outputs are kept if
+// one reaches this share of that sum for the whole tile, whose rounding errors are up to 4e-6 of
+// it.
+constexpr float kLeastOutputShare = 1.0F / 32;
 
-}  // namespace
+// Outputs are recomputed this many at a time: a tile of the direct kernel.
+constexpr int kRecomputedAtOnce = 6;
 
-bool judge_tile(const TileEnergies& energies, Tiling down, Tiling across, Verdict* verdicts) {
+static_assert(kMostOutputs * kMostOutputs <= 16, "a verdict has a bit for each output");
+
+Verdict judge(const float* energies, const Pass& pass) {
+  const Tiling down = pass.down;
+  const Tiling across = pass.across;
+  const int64_t row_step = pass.down.dilation * pass.pixel_columns;
+  const int64_t column_step = pass.across.dilation;
   const auto energy = [&](int row, int column) {
-    return energies.first[row * energies.row_step + column * energies.column_step];
+    return energies[row * row_step + column * column_step];
   };
   float total = 0;
   float least = std::numeric_limits<float>::infinity();
@@ -36,14 +43,15 @@ bool judge_tile(const TileEnergies& energies, Tiling down, Tiling across, Verdic
     total += row_total;
     least = std::min(least, row_least);
   }
-  if (total == 0) return true;
+  Verdict verdict{.magnitude = std::sqrt(total)};
+  if (total == 0) return verdict;
 
   // Faint energies are not measurements, so a window needs more than all its pixels being faint.
   const auto taps = static_cast<float>(down.taps * across.taps);
   const float enough = std::isfinite(total)
                            ? std::max(total / kMostEnergyRatio, 2 * taps * kFaintEnergy)
                            : std::numeric_limits<float>::quiet_NaN();
-  if (least * taps >= enough) return true;
+  if (least * taps >= enough) return verdict;
 
   float row_sums[kMostPoints][kMostOutputs];
   for (int row = 0; row < down.inputs(); ++row) {
@@ -53,24 +61,141 @@ bool judge_tile(const TileEnergies& energies, Tiling down, Tiling across, Verdic
       row_sums[row][x] = sum;
     }
   }
-  bool all_kept = true;
-  for (int y = 0; y < down.outputs; ++y) {
-    for (int x = 0; x < across.outputs; ++x) {
-      float window = 0;
-      for (int tap = 0; tap < down.taps; ++tap) window += row_sums[y * down.stride + tap][x];
-      const bool kept = window >= enough;
-      *verdicts++ = kept ? Verdict::keep : window == 0 ? Verdict::bias_only : Verdict::recompute;
-      all_kept &= kept;
-    }
-  }
-  return all_kept;
+  pass.for_each_output([&](int index, int y, int x) {
+    float window = 0;
+    for (int tap = 0; tap < down.taps; ++tap) window += row_sums[y * down.stride + tap][x];
+    if (!(window >= enough)) (window == 0 ? verdict.bias_only : verdict.drowned) |= 1 << index;
+  });
+  return verdict;
 }
 
-void scales_from_peaks(const int32_t* peaks, int64_t channels, float* scales) {
-  const auto largest = std::bit_cast<float>(*std::max_element(peaks, peaks + channels));
-  for (int64_t i = 0; i < channels; ++i) {
-    scales[i] = largest == 0 ? 1 : std::max(std::bit_cast<float>(peaks[i]) / largest, kLeastScale);
+/// Collects outputs, and computes some units of their channels by direct sums.
+class Recomputation {
+ public:
+  Recomputation(const Task& task, const Weights& weights, const Pass& pass, Range units,
+                float* windows)
+      : correlation_(task.correlation),
+        weights_(weights),
+        pass_(pass),
+        units_(units),
+        windows_(windows) {}
+
+  void add(const Tile& tile, int y, int x) {
+    float* window = windows_ + waiting_ * correlation_.depth();
+    for (int tap_row = 0; tap_row < pass_.down.taps; ++tap_row) {
+      const float* const* row = pass_.pixels + pass_.first_pixel(tile, y, x) +
+                                tap_row * pass_.down.dilation * pass_.pixel_columns;
+      for (int tap = 0; tap < pass_.across.taps; ++tap) {
+        window = std::copy_n(row[tap * pass_.across.dilation], correlation_.group_inputs(), window);
+      }
+    }
+    window_offsets_[waiting_] = waiting_ * correlation_.depth();
+    output_offsets_[waiting_++] = pass_.output(tile, y, x) - pass_.result.data;
+    if (waiting_ == kRecomputedAtOnce) finish();
   }
+
+  void finish() {
+    static constexpr int64_t kOneRun = 0;
+    for (int64_t unit = units_.begin; waiting_ > 0 && unit < units_.end; ++unit) {
+      const int64_t channel = (unit - pass_.units.begin) * weights_.direct.units().width();
+      weights_.direct.multiply({.pixels = waiting_,
+                                .input = windows_,
+                                .input_offsets = window_offsets_,
+                                .run_offsets = &kOneRun,
+                                .runs = 1,
+                                .run_length = correlation_.depth(),
+                                .bias = pass_.bias + channel,
+                                .output = pass_.result.data + channel,
+                                .output_offsets = output_offsets_},
+                               unit);
+    }
+    waiting_ = 0;
+  }
+
+ private:
+  const Correlation& correlation_;
+  const Weights& weights_;
+  const Pass& pass_;
+  Range units_;
+  float* windows_;
+  int64_t window_offsets_[kRecomputedAtOnce];
+  int64_t output_offsets_[kRecomputedAtOnce];
+  int waiting_ = 0;
+};
+
+}  // namespace
+
+Guard::Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pixels, Arena& arena)
+    : task_(task),
+      weights_(weights),
+      energies_(arena.take<float>(pixels)),
+      verdicts_(arena.take<Verdict>(tiles)),
+      windows_(arena.take<float>(kRecomputedAtOnce * task.correlation.depth())) {}
+
+void Guard::measure(const Pass& pass, int64_t pixels) const {
+  const int64_t inputs = task_.correlation.group_inputs();
+  task_.simd->winograd.energies(pass.pixels, pixels, &weights_.scales[pass.group * inputs], inputs,
+                                energies_);
+  for (size_t i = 0; i < pass.tiles.size(); ++i) {
+    verdicts_[i] = judge(energies_ + pass.tiles[i].first_pixel, pass);
+  }
+}
+
+void Guard::repair(const Pass& pass) const {
+  repair_drowned(pass);
+  // Unit by unit, as no output's bits may depend on which other channels share its block.
+  for (int64_t unit = pass.units.begin; unit < pass.units.end; ++unit) repair_cancelled(pass, unit);
+}
+
+void Guard::repair_drowned(const Pass& pass) const {
+  Recomputation recomputation(task_, weights_, pass, pass.units, windows_);
+  for (size_t i = 0; i < pass.tiles.size(); ++i) {
+    const Verdict verdict = verdicts_[i];
+    if ((verdict.bias_only | verdict.drowned) == 0) continue;
+    pass.for_each_output([&](int index, int y, int x) {
+      float* output = pass.output(pass.tiles[i], y, x);
+      if (output == nullptr) return;
+      if ((verdict.bias_only >> index & 1) != 0)
+        std::copy_n(pass.bias, pass.result.channels, output);
+      if ((verdict.drowned >> index & 1) != 0) recomputation.add(pass.tiles[i], y, x);
+    });
+  }
+  recomputation.finish();
+}
+
+void Guard::repair_cancelled(const Pass& pass, int64_t unit) const {
+  const ChannelUnits& units = weights_.direct.units();
+  const int64_t first = (unit - pass.units.begin) * units.width();
+  const int64_t channels = units.within_group(unit).size();
+  const float gain = kLeastOutputShare * weights_.gains[unit];
+  const int last_y = pass.down.outputs - 1;
+  const int last_x = pass.across.outputs - 1;
+  Recomputation recomputation(task_, weights_, pass, {unit, unit + 1}, windows_);
+  for (size_t i = 0; i < pass.tiles.size(); ++i) {
+    const Tile& tile = pass.tiles[i];
+    const Verdict verdict = verdicts_[i];
+    const float least = gain * verdict.magnitude;
+    const auto stands_out = [&](const float* output) {
+      return std::any_of(output + first, output + first + channels,
+                         [&](float value) { return std::abs(value) >= least; });
+    };
+    // An outlier that misses any window of a tile misses that of a corner, whose output then
+    // dwarfs the errors of all. This spares most tiles a look at the rest.
+    if (const float* last = pass.output(tile, last_y, last_x)) {
+      const int64_t up = last_y * pass.down.dilation * pass.result.row_stride;
+      const int64_t left = last_x * pass.across.dilation * pass.result.column_stride;
+      if (stands_out(last) && stands_out(last - left) && stands_out(last - up) &&
+          stands_out(last - up - left)) {
+        continue;
+      }
+    }
+    pass.for_each_output([&](int index, int y, int x) {
+      const float* output = pass.output(tile, y, x);
+      const bool repaired = ((verdict.bias_only | verdict.drowned) >> index & 1) != 0;
+      if (output != nullptr && !repaired && !stands_out(output)) recomputation.add(tile, y, x);
+    });
+  }
+  recomputation.finish();
 }
 
 }  // namespace transom::cpu::winograd

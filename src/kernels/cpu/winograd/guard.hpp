@@ -2,34 +2,44 @@
 
 #include <cstdint>
 
-#include "kernels/cpu/simd/winograd_transforms.hpp"
+#include "kernels/cpu/arena.hpp"
+#include "kernels/cpu/winograd/pass.hpp"
+#include "kernels/cpu/winograd/weights.hpp"
 
 // A Winograd tile mixes all its inputs, so each output carries a rounding error in proportion to
-// the largest of them, and one NaN spoils them all. The guard compares the energy (sum of squares)
-// of the whole tile with that of each output's own window, and has the outputs that the rest of
-// the tile would drown computed directly.
+// the largest of them, and one NaN spoils them all. The guard has the outputs that this error would
+// drown computed directly: those whose own window has little of the tile's energy (sum of squares),
+// and those whose terms cancel in every channel.
 
 namespace transom::cpu::winograd {
 
-enum class Verdict : uint8_t {
-  keep,
-  bias_only,  ///< The window is all zeros.
-  recompute,
+/// What the inputs of a tile say about its outputs, which have one bit each, row by row.
+struct Verdict {
+  uint16_t bias_only;  ///< The window is all zeros.
+  uint16_t drowned;
+  /// The root of the tile's energy.
+  float magnitude;
 };
 
-/// The energies of a tile's input pixels.
-struct TileEnergies {
-  const float* first;
-  int64_t row_step;
-  int64_t column_step;
+/// The guard of one block, with its scratch memory.
+class Guard {
+ public:
+  Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pixels, Arena& arena);
+
+  /// Judges the tiles by the `pixels` inputs of the pass.
+  void measure(const Pass& pass, int64_t pixels) const;
+  /// Replaces the outputs that cannot be trusted.
+  void repair(const Pass& pass) const;
+
+ private:
+  void repair_drowned(const Pass& pass) const;
+  void repair_cancelled(const Pass& pass, int64_t unit) const;
+
+  const Task& task_;
+  const Weights& weights_;
+  float* energies_;
+  Verdict* verdicts_;
+  float* windows_;
 };
-
-/// Returns true if every output can be kept. Otherwise fills in a verdict for each, row by row.
-bool judge_tile(const TileEnergies& energies, Tiling down, Tiling across, Verdict* verdicts);
-
-/// Turns each input channel's largest weight, given as its bits, into the factor by which the
-/// channel counts in an energy. Infinite or NaN weights give NaN, which sends every output the
-/// direct way.
-void scales_from_peaks(const int32_t* peaks, int64_t channels, float* scales);
 
 }  // namespace transom::cpu::winograd

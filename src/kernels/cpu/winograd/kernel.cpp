@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
-
 #include "geometry/windows.hpp"
 #include "kernels/cpu/conv/costs.hpp"
 #include "kernels/cpu/conv/staging.hpp"
@@ -15,14 +13,6 @@
 namespace transom::cpu {
 namespace winograd {
 namespace {
-
-struct Tile {
-  int64_t image, row, column;  ///< Its first output in the block.
-  int64_t first_pixel;         ///< Its first input in the table of pixels.
-};
-
-// Outputs that the guard recomputes are gathered this many at a time: a tile of the kernel.
-constexpr int kRecomputedAtOnce = 6;
 
 class Winograd final : public BlockKernel {
  public:
@@ -90,20 +80,22 @@ class Winograd final : public BlockKernel {
       const int64_t group = units().group_of(own.end);
       own = {own.end, std::min((group + 1) * units().per_group(), block.units.end)};
       const Range channels = units().channels(own);
-      const Pass pass{scratch,
-                      tile_count(block.size()),
+      const Pass pass{down_,
+                      across_,
+                      {scratch.tiles, scratch.tiles + tile_count(block.size())},
+                      scratch.pixels,
                       across_.span(result.columns),
+                      group,
                       own,
                       bias_ + channels.begin,
                       crop(result, {0, result.images}, {0, result.rows}, {0, result.columns},
                            {channels.begin - first_channel, channels.end - first_channel})};
       list_pixels(block, group, input, scratch);
-      simd().winograd.energies(scratch.pixels, pixel_count(block.size()),
-                               &weights_.scales[group * inputs_], inputs_, scratch.energies);
-      transform_inputs(pass);
-      multiply(pass);
-      transform_outputs(pass);
-      guard(pass);
+      scratch.guard.measure(pass, pixel_count(block.size()));
+      transform_inputs(pass, scratch);
+      multiply(pass, scratch);
+      transform_outputs(pass, scratch);
+      scratch.guard.repair(pass);
     }
     return result;
   }
@@ -116,24 +108,12 @@ class Winograd final : public BlockKernel {
     int64_t* input_offsets;
     int64_t* product_offsets;
     Tile* tiles;
-    /// The address of each input pixel of the block, and its energy.
     const float** pixels;
-    float* energies;
     float* buffer;
     float* staged;
     float* result;
     float* overhang;  ///< Takes the outputs beyond the block.
-    float* windows;   ///< The unfolded windows of recomputed outputs.
-  };
-
-  /// One group's share of a block.
-  struct Pass {
-    const Scratch& scratch;
-    int64_t tiles;
-    int64_t pixel_columns;
-    Range units;
-    const float* bias;
-    ImageView<float> result;
+    Guard guard;
   };
 
   int64_t tile_count(const BlockSize& size) const {
@@ -159,12 +139,11 @@ class Winograd final : public BlockKernel {
             arena.take<int64_t>(tiles),
             arena.take<Tile>(tiles),
             arena.take<const float*>(pixels),
-            arena.take<float>(pixels),
             arena.take<float>(points_ * kBufferChannels),
             arena.take<float>(pixels * pixel_pitch(inputs_)),
             take_result(size, arena),
             arena.take<float>(outputs),
-            arena.take<float>(kRecomputedAtOnce * correlation().depth())};
+            Guard(task(), weights_, tiles, pixels, arena)};
   }
 
   void list_tiles(const BlockSize& size, const Scratch& scratch) const {
@@ -226,12 +205,11 @@ class Winograd final : public BlockKernel {
     }
   }
 
-  void transform_inputs(const Pass& pass) const {
-    const Scratch& scratch = pass.scratch;
+  void transform_inputs(const Pass& pass, const Scratch& scratch) const {
     const int64_t point_stride = scratch.inputs.line_stride;
     const int64_t pitch = std::min(kBufferChannels, scratch.inputs.element_stride);
     const int64_t buffer_row = across_.points() * pitch;
-    for (int64_t tile = 0; tile < pass.tiles; ++tile) {
+    for (int64_t tile = 0; tile < std::ssize(pass.tiles); ++tile) {
       const float* const* pixels = scratch.pixels + scratch.tiles[tile].first_pixel;
       float* points = scratch.inputs.data + scratch.input_offsets[tile];
       for_each_buffer(inputs_, [&](int64_t first, int64_t count) {
@@ -245,10 +223,9 @@ class Winograd final : public BlockKernel {
     }
   }
 
-  void multiply(const Pass& pass) const {
+  void multiply(const Pass& pass, const Scratch& scratch) const {
     static constexpr int64_t kOneRun = 0;
-    const Scratch& scratch = pass.scratch;
-    PixelProduct product{.pixels = pass.tiles,
+    PixelProduct product{.pixels = std::ssize(pass.tiles),
                          .input_offsets = scratch.input_offsets,
                          .run_offsets = &kOneRun,
                          .runs = 1,
@@ -264,30 +241,14 @@ class Winograd final : public BlockKernel {
     }
   }
 
-  /// Calls `body(index, output, first_pixel)` for each output of a tile, row by row. `output` is
-  /// null beyond the block.
-  template <class Body>
-  void for_each_output(const Pass& pass, const Tile& tile, const Body& body) const {
-    for (int y = 0, index = 0; y < down_.outputs; ++y) {
-      const int64_t row = tile.row + y * down_.dilation;
-      for (int x = 0; x < across_.outputs; ++x, ++index) {
-        const int64_t column = tile.column + x * across_.dilation;
-        const bool inside = row < pass.result.rows && column < pass.result.columns;
-        body(index, inside ? pass.result.at(tile.image, row, column) : nullptr,
-             tile.first_pixel + (row - tile.row) * down_.stride * pass.pixel_columns +
-                 (column - tile.column) * across_.stride);
-      }
-    }
-  }
-
-  void transform_outputs(const Pass& pass) const {
-    const Scratch& scratch = pass.scratch;
+  void transform_outputs(const Pass& pass, const Scratch& scratch) const {
     const int64_t point_stride = scratch.products.line_stride;
     const int64_t pitch = std::min(kBufferChannels, scratch.products.element_stride);
     const int64_t buffer_row = across_.points() * pitch;
-    for (int64_t tile = 0; tile < pass.tiles; ++tile) {
+    for (int64_t tile = 0; tile < std::ssize(pass.tiles); ++tile) {
       float* outputs[kMostOutputs * kMostOutputs];
-      for_each_output(pass, scratch.tiles[tile], [&](int index, float* output, int64_t /*pixel*/) {
+      pass.for_each_output([&](int index, int y, int x) {
+        float* output = pass.output(pass.tiles[tile], y, x);
         outputs[index] = output != nullptr ? output : scratch.overhang;
       });
       const float* points = scratch.products.data + scratch.product_offsets[tile];
@@ -298,61 +259,6 @@ class Winograd final : public BlockKernel {
                                            {outputs, 1, across_.outputs, first}, down_.outputs,
                                            count, pass.bias + first);
       });
-    }
-  }
-
-  void guard(const Pass& pass) const {
-    const Scratch& scratch = pass.scratch;
-    int64_t outputs[kRecomputedAtOnce];
-    int waiting = 0;
-    for (int64_t i = 0; i < pass.tiles; ++i) {
-      const Tile& tile = scratch.tiles[i];
-      Verdict verdicts[kMostOutputs * kMostOutputs];
-      if (judge_tile({scratch.energies + tile.first_pixel, down_.dilation * pass.pixel_columns,
-                      across_.dilation},
-                     down_, across_, verdicts)) {
-        continue;
-      }
-      for_each_output(pass, tile, [&](int index, float* output, int64_t pixel) {
-        if (output == nullptr || verdicts[index] == Verdict::keep) return;
-        if (verdicts[index] == Verdict::bias_only) {
-          std::copy_n(pass.bias, pass.result.channels, output);
-          return;
-        }
-        unfold_window(pass, pixel, scratch.windows + waiting * correlation().depth());
-        outputs[waiting++] = output - pass.result.data;
-        if (waiting == kRecomputedAtOnce) recompute(pass, outputs, std::exchange(waiting, 0));
-      });
-    }
-    if (waiting > 0) recompute(pass, outputs, waiting);
-  }
-
-  void unfold_window(const Pass& pass, int64_t first_pixel, float* window) const {
-    for (int y = 0; y < down_.taps; ++y) {
-      const float* const* row =
-          pass.scratch.pixels + first_pixel + y * down_.dilation * pass.pixel_columns;
-      for (int x = 0; x < across_.taps; ++x) {
-        window = std::copy_n(row[x * across_.dilation], inputs_, window);
-      }
-    }
-  }
-
-  void recompute(const Pass& pass, const int64_t* output_offsets, int count) const {
-    static constexpr int64_t kOneRun = 0;
-    int64_t window_offsets[kRecomputedAtOnce];
-    for (int i = 0; i < count; ++i) window_offsets[i] = i * correlation().depth();
-    for (int64_t unit = pass.units.begin; unit < pass.units.end; ++unit) {
-      const int64_t channel = (unit - pass.units.begin) * units().width();
-      weights_.direct.multiply({.pixels = count,
-                                .input = pass.scratch.windows,
-                                .input_offsets = window_offsets,
-                                .run_offsets = &kOneRun,
-                                .runs = 1,
-                                .run_length = correlation().depth(),
-                                .bias = pass.bias + channel,
-                                .output = pass.result.data + channel,
-                                .output_offsets = output_offsets},
-                               unit);
     }
   }
 

@@ -1,7 +1,11 @@
 #include "kernels/cpu/winograd/weights.hpp"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
 #include "kernels/cpu/conv/denormals.hpp"
-#include "kernels/cpu/winograd/guard.hpp"
 #include "runtime/parallel.hpp"
 
 namespace transom::cpu::winograd {
@@ -22,6 +26,19 @@ void transform_panel(const TiledAxis& down, const TiledAxis& across, const float
   }
 }
 
+/// Turns each input channel's largest weight, given as its bits, into the factor by which the
+/// channel counts in an energy. Infinite or NaN weights give NaN, which sends every output the
+/// direct way.
+void scales_from_peaks(const int32_t* peaks, int64_t channels, float* scales) {
+  // A channel with tiny weights still counts a little, so that a NaN in it, or a value that would
+  // overflow in the transform, is noticed.
+  constexpr float kLeastScale = 0x1p-20F;
+  const auto largest = std::bit_cast<float>(*std::max_element(peaks, peaks + channels));
+  for (int64_t i = 0; i < channels; ++i) {
+    scales[i] = largest == 0 ? 1 : std::max(std::bit_cast<float>(peaks[i]) / largest, kLeastScale);
+  }
+}
+
 }  // namespace
 
 Weights::Weights(const Task& task, int64_t points)
@@ -36,22 +53,27 @@ void Weights::pack(const Task& task, const TiledAxis& down, const TiledAxis& acr
   transformed.allocate();
   direct.allocate();
   std::vector<int32_t> peaks(threads * channels);
+  gains.resize(units.count());
   parallel_for(units.count(), threads, [&](int64_t unit, int worker) {
     const DenormalMode mode(task.flush_denormals);
     direct.pack_filters(correlation, unit);
     transform_panel(down, across, direct.panel(unit), inputs * direct.width(unit),
                     transformed.panel(unit), transformed.matrix_floats());
-    task.simd->winograd.raise_peaks(direct.panel(unit), correlation.taps(), inputs,
-                                    direct.width(unit),
-                                    &peaks[worker * channels + units.group_of(unit) * inputs]);
+    const float squares = task.simd->winograd.survey_weights(
+        direct.panel(unit), correlation.taps(), inputs, direct.width(unit),
+        &peaks[worker * channels + units.group_of(unit) * inputs]);
+    gains[unit] = std::sqrt(squares / (correlation.taps() * units.within_group(unit).size()));
   });
 
   for (int64_t i = channels; i < threads * channels; ++i) {
     peaks[i % channels] = std::max(peaks[i % channels], peaks[i]);
   }
   scales.resize(channels);
-  for (int64_t first = 0; first < channels; first += inputs) {
-    scales_from_peaks(&peaks[first], inputs, &scales[first]);
+  for (int64_t group = 0; group < correlation.geometry.groups; ++group) {
+    float* own = &scales[group * inputs];
+    scales_from_peaks(&peaks[group * inputs], inputs, own);
+    const float norm = std::sqrt(std::inner_product(own, own + inputs, own, 0.0F));
+    for (int64_t i = 0; i < units.per_group(); ++i) gains[group * units.per_group() + i] /= norm;
   }
 }
 

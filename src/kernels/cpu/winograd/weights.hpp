@@ -18,6 +18,9 @@ struct Weights {
   Panels direct;
   /// How much each input channel counts in the guard's energies.
   std::vector<float> scales;
+  /// For each unit of output channels: the usual size of an output, over the root of its window's
+  /// energy.
+  std::vector<float> gains;
 };
 
 }  // namespace transom::cpu::winograd
