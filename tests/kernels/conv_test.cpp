@@ -4,13 +4,12 @@
 
 #include <functional>
 
-#include "kernels/cases.hpp"
+#include "support/twins.hpp"
 
 namespace transom::test {
 namespace {
 
 using testing::HasSubstr;
-using testing::StartsWith;
 
 using Conv = EachInstructionSet;
 TRANSOM_ON_EACH_INSTRUCTION_SET(Conv);
@@ -34,66 +33,12 @@ Convolution random_layer(Dice& dice, int64_t groups, int64_t inputs, int64_t out
   return layer;
 }
 
-Fusion random_fusion(Dice& dice, const Shape& output) {
-  if (dice.one_in(2)) return {};
-  return {.residual = dice.one_in(2),
-          .min = dice.one_of({Fusion{}.min, 0.0F}),
-          .max = dice.one_of({Fusion{}.max, 6.0F}),
-          .max_pool_2x2 = output[1] > 1 && output[2] > 1 && dice.one_in(2)};
-}
-
-/// Direct sums of small integers are exact. Winograd's transforms round.
-void check(const Convolution& layer, const std::string& algorithm, Dice& dice) {
-  SCOPED_TRACE(describe(layer));
-  const Shape shape = layer.output_shape();
-  const Fusion fusion = random_fusion(dice, shape);
-  const Memory memory = random_memory(dice);
-  const Memory output_memory = dice.one_in(4) ? random_memory(dice) : memory;
-  const Tensor input = fenced(small_integers(layer.input_shape(), dice), memory, dice);
-  const Tensor weights =
-      fenced(small_integers(layer.weight_shape(), dice), random_memory(dice), dice);
-  const Tensor bias = dice.one_in(2) ? small_integers({shape[3]}, dice) : Tensor();
-  const Tensor residual =
-      fusion.residual ? fenced(small_integers(shape, dice), output_memory, dice) : Tensor();
-  const Tensor expected =
-      ConvPlan(layer, weights, bias, {.fusion = fusion, .algorithm = "reference"})(input, residual);
-  // A clamp hides how large the sums are, which is what rounding errors follow.
-  const Tensor sums = ConvPlan(layer, weights, bias, {.algorithm = "reference"})(input);
-
-  const ConvPlan plan(layer, weights, bias,
-                      {.memory_order = order_of(memory),
-                       .fusion = fusion,
-                       .exact = algorithm.empty(),
-                       .one_shot = dice.one_in(2),
-                       .algorithm = algorithm});
-  if (!layer.transposed) {
-    ASSERT_THAT(plan.algorithm(), StartsWith(algorithm));
-  }
-  const bool in_place = fusion.residual && !fusion.max_pool_2x2 && dice.one_in(2);
-  const Tensor output =
-      in_place ? residual : fenced(Tensor::full(plan.output_shape(), NAN), output_memory, dice);
-  Workspace workspace;
-  plan.run(input, output, workspace, residual);
-
-  if (!algorithm.starts_with("winograd")) {
-    ASSERT_EQ(relative_error(output, expected), 0) << plan.algorithm();
-    return;
-  }
-  float largest = 0;
-  for (const float sum : sums.to_vector()) largest = std::max(largest, std::abs(sum));
-  const std::vector<float> got = output.to_vector();
-  const std::vector<float> wanted = expected.to_vector();
-  for (size_t i = 0; i < got.size(); ++i) {
-    ASSERT_NEAR(got[i], wanted[i], 2e-5 * largest) << plan.algorithm() << ", element " << i;
-  }
-}
-
 void check_many(const std::string& algorithm, int cases,
                 const std::function<Convolution(Dice&)>& draw_layer) {
   for (int seed = 0; seed < case_count(cases) && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    check(draw_layer(dice), algorithm, dice);
+    check_conv(draw_layer(dice), algorithm, dice);
   }
 }
 
@@ -155,10 +100,10 @@ TEST_P(Conv, WinogradMatchesInEveryTiling) {
     };
     geometry.height = axis(down);
     geometry.width = axis(across);
-    check(layer,
-          "winograd F(" + std::to_string(down.outputs) + "x" + std::to_string(across.outputs) +
-              "," + std::to_string(down.taps) + "x" + std::to_string(across.taps) + ")",
-          dice);
+    check_conv(layer,
+               "winograd F(" + std::to_string(down.outputs) + "x" + std::to_string(across.outputs) +
+                   "," + std::to_string(down.taps) + "x" + std::to_string(across.taps) + ")",
+               dice);
   }
 }
 
@@ -167,25 +112,25 @@ TEST_P(Conv, WinogradRunsThePhasesOfTransposedLayers) {
   for (const int kernel : {3, 4, 5, 6}) {
     Convolution layer = square_layer(2, 17, 21, 19, kernel, 2);
     layer.transposed = true;
-    check(layer, "winograd", dice);
+    check_conv(layer, "winograd", dice);
   }
 }
 
 TEST_P(Conv, LayersOfManyBlocksMatch) {
   Dice dice(2);
-  check(square_layer(2, 130, 16, 20, 3), "direct", dice);
-  check(square_layer(1, 90, 16, 24, 3, 1, 2), "winograd", dice);
-  check(square_layer(3, 200, 3, 2, 3, 2), "planar", dice);
+  check_conv(square_layer(2, 130, 16, 20, 3), "direct", dice);
+  check_conv(square_layer(1, 90, 16, 24, 3, 1, 2), "winograd", dice);
+  check_conv(square_layer(3, 200, 3, 2, 3, 2), "planar", dice);
   Convolution depthwise = square_layer(1, 100, 100, 100, 3);
   depthwise.geometry.groups = 100;
-  check(depthwise, "depthwise", dice);
+  check_conv(depthwise, "depthwise", dice);
 }
 
 TEST_P(Conv, VeryDeepSumsAreExact) {
   Dice dice(3);
   for (const char* algorithm : {"direct", "planar", "narrow"}) {
-    check(square_layer(1, 3, 7001, 13, 1), algorithm, dice);
-    check(square_layer(1, 4, 700, 13, 3), algorithm, dice);
+    check_conv(square_layer(1, 3, 7001, 13, 1), algorithm, dice);
+    check_conv(square_layer(1, 4, 700, 13, 3), algorithm, dice);
   }
 }
 
@@ -208,7 +153,7 @@ TEST(Conv, AHugeStrideOrDilationNeedsLittleScratchMemory) {
     for (const int64_t groups : {1, 16}) {
       const Convolution layer{.geometry = {1, 16, 16, groups, fitted(axis), fitted(axis)},
                               .layout = Layout::nhwc};
-      check(layer, "", dice);
+      check_conv(layer, "", dice);
       EXPECT_LT(ConvPlan(layer, Tensor::zeros(layer.weight_shape())).scratch_bytes(), 1 << 20);
     }
   }

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/cases.hpp"
+#include "support/twins.hpp"
 
 namespace transom::test {
 namespace {
@@ -15,19 +15,6 @@ Tensor plain_weight_gradient(const Convolution& layer, const Tensor& gradient,
   return conv_weight_gradient(layer, gradient.to(DType::float64), input.to(DType::float64));
 }
 
-void check_exact(const Convolution& layer, Dice& dice) {
-  SCOPED_TRACE(describe(layer));
-  const Tensor input = fenced(small_integers(layer.input_shape(), dice), random_memory(dice), dice);
-  const Tensor gradient =
-      fenced(small_integers(layer.output_shape(), dice), random_memory(dice), dice);
-  const Tensor weights = fenced(Tensor::full(layer.weight_shape(), NAN), random_memory(dice), dice);
-  const Tensor bias = Tensor::full({gradient.shape()[3]}, NAN);
-  Workspace workspace;
-  ConvWeightGradientPlan(layer, {.exact = true}).run(gradient, input, weights, workspace, bias);
-  ASSERT_EQ(relative_error(weights, plain_weight_gradient(layer, gradient, input)), 0);
-  ASSERT_EQ(relative_error(bias, conv_bias_gradient(layer, gradient.to(DType::float64))), 0);
-}
-
 TEST_P(Gradient, DirectWeightSumsAreExact) {
   for (int seed = 0; seed < case_count(120) && !HasFailure(); ++seed) {
     Dice dice(seed);
@@ -35,27 +22,41 @@ TEST_P(Gradient, DirectWeightSumsAreExact) {
     const int64_t groups = depthwise ? dice.one_of({3, 16, 70}) : dice.one_of({1, 1, 3});
     const int64_t inputs = groups * (depthwise ? 1 : dice.one_of({1, 3, 8, 21}));
     const int64_t outputs = groups * (depthwise ? 1 : dice.one_of({1, 5, 16, 70}));
-    check_exact({.geometry = {dice.between(1, 3), inputs, outputs, groups, random_axis(dice, 11, 4),
-                              random_axis(dice, 23, 5)},
-                 .transposed = dice.one_in(4),
-                 .layout = Layout::nhwc},
-                dice);
+    check_weight_gradient({.geometry = {dice.between(1, 3), inputs, outputs, groups,
+                                        random_axis(dice, 11, 4), random_axis(dice, 23, 5)},
+                           .transposed = dice.one_in(4),
+                           .layout = Layout::nhwc},
+                          dice);
   }
   Dice dice(1);
-  check_exact(square_layer(5, 40, 9, 20, 3), dice);
-  check_exact(square_layer(3, 2, 9, 20, 1, 2), dice);
-  check_exact(square_layer(2, 9, 300, 140, 1), dice);
-  check_exact(square_layer(1, 1500, 1, 1, 1, 30), dice);
+  check_weight_gradient(square_layer(5, 40, 9, 20, 3), dice);
+  check_weight_gradient(square_layer(3, 2, 9, 20, 1, 2), dice);
+  check_weight_gradient(square_layer(2, 9, 300, 140, 1), dice);
+  check_weight_gradient(square_layer(1, 1500, 1, 1, 1, 30), dice);
+}
+
+TEST_P(Gradient, InputGradientsAreExact) {
+  for (int seed = 0; seed < case_count(60) && !HasFailure(); ++seed) {
+    Dice dice(seed);
+    check_input_gradient({.geometry = {dice.between(1, 2), dice.between(1, 20), dice.between(1, 20),
+                                       1, random_axis(dice, 9, 3), random_axis(dice, 19, 4),
+                                       static_cast<PadMode>(dice.between(0, 3))},
+                          .layout = Layout::nhwc},
+                         dice);
+  }
 }
 
 /// Bits that differ from the direct sums' show that Winograd ran.
 TEST_P(Gradient, WinogradWeightSumsAreWithinTheBound) {
+  Dice dice(1);
   for (const Convolution& layer :
        {square_layer(3, 14, 70, 35, 3), square_layer(4, 13, 32, 66, 5),
         square_layer(2, 15, 48, 48, 3, 1, 2), square_layer(4, 24, 64, 64, 4, 2)}) {
-    const Tensor input = bell_curve(layer.input_shape(), 1);
-    const Tensor gradient = bell_curve(layer.output_shape(), 2);
-    const Tensor fast = ConvWeightGradientPlan(layer)(gradient, input);
+    const Tensor input = fenced(bell_curve(layer.input_shape(), 1), random_memory(dice), dice);
+    const Tensor gradient = fenced(bell_curve(layer.output_shape(), 2), random_memory(dice), dice);
+    const Tensor fast = fenced(Tensor::full(layer.weight_shape(), NAN), random_memory(dice), dice);
+    Workspace workspace;
+    ConvWeightGradientPlan(layer).run(gradient, input, fast, workspace);
     EXPECT_FALSE(same_bits(fast, ConvWeightGradientPlan(layer, {.exact = true})(gradient, input)))
         << describe(layer);
     EXPECT_LT(relative_error(fast, plain_weight_gradient(layer, gradient, input)), 2e-5)
@@ -90,19 +91,7 @@ TEST_P(Gradient, PoolingGradientsMatch) {
       pooling.geometry.height = {.input = dice.between(1, 5), .output = dice.between(1, 12)};
       pooling.geometry.width = {.input = dice.between(1, 20), .output = dice.between(1, 12)};
     }
-    const Tensor gradient =
-        fenced(small_integers(pooling.output_shape(), dice), random_memory(dice), dice);
-    const Tensor indices =
-        pooling.kind == Pooling::Kind::max
-            ? pool_with_indices(pooling, small_integers(pooling.input_shape(), dice)).indices
-            : Tensor();
-    const Tensor result =
-        fenced(Tensor::full(pooling.input_shape(), NAN), random_memory(dice), dice);
-    Workspace workspace;
-    PoolGradientPlan(pooling).run(gradient, result, workspace, indices);
-    ASSERT_LE(relative_error(result, pool_gradient(pooling, gradient.to(DType::float64), indices)),
-              indices.defined() ? 0 : 2e-5)
-        << describe(pooling);
+    check_pool_gradient(pooling, dice);
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "kernels/cases.hpp"
+#include "support/twins.hpp"
 
 namespace transom::test {
 namespace {
@@ -35,50 +35,11 @@ Pooling random_pooling(Dice& dice, Pooling::Kind kind) {
   return pooling;
 }
 
-/// Mostly ties, with zeros of both signs, and sometimes infinities and NaNs.
-Tensor awkward_floats(const Shape& shape, Dice& dice) {
-  Tensor tensor = Tensor::random(shape, dice.bits(), -3, 1, DType::int8).to(DType::float32);
-  auto* values = tensor.data<float>();
-  const int64_t count = shape.elements();
-  for (int64_t i = 0; i < count / 8; ++i) values[dice.between(0, count - 1)] = -0.0F;
-  for (int64_t i = dice.one_of({0, 1, 2}) * count / 40; i > 0; --i) {
-    values[dice.between(0, count - 1)] = dice.one_of({NAN, INFINITY, -INFINITY, -INFINITY});
-  }
-  return tensor;
-}
-
-void check(const Pooling& pooling, DType dtype, bool indices, Dice& dice) {
-  SCOPED_TRACE(describe(pooling));
-  const Memory memory = random_memory(dice);
-  const Memory output_memory = dice.one_in(4) ? random_memory(dice) : memory;
-  const Shape shape = pooling.input_shape();
-  const Tensor input = fenced(
-      dtype == DType::float32 ? awkward_floats(shape, dice)
-                              : Tensor::random(shape, dice.bits(), 0, 256, DType::int16).to(dtype),
-      memory, dice);
-  const PoolPlan reference(pooling, {.dtype = dtype, .indices = indices, .algorithm = "reference"});
-  const PoolPlan plan(pooling,
-                      {.dtype = dtype, .memory_order = order_of(memory), .indices = indices});
-  ASSERT_THAT(plan.algorithm(), testing::HasSubstr("vectors"));
-
-  const auto blank = [&](DType type) {
-    return fenced(Tensor::full(plan.output_shape(), 77, type), output_memory, dice);
-  };
-  const Tensor output = blank(dtype);
-  const Tensor places = indices ? blank(DType::int64) : Tensor();
-  Workspace workspace;
-  plan.run(input, output, workspace, places);
-  ASSERT_TRUE(same_bits(output, reference(input))) << plan.algorithm();
-  if (indices) {
-    ASSERT_TRUE(same_bits(places, reference.with_indices(input).indices));
-  }
-}
-
 void check_many(Pooling::Kind kind, DType dtype, bool indices, int cases) {
   for (int seed = 0; seed < case_count(cases) && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    check(random_pooling(dice, kind), dtype, indices, dice);
+    check_pool(random_pooling(dice, kind), dtype, indices, dice);
   }
 }
 
@@ -105,10 +66,10 @@ TEST_P(Pool, LayersOfManyBlocksMatch) {
     for (const int64_t kernel : {3, 7}) {
       const Axis tall = fitted({50, kernel, kernel == 3 ? 2 : 1, 1, 1, 1});
       const Axis wide = fitted({700, kernel, 2, 1, 1, 1});
-      check({.geometry = {2, 3, tall, wide}, .kind = kind, .layout = Layout::nhwc}, DType::float32,
-            false, dice);
-      check({.geometry = {1, 70, tall, tall}, .kind = kind, .layout = Layout::nhwc}, DType::float32,
-            false, dice);
+      check_pool({.geometry = {2, 3, tall, wide}, .kind = kind, .layout = Layout::nhwc},
+                 DType::float32, false, dice);
+      check_pool({.geometry = {1, 70, tall, tall}, .kind = kind, .layout = Layout::nhwc},
+                 DType::float32, false, dice);
     }
   }
 }
@@ -117,8 +78,8 @@ TEST_P(Pool, LargeWindowsOfPaddingAloneMatch) {
   Dice dice(2);
   const Axis axis = fitted({12, 7, 1, 1, 8, 8});
   for (const Pooling::Kind kind : {Pooling::Kind::max, Pooling::Kind::average}) {
-    check({.geometry = {1, 9, axis, axis}, .kind = kind, .layout = Layout::nhwc}, DType::float32,
-          false, dice);
+    check_pool({.geometry = {1, 9, axis, axis}, .kind = kind, .layout = Layout::nhwc},
+               DType::float32, false, dice);
   }
 }
 

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <thread>
 
-#include "kernels/cases.hpp"
 #include "runtime/parallel.hpp"
+#include "support/cases.hpp"
 
 namespace transom::test {
 namespace {

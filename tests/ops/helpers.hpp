@@ -3,12 +3,12 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <numeric>
 #include <string>
 #include <vector>
 
+#include "support/refusal.hpp"
 #include "transom/ops.hpp"
 
 namespace transom::test {
@@ -50,16 +50,6 @@ inline Tensor channels_last(const Tensor& nchw) {
   return to_nchw(to_nhwc(nchw).clone());
 }
 
-/// The message of the `Error` that a call throws.
-inline std::string error_of(const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "(nothing was thrown)";
-}
-
 inline ::testing::AssertionResult same(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape() || actual.dtype() != expected.dtype()) {
     return ::testing::AssertionFailure()
@@ -78,4 +68,4 @@ inline ::testing::AssertionResult same(const Tensor& actual, const Tensor& expec
 
 }  // namespace transom::test
 
-#define ERROR_OF(...) ::transom::test::error_of([&] { __VA_ARGS__; })
+#define ERROR_OF(...) ::transom::test::refusal([&] { __VA_ARGS__; })

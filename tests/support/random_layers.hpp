@@ -1,31 +1,18 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
-#include <random>
-#include <string>
 
-#include <fmt/format.h>
-
+#include "support/describe.hpp"
+#include "support/dice.hpp"
 #include "transom/one_shot.hpp"
 #include "transom/size_rules.hpp"
 
 namespace transom::test {
 
 /// Seeded small layers that use every field of the geometry, and tensors for them.
-class RandomLayers {
+class RandomLayers : public Dice {
  public:
-  explicit RandomLayers(uint64_t seed) : engine_(seed) {}
-
-  int64_t between(int64_t least, int64_t most) {
-    return least + static_cast<int64_t>(engine_() % (most - least + 1));
-  }
-  bool one_in(int64_t cases) { return between(1, cases) == 1; }
-  template <class T>
-  T one_of(std::initializer_list<T> choices) {
-    return choices.begin()[between(0, static_cast<int64_t>(choices.size()) - 1)];
-  }
-  uint64_t seed() { return engine_(); }
+  using Dice::Dice;
 
   /// Up to `most` inputs, or as many as one window needs. Pads are at most `longest_pad`.
   Axis axis(int64_t kernel, int64_t stride, int64_t dilation, int64_t longest_pad, int64_t most) {
@@ -93,29 +80,6 @@ class RandomLayers {
     view.copy_from(values);
     return view;
   }
-
- private:
-  std::mt19937_64 engine_;
 };
-
-inline std::string describe(const Axis& axis) {
-  return fmt::format("{}->{} k{} s{} d{} p{},{}", axis.input, axis.output, axis.kernel, axis.stride,
-                     axis.dilation, axis.pad_before, axis.pad_after);
-}
-
-inline std::string describe(const Convolution& layer) {
-  const ConvGeometry& g = layer.geometry;
-  return fmt::format("{} of {} images, {}->{} channels in {} groups, pad mode {}, [{}] x [{}]",
-                     layer.transposed ? "transposed" : "convolution", g.batch, g.in_channels,
-                     g.out_channels, g.groups, static_cast<int>(g.pad_mode), describe(g.height),
-                     describe(g.width));
-}
-
-inline std::string describe(const Pooling& layer) {
-  const PoolGeometry& g = layer.geometry;
-  return fmt::format("{}{} of {} images, {} channels, [{}] x [{}]", g.adaptive ? "adaptive " : "",
-                     layer.kind == Pooling::Kind::max ? "max" : "average", g.batch, g.channels,
-                     describe(g.height), describe(g.width));
-}
 
 }  // namespace transom::test

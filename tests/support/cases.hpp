@@ -2,34 +2,18 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <cstdint>
-#include <initializer_list>
 #include <string>
+#include <vector>
 
-#include "runtime/random.hpp"
+#include "support/describe.hpp"
+#include "support/dice.hpp"
 #include "transom/ops.hpp"
 
 // Seeded random layers and tensors. All tensors have the axes N, H, W, C, whatever their strides.
 
 namespace transom::test {
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : seed_(seed) {}
-
-  uint64_t bits() { return random_bits(seed_, draws_++); }
-  /// Both ends included.
-  int64_t between(int64_t low, int64_t high) { return low + bits() % (high - low + 1); }
-  bool one_in(int64_t count) { return between(1, count) == 1; }
-  template <class T>
-  T one_of(std::initializer_list<T> values) {
-    return values.begin()[bits() % values.size()];
-  }
-
- private:
-  uint64_t seed_;
-  uint64_t draws_ = 0;
-};
 
 /// `TRANSOM_TEST_CASES` multiplies the number of random cases, for a longer search.
 int case_count(int usual);
@@ -52,18 +36,50 @@ inline Layout order_of(Memory memory) {
 /// A copy of `values` that begins or ends at an unmapped page, so that a stray access crashes.
 Tensor fenced(const Tensor& values, Memory memory, Dice& dice);
 
+/// The same for a row-major tensor of any rank, which touches the page after it or the one before.
+Tensor fenced(const Tensor& values, bool at_end);
+
+/// Fences the tensors of a case on one side.
+struct Fence {
+  bool at_end;
+
+  Tensor operator()(const Tensor& values) const { return fenced(values, at_end); }
+  /// Room for a result, in which an element that is never written shows.
+  Tensor blank(const Shape& shape) const { return fenced(Tensor::full(shape, NAN), at_end); }
+};
+
+/// Calls `check(length, fence)` for each length up to `longest`, fenced on each side.
+template <class Check>
+void for_each_fencing(int64_t longest, const Check& check) {
+  for (int64_t length = 1; length <= longest && !testing::Test::HasFailure(); ++length) {
+    SCOPED_TRACE(length);
+    check(length, Fence{false});
+    check(length, Fence{true});
+  }
+}
+
 /// Whole numbers so small that every float32 sum of their products is exact, in any order.
 Tensor small_integers(const Shape& shape, Dice& dice, DType dtype = DType::float32);
 /// Roughly normal, with deviation 1.
 Tensor bell_curve(const Shape& shape, uint64_t seed);
 
+template <class Function>
+Tensor mapped(const Tensor& tensor, Function function) {
+  std::vector<float> values = tensor.to_vector();
+  for (float& value : values) value = function(value);
+  return Tensor::from(tensor.shape(), values);
+}
+
+inline Tensor magnitudes(const Tensor& tensor) {
+  return mapped(tensor, [](float x) { return std::abs(x); });
+}
+/// The largest magnitude.
+double largest_of(const Tensor& tensor);
+
 /// Equal bits, except that any NaN equals any other.
 testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected);
 /// The largest difference over the largest magnitude of `expected`.
 double relative_error(const Tensor& actual, const Tensor& expected);
-
-std::string describe(const Convolution& convolution);
-std::string describe(const Pooling& pooling);
 
 /// Runs a test on each instruction set that the CPU has.
 class EachInstructionSet : public testing::TestWithParam<std::string> {

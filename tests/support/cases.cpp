@@ -1,4 +1,4 @@
-#include "kernels/cases.hpp"
+#include "support/cases.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "runtime/integer_math.hpp"
+#include "runtime/poison.hpp"
 #include "transom/size_rules.hpp"
 
 namespace transom::test {
@@ -20,15 +21,13 @@ Tensor fenced_block(const Shape& shape, DType dtype, bool at_end) {
   auto* mapping = static_cast<std::byte*>(
       mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   mprotect(mapping + page, usable, PROT_READ | PROT_WRITE);
+  // AddressSanitizer watches the rest of the pages, on the side that has no fence.
+  poison(mapping + page + (at_end ? 0 : bytes), usable - bytes);
   return Tensor::wrap(mapping + page + (at_end ? usable - bytes : 0), dtype, shape,
-                      contiguous_strides(shape), {},
-                      {mapping, [=](void* start) { munmap(start, usable + 2 * page); }});
-}
-
-std::string describe(const Axis& axis) {
-  return fmt::format("{} to {}, kernel {}, stride {}, dilation {}, pads {} and {}", axis.input,
-                     axis.output, axis.kernel, axis.stride, axis.dilation, axis.pad_before,
-                     axis.pad_after);
+                      contiguous_strides(shape), {}, {mapping, [=](void* start) {
+                                                        unpoison(start, usable + 2 * page);
+                                                        munmap(start, usable + 2 * page);
+                                                      }});
 }
 
 }  // namespace
@@ -94,8 +93,14 @@ Tensor fenced(const Tensor& values, Memory memory, Dice& dice) {
   return tensor;
 }
 
+Tensor fenced(const Tensor& values, bool at_end) {
+  Tensor tensor = fenced_block(values.shape(), values.dtype(), at_end);
+  tensor.copy_from(values);
+  return tensor;
+}
+
 Tensor small_integers(const Shape& shape, Dice& dice, DType dtype) {
-  return Tensor::random(shape, dice.bits(), -4, 5, DType::int8).to(dtype);
+  return Tensor::random(shape, dice.seed(), -4, 5, DType::int8).to(dtype);
 }
 
 Tensor bell_curve(const Shape& shape, uint64_t seed) {
@@ -108,6 +113,13 @@ Tensor bell_curve(const Shape& shape, uint64_t seed) {
     values[i] = static_cast<float>((static_cast<double>(sum) / 0x10000 - 2) * 1.7320508);
   }
   return tensor;
+}
+
+double largest_of(const Tensor& tensor) {
+  double largest = 0;
+  for (const double value : tensor.to_vector<double>())
+    largest = std::max(largest, std::abs(value));
+  return largest;
 }
 
 testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected) {
@@ -140,22 +152,6 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
     largest = std::max(largest, std::abs(wanted[i]));
   }
   return error == 0 ? 0 : error / largest;
-}
-
-std::string describe(const Convolution& convolution) {
-  const ConvGeometry& g = convolution.geometry;
-  return fmt::format("{}batch {}, channels {} to {} in {} groups, pad mode {}; rows {}; columns {}",
-                     convolution.transposed ? "transpose of " : "", g.batch, g.in_channels,
-                     g.out_channels, g.groups, static_cast<int>(g.pad_mode), describe(g.height),
-                     describe(g.width));
-}
-
-std::string describe(const Pooling& pooling) {
-  const PoolGeometry& g = pooling.geometry;
-  return fmt::format("{}{}, batch {}, channels {}; rows {}; columns {}",
-                     g.adaptive ? "adaptive " : "",
-                     pooling.kind == Pooling::Kind::max ? "max" : "average", g.batch, g.channels,
-                     describe(g.height), describe(g.width));
 }
 
 std::string test_name(std::string instruction_set) {

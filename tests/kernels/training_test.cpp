@@ -1,0 +1,157 @@
+// The kernels of training against their definitions, on fenced tensors whose lengths leave every
+// remainder of a vector.
+
+#include "kernels/cpu/training/batch_norm.hpp"
+#include "kernels/cpu/training/masks.hpp"
+#include "kernels/cpu/training/sparse_gradients.hpp"
+#include "kernels/cpu/training/updates.hpp"
+#include "support/cases.hpp"
+
+namespace transom::test {
+namespace {
+
+using Training = EachInstructionSet;
+TRANSOM_ON_EACH_INSTRUCTION_SET(Training);
+
+// Two of the widest vectors, and one element more.
+constexpr int64_t kLongestRun = 33;
+
+float* floats(const Tensor& tensor) {
+  return tensor.data<float>();
+}
+
+TEST_P(Training, RectifiersAndDropoutAreExact) {
+  for_each_fencing(kLongestRun, [](int64_t count, const Fence& fence) {
+    const Tensor x = fence(Tensor::random({count}, 1, -4, 4));
+    const Tensor y = fence.blank({count});
+    const cpu::Rectifier rectifier{.negative_slope = 0.5F, .max = 2};
+    cpu::rectify(rectifier, count, floats(x), floats(y));
+    ASSERT_TRUE(same_bits(y, mapped(x, [](float v) { return v < 0 ? v / 2 : std::min(v, 2.0F); })));
+    cpu::rectifier_gradient(rectifier, count, floats(x), floats(x), floats(y));
+    ASSERT_TRUE(same_bits(y, mapped(x, [](float v) { return v < 0 ? v / 2 : v < 2 ? v : 0; })));
+    cpu::drop_values(0.5, 7, count, floats(x), floats(y));
+    for (int64_t i = 0; i < count; ++i) ASSERT_TRUE(y.at({i}) == 0 || y.at({i}) == 2 * x.at({i}));
+  });
+}
+
+TEST_P(Training, HalvingMatchesMaxPooling) {
+  for_each_fencing(kLongestRun, [](int64_t channels, const Fence& fence) {
+    Dice dice(channels);
+    const cpu::Halving halving{2, dice.between(2, 5), dice.between(2, 5), channels, false};
+    const Pooling pooling{
+        .geometry = {2, channels, fitted({halving.rows, 2, 2}), fitted({halving.columns, 2, 2})},
+        .layout = Layout::nhwc};
+    const Tensor input = fence(small_integers(pooling.input_shape(), dice));
+    const Tensor output = fence.blank(pooling.output_shape());
+    const Tensor corners = fence(Tensor::zeros(output.shape(), DType::uint8));
+    const Tensor gradient = fence.blank(input.shape());
+    cpu::halve(halving, floats(input), floats(output), corners.data<uint8_t>());
+    cpu::halving_gradient(halving, floats(output), corners.data<uint8_t>(), floats(gradient));
+
+    const auto [maxima, indices] = pool_with_indices(pooling, input.to(DType::float64));
+    ASSERT_TRUE(same_bits(output, maxima));
+    ASSERT_TRUE(same_bits(gradient, pool_gradient(pooling, maxima, indices)));
+  });
+}
+
+TEST_P(Training, BatchNormalisationMatches) {
+  constexpr int64_t kRows = 9;
+  for_each_fencing(kLongestRun, [](int64_t channels, const Fence& fence) {
+    const auto column = [&] { return fence.blank({channels}); };
+    const Tensor x = fence(Tensor::random({kRows, channels}, 1));
+    const Tensor dy = fence(Tensor::random({kRows, channels}, 2));
+    const Tensor mean = column(), variance = column(), dw = column(), db = column();
+    const Tensor y = fence.blank(x.shape()), dx = fence.blank(x.shape());
+    Workspace workspace;
+    cpu::column_moments(kRows, channels, floats(x), floats(mean), floats(variance), workspace);
+    const Tensor scale = fence(mapped(variance, [](float v) { return 1 / std::sqrt(v); }));
+    const Tensor shift = fence(Tensor::full({channels}, 3));
+    const cpu::Normalisation map{kRows,         channels,      floats(mean),
+                                 floats(scale), floats(shift), false};
+    cpu::normalise(map, floats(x), floats(y));
+    cpu::normalisation_gradient(map, floats(scale), floats(x), floats(dy), floats(dx), floats(dw),
+                                floats(db), workspace);
+
+    for (int64_t c = 0; c < channels; ++c) {
+      const auto average = [&](const auto& term) {
+        double sum = 0;
+        for (int64_t i = 0; i < kRows; ++i) sum += term(Shape{i, c});
+        return sum / kRows;
+      };
+      const double middle = average([&](const Shape& at) { return x.at(at); });
+      const double deviation =
+          std::sqrt(average([&](const Shape& at) { return std::pow(x.at(at) - middle, 2); }));
+      const auto standard = [&](const Shape& at) { return (x.at(at) - middle) / deviation; };
+      const double pull = average([&](const Shape& at) { return dy.at(at); });
+      const double stretch = average([&](const Shape& at) { return dy.at(at) * standard(at); });
+      ASSERT_NEAR(db.at({c}), kRows * pull, 1e-5);
+      ASSERT_NEAR(dw.at({c}), kRows * stretch, 1e-5);
+      for (int64_t i = 0; i < kRows; ++i) {
+        ASSERT_NEAR(y.at({i, c}), standard({i, c}) + 3, 1e-5);
+        ASSERT_NEAR(dx.at({i, c}), (dy.at({i, c}) - pull - stretch * standard({i, c})) / deviation,
+                    1e-5);
+      }
+    }
+  });
+}
+
+TEST_P(Training, AnUpdateFollowsItsFormula) {
+  for_each_fencing(kLongestRun, [](int64_t count, const Fence& fence) {
+    const Tensor start = Tensor::random({count}, 1);
+    const Tensor values = fence(start);
+    const Tensor gradients = fence(Tensor::random({count}, 2));
+    const Tensor means = fence(Tensor::full({count}, 1));
+    const Tensor squares = fence(Tensor::full({count}, 2));
+    cpu::apply({count, floats(values), floats(gradients), floats(means), floats(squares),
+                /*l1=*/0.25F, /*l2=*/0.5F, /*shrink=*/0.75F, /*beta1=*/0.5F, /*gain1=*/0.5F,
+                /*beta2=*/0.75F, /*gain2=*/0.25F, /*rate=*/0.125F, /*epsilon=*/1});
+    for (int64_t i = 0; i < count; ++i) {
+      const double w = start.at({i});
+      const double g = gradients.at({i}) + std::copysign(0.25, w) + w / 2;
+      const double step = (1 + g) / 2 / (std::sqrt(1.5 + g * g / 4) + 1);
+      ASSERT_NEAR(values.at({i}), 0.75 * w - step / 8, 1e-6);
+    }
+  });
+}
+
+/// Runs `kernel` on a gradient that is mostly zeros, and compares with the plain loops.
+template <class Kernel>
+void check_sparse(const Convolution& layer, const Fence& fence, Dice& dice, const Kernel& kernel) {
+  SCOPED_TRACE(describe(layer));
+  const auto stored = [](const Tensor& oihw) { return oihw.permute({0, 2, 3, 1}); };
+  const auto wide = [](const Tensor& tensor) { return tensor.to(DType::float64); };
+  const Tensor x = fence(small_integers(layer.input_shape(), dice));
+  const Tensor filters = small_integers(layer.weight_shape(), dice);
+  const Tensor w = fence(stored(filters));
+  const Tensor dy = fence(mapped(small_integers(layer.output_shape(), dice),
+                                 [](float v) { return std::abs(v) == 4 ? v : 0; }));
+  const Tensor dx = fence.blank(x.shape());
+  const Tensor dw = fence.blank(w.shape());
+  const Tensor db = fence.blank({layer.geometry.out_channels});
+  Workspace workspace;
+  kernel(
+      cpu::GradientOperands{floats(x), floats(w), floats(dy), floats(dx), floats(db), floats(dw)},
+      workspace);
+  ASSERT_EQ(relative_error(dx, conv_input_gradient(layer, wide(dy), wide(filters))), 0);
+  ASSERT_EQ(relative_error(dw, stored(conv_weight_gradient(layer, wide(dy), wide(x)))), 0);
+  ASSERT_EQ(relative_error(db, conv_bias_gradient(layer, wide(dy))), 0);
+}
+
+TEST_P(Training, SparseGradientsAreExact) {
+  for_each_fencing(kLongestRun, [](int64_t extra, const Fence& fence) {
+    Dice dice(extra);
+    const Convolution conv = square_layer(dice.one_of({1, 9}), dice.between(2, 4), 21 + extra,
+                                          dice.between(1, 5), 3, dice.between(1, 2));
+    check_sparse(conv, fence, dice, [&](const auto& operands, Workspace& workspace) {
+      cpu::sparse_gradients(conv.geometry, operands, workspace);
+    });
+    const cpu::DenseSizes sizes{3, dice.one_of({255, 383}) + extra, 5};
+    check_sparse(square_layer(sizes.samples, 1, sizes.inputs, sizes.outputs, 1), fence, dice,
+                 [&](const auto& operands, Workspace& workspace) {
+                   cpu::sparse_gradients(sizes, operands, workspace);
+                 });
+  });
+}
+
+}  // namespace
+}  // namespace transom::test

@@ -1,0 +1,7 @@
+add_library(test_support STATIC cases.cpp twins.cpp)
+transom_configure(test_support)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(test_support PUBLIC transom::ops fmt::fmt GTest::gmock)
+if(NOT TRANSOM_FUZZ)
+  target_compile_options(test_support PRIVATE -O0)
+endif()
