@@ -11,8 +11,12 @@
 namespace transom::cpu {
 namespace {
 
-std::vector<Segment> all_segments(const Pooling& pooling, const Axis& axis) {
-  std::vector<Segment> segments;
+using Segments = std::vector<Segment>;
+
+/// Few for a usual axis, but up to one an output, so they are listed only once the tensors exist.
+Segments all_segments(const Pooling& pooling, const Axis& axis) {
+  Segments segments;
+  if (pooling.kind != Pooling::Kind::average) return segments;
   for_each_segment(pooling, axis, {0, axis.output},
                    [&](const Segment& segment) { segments.push_back(segment); });
   return segments;
@@ -21,11 +25,7 @@ std::vector<Segment> all_segments(const Pooling& pooling, const Axis& axis) {
 class TunedPoolGradient final : public PoolGradientKernel {
  public:
   TunedPoolGradient(const Pooling& pooling, std::shared_ptr<const PoolGradientKernel> plain)
-      : pooling_(pooling), plain_(std::move(plain)), passes_(Simd::chosen().passes) {
-    if (pooling.kind != Pooling::Kind::average) return;
-    down_ = all_segments(pooling, pooling.geometry.height);
-    across_ = all_segments(pooling, pooling.geometry.width);
-  }
+      : pooling_(pooling), plain_(std::move(plain)), passes_(Simd::chosen().passes) {}
 
   void run(const Tensor& output_gradient, const Tensor& indices, const Tensor& input_gradient,
            Workspace& workspace) const override {
@@ -36,6 +36,9 @@ class TunedPoolGradient final : public PoolGradientKernel {
     std::atomic<bool> done =
         !indices.defined() || (pooling_.indexing == Indexing::plane &&
                                result.row_stride == result.columns * result.column_stride);
+
+    const Segments down = all_segments(pooling_, pooling_.geometry.height);
+    const Segments across = all_segments(pooling_, pooling_.geometry.width);
 
     // A task's elements should stay in the second-level cache, in pieces of whole cache lines.
     constexpr int64_t kTaskFloats = 64 << 10;
@@ -55,7 +58,7 @@ class TunedPoolGradient final : public PoolGradientKernel {
                    static constexpr float kZero = 0;
                    passes_.copy({.data = &kZero}, own(result));
                    if (!indices.defined()) {
-                     share_out(own(gradient), own(result));
+                     share_out(own(gradient), own(result), down, across);
                    } else if (!scatter(own(gradient), own(winners), own(result))) {
                      done = false;
                    }
@@ -89,9 +92,10 @@ class TunedPoolGradient final : public PoolGradientKernel {
   }
 
   /// Adds each patch of like windows to the inputs under its taps, one tap at a time.
-  void share_out(const ImageView<const float>& gradient, const ImageView<float>& result) const {
-    for (const Segment& rows : down_) {
-      for (const Segment& columns : across_) {
+  void share_out(const ImageView<const float>& gradient, const ImageView<float>& result,
+                 const Segments& down, const Segments& across) const {
+    for (const Segment& rows : down) {
+      for (const Segment& columns : across) {
         const auto patch =
             crop(gradient, {0, 1}, rows.outputs, columns.outputs, {0, gradient.channels});
         const float share = 1 / static_cast<float>(divisor_of(pooling_, rows, columns));
@@ -113,8 +117,6 @@ class TunedPoolGradient final : public PoolGradientKernel {
   Pooling pooling_;
   std::shared_ptr<const PoolGradientKernel> plain_;
   const PassKernels& passes_;
-  std::vector<Segment> down_;
-  std::vector<Segment> across_;
 };
 
 }  // namespace
