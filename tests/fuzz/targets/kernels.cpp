@@ -87,8 +87,7 @@ Pooling any_pooling(Dice& dice) {
 /// A layer that has passed its checks is not refused later.
 template <class Action>
 void must_accept(const Action& action) {
-  const std::string answer = refusal(action);
-  require(answer == "accepted", answer);
+  ASSERT_EQ(refusal(action), "accepted");
 }
 
 void try_convolution(Dice& dice) {
@@ -103,7 +102,7 @@ void try_convolution(Dice& dice) {
   const ConvPlan plan(
       layer, weights, {},
       {.memory_order = dice.one_of({Layout::nhwc, Layout::nchw}), .algorithm = algorithm});
-  require(plan.scratch_bytes() <= (8 << 20) + 1024 * weight_count, "scratch memory stays small");
+  ASSERT_LE(plan.scratch_bytes(), (8 << 20) + 1024 * weight_count) << plan.algorithm();
 
   const ConvGeometry& g = layer.geometry;
   const double pixels = static_cast<double>(g.batch) *
@@ -145,8 +144,8 @@ void try_pooling(Dice& dice) {
     if (!is_small(pooling, count(pooling.output_shape()) * taps(g.height) * taps(g.width))) {
       const Layout order = dice.one_of({Layout::nhwc, Layout::nchw});
       const PoolPlan plan(pooling, {.dtype = dtype, .memory_order = order, .indices = indices});
-      require(plan.scratch_bytes() <= (8 << 20) + 4 * count(pooling.input_shape()),
-              "scratch memory is at most the size of the input");
+      ASSERT_LE(plan.scratch_bytes(), (8 << 20) + 4 * count(pooling.input_shape()))
+          << plan.algorithm();
       PoolGradientPlan{pooling};
     } else if (dice.one_in(4)) {
       check_pool_gradient(pooling, dice);
@@ -159,12 +158,12 @@ void try_pooling(Dice& dice) {
 }  // namespace
 
 void try_input(std::string_view bytes) {
-  GTEST_FLAG_SET(break_on_failure, true);
   static const std::vector<std::string> sets = instruction_sets();
   Dice dice(1, bytes);
   set_instruction_set(sets[dice.between(0, 255) % sets.size()]);
   set_num_threads(dice.one_of({1, 1, 1, 3}));
   dice.one_in(2) ? try_pooling(dice) : try_convolution(dice);
+  require(!testing::Test::HasFailure(), "the fast kernel is like its twin");
 }
 
 }  // namespace transom::fuzz

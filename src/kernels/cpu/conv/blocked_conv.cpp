@@ -75,9 +75,10 @@ class BlockedConv final : public ConvKernel {
     cycles_ = first.cycles(row) * first.whole().images * ceil_div(first.whole().rows, row.rows) *
               static_cast<double>(kernels_.size());
     partition_.emplace(first, threads_for(cycles_), block_fusion_.max_pool_2x2);
-    for (const auto& kernel : kernels_) {
-      scratch_bytes_ =
-          std::max(scratch_bytes_, kernel->scratch_bytes(partition_->largest_block(*kernel)));
+    scratch_bytes_ = most_scratch_bytes();
+    if (scratch_bytes_ > kMostScratchBytes) {
+      for (const auto& kernel : kernels_) partition_->make_room_for(*kernel);
+      scratch_bytes_ = most_scratch_bytes();
     }
   }
 
@@ -132,6 +133,14 @@ class BlockedConv final : public ConvKernel {
 
   Task task_of(const Correlation& correlation) const {
     return {correlation, &simd_, *options_.memory_order, !options_.exact, phases_};
+  }
+
+  int64_t most_scratch_bytes() const {
+    int64_t bytes = 0;
+    for (const auto& kernel : kernels_) {
+      bytes = std::max(bytes, kernel->scratch_bytes(partition_->largest_block(*kernel)));
+    }
+    return bytes;
   }
 
   std::unique_ptr<BlockKernel> choose(const Correlation& correlation) const {

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -96,6 +97,18 @@ Partition::Partition(const BlockKernel& kernel, int threads, bool pooled) : pool
     }
   }
   if (std::isinf(least_elapsed)) pieces_ = pieces;
+}
+
+void Partition::make_room_for(const BlockKernel& kernel) {
+  const BlockSize granule = granule_of(kernel);
+  for (BlockSize size = largest_block(kernel); kernel.scratch_bytes(size) > kMostScratchBytes;
+       size = largest_block(kernel)) {
+    const auto granules = [&](auto axis) { return ceil_div(size.*axis, granule.*axis); };
+    const auto longest = *std::max_element(
+        kAxes.begin(), kAxes.end(), [&](auto a, auto b) { return granules(a) < granules(b); });
+    if (granules(longest) <= 1) return;
+    pieces_.*longest *= 2;
+  }
 }
 
 BlockSize Partition::granule_of(const BlockKernel& kernel) const {

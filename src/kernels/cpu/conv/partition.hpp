@@ -12,6 +12,9 @@ class Partition {
   /// With `pooled`, blocks start on even rows and columns.
   Partition(const BlockKernel& kernel, int threads, bool pooled);
 
+  /// Cuts further until the blocks of another phase's kernel are within the scratch limit too.
+  void make_room_for(const BlockKernel& kernel);
+
   int64_t blocks() const { return pieces_.images * pieces_.rows * pieces_.columns * pieces_.units; }
   /// A partition serves all phases of a transposed convolution, so a block may be empty.
   Block block(const BlockKernel& kernel, int64_t index) const;

@@ -15,10 +15,14 @@ namespace {
 
 // The inputs of a block. Its borders and second pass then find them in the second-level cache.
 constexpr int64_t kBlockBytes = 256 << 10;
+// Consecutive channels are best left whole, but a block's scratch memory follows its size.
+constexpr int64_t kMostBlockBytes = 2 << 20;
 // Channels are not cut finer than this where they are consecutive: four cache lines.
 constexpr int64_t kChannelBytes = 256;
 // Nor are rows: much shorter ones are mostly loop overhead.
 constexpr int64_t kLeastRowElements = 512;
+// A block has room for a segment in each of its rows and columns: 1 MiB for this many.
+constexpr int64_t kLongestSide = 16 << 10;
 // A longer sum is split into rows and columns even if no windows overlap: it is more accurate, and
 // reads fewer streams of memory at once.
 constexpr int64_t kLongestSum = 36;
@@ -149,18 +153,22 @@ class BlockedPool final : public PoolKernel {
     return axis == kChannels && !planar_ ? kChannelBytes / int64_t{sizeof(T)} : 1;
   }
 
-  int64_t footprint(const Sizes& size) const {
-    return size[kImages] * size[kChannels] * down_.span(size[kRows]) * across_.span(size[kColumns]);
+  /// It can exceed both the input and the output, and so 64 bits.
+  double footprint(const Sizes& size) const {
+    return static_cast<double>(size[kImages]) * size[kChannels] * down_.span(size[kRows]) *
+           across_.span(size[kColumns]);
   }
 
   void choose_blocks() {
     block_ = whole_;
     const int threads = threads_for(cycles_);
     // Several blocks a thread let the others make up for one that is held up.
-    const int64_t limit = std::min<int64_t>(kBlockBytes / sizeof(T),
-                                            footprint(whole_) / (threads == 1 ? 1 : 4 * threads));
+    const double limit = std::min<double>(kBlockBytes / sizeof(T),
+                                          footprint(whole_) / (threads == 1 ? 1 : 4 * threads));
     const auto shrink = [&](size_t axis, int64_t least) {
-      while (footprint(block_) > limit && block_[axis] > std::max(least, granule(axis))) {
+      const bool has_segments = axis == kRows || axis == kColumns;
+      while ((footprint(block_) > limit && block_[axis] > std::max(least, granule(axis))) ||
+             (has_segments && block_[axis] > kLongestSide)) {
         pieces_[axis] = std::min(2 * pieces_[axis], ceil_div(whole_[axis], granule(axis)));
         block_[axis] = piece_of(whole_[axis], granule(axis), pieces_[axis], 0).size();
       }
@@ -177,14 +185,21 @@ class BlockedPool final : public PoolKernel {
     shrink(kColumns, separable_ && averages() ? std::max(least_columns, several_windows(across_))
                      : separable_             ? least_columns / 4
                                               : 4 * least_columns);
-    if (pieces_[kImages] * pieces_[kRows] * pieces_[kColumns] < threads) shrink(kChannels, 1);
+    if (pieces_[kImages] * pieces_[kRows] * pieces_[kColumns] < threads ||
+        footprint(block_) * sizeof(T) > kMostBlockBytes) {
+      shrink(kChannels, 1);
+    }
   }
 
   Scratch lay_out(Arena& arena) const {
     const int64_t planes = block_[kImages] * block_[kChannels];
     const int64_t rows = separable_ && !averages() ? down_.span(block_[kRows]) : block_[kRows];
     int64_t every_column = (block_[kColumns] - 1) * across_.spacing + 1;
-    if (!pads_columns()) every_column = std::min(every_column, across_.span(block_[kColumns]));
+    if (!pads_columns()) {
+      // Windows more than a vector apart are never reduced at the columns between them.
+      every_column = std::min(
+          {every_column, across_.span(block_[kColumns]), block_[kColumns] * kernels_.lanes});
+    }
     const int64_t elements = planes * rows * every_column + kernels_.lanes + 16;
     const int64_t first_pass =
         planes * rows * (averages() ? across_.span(block_[kColumns]) : block_[kColumns]);
