@@ -1,6 +1,7 @@
 #include "batches.hpp"
 
 #include "datasets.hpp"
+#include "io/picture.hpp"
 #include "model_data.hpp"
 #include "runtime/integer_math.hpp"
 
@@ -8,40 +9,28 @@ namespace transom::cli {
 namespace {
 
 constexpr int64_t kDatasetBatchSize = 64;
+// Of one picture, under --augment. Far more than a preview can show.
+constexpr int64_t kMaxVariations = 1'000'000;
 
 /// The first flag given that only the loader serves.
 std::string_view loader_flag(const RunOptions& options) {
-  if (options.imagenet) return "--preprocess";
+  if (options.input.imagenet) return "--preprocess";
   if (!options.augment.empty()) return "--augment";
-  if (!options.mean.empty()) return "--mean";
-  if (!options.deviation.empty()) return "--std";
+  if (!options.input.mean.empty()) return "--mean";
+  if (!options.input.deviation.empty()) return "--std";
   return options.shuffle ? "--shuffle" : "";
-}
-
-DataOptions data_options(const RunOptions& options) {
-  return {.resize = options.resize,
-          .mean = options.mean,
-          .deviation = options.deviation,
-          .imagenet = options.imagenet};
-}
-
-/// The upper byte of each value.
-Tensor to_eight_bits(const Tensor& pixels) {
-  if (pixels.dtype() == DType::uint8) return pixels;
-  std::vector<uint16_t> values = pixels.to_vector<uint16_t>();
-  for (uint16_t& value : values) value >>= 8;
-  return Tensor::borrow(values.data(), pixels.shape()).to(DType::uint8);
 }
 
 }  // namespace
 
 Batches::Batches(const RunOptions& options, InputRules rules, const ModelCard& card)
-    : batch_size_(options.batch_size), card_(amended(card, data_options(options))) {
+    : batch_size_(options.batch_size), most_(options.batches), card_(amended(card, options.input)) {
+  const std::string& input = options.input.argument;
   rules.resize = card_.image_size;
   const DatasetOptions wanted =
-      dataset_options(card_, data_options(options), options.split.empty() ? "test" : options.split);
-  if (options.download || is_dataset(options.input)) {
-    const Dataset dataset = open_dataset(options.input, wanted, options.download);
+      dataset_options(card_, options.input, options.split.empty() ? "test" : options.split);
+  if (options.input.download || is_dataset(input)) {
+    const Dataset dataset = open_dataset(input, wanted, options.input.download);
     if (batch_size_ == 0) batch_size_ = kDatasetBatchSize;
     take_dataset(dataset, options, rules);
     are_parts_ = true;
@@ -49,11 +38,11 @@ Batches::Batches(const RunOptions& options, InputRules rules, const ModelCard& c
     return;
   }
 
-  if (!options.split.empty()) fail("--split needs a data set, but {} is none", options.input);
-  Argument argument = read_argument(options.input, rules.layout);
+  if (!options.split.empty()) fail("--split needs a data set, but {} is none", input);
+  Argument argument = read_argument(input, rules.layout);
   const bool pictures = argument.kind == Argument::Kind::pictures;
-  if (!options.resize.empty() && !pictures) {
-    fail("--resize needs pictures, but {} is none", options.input);
+  if (!options.input.resize.empty() && !pictures) {
+    fail("--resize needs pictures, but {} is none", input);
   }
   // A trained network gets pictures as it did in training, and any other tensor as it is.
   const bool as_trained = pictures && card_.channels > 0;
@@ -61,16 +50,24 @@ Batches::Batches(const RunOptions& options, InputRules rules, const ModelCard& c
   const bool eight_bit = pictures && argument.tensor.dtype() == DType::uint8;
   const std::string_view flag = loader_flag(options);
   if (!flag.empty() && !eight_bit) {
-    fail("{} needs 8-bit pictures or a data set, but {} is neither", flag, options.input);
+    fail("{} needs 8-bit pictures or a data set, but {} is neither", flag, input);
   }
   if (!eight_bit || (flag.empty() && !as_trained && argument.shape[0] <= 1)) {
     take_tensor(as_input(argument, rules), options, rules);
-    return;
+  } else {
+    take_pictures(argument.tensor, wanted, options, rules);
   }
-  Dataset images(argument.tensor, {}, {}, wanted);
+}
+
+void Batches::take_pictures(const Tensor& pixels, const DatasetOptions& wanted,
+                            const RunOptions& options, const InputRules& rules) {
+  Dataset images(pixels, {}, {}, wanted);
   if (images.size() == 1 && !options.augment.empty() && batch_size_ > 1) {
-    // A batch of one picture's variations. The tensor checks that the count fits in memory.
-    images = images.subset(Tensor::zeros({batch_size_}, DType::int64).to_vector<int64_t>());
+    if (batch_size_ > kMaxVariations) {
+      fail("--batch-size {} is past the limit of {} variations of one picture", batch_size_,
+           kMaxVariations);
+    }
+    images = images.subset(std::vector<int64_t>(batch_size_, 0));
   }
   const bool wants_batches = options.batches > 0 || !options.logdir.empty();
   if (batch_size_ == 0) batch_size_ = wants_batches ? kDatasetBatchSize : images.size();
@@ -82,7 +79,7 @@ void Batches::take_dataset(const Dataset& dataset, const RunOptions& options,
   loader_.emplace(with_channels_for(dataset, card_, rules.channels),
                   LoaderOptions{.batch_size = batch_size_,
                                 .shuffle = options.shuffle,
-                                .seed = options.seed,
+                                .seed = options.subject.seed,
                                 .layout = rules.layout,
                                 .mean = card_.mean,
                                 .deviation = card_.deviation,
@@ -97,9 +94,11 @@ void Batches::take_tensor(const Tensor& tensor, const RunOptions& options,
   whole_ = tensor;
   if (batch_size_ == 0) return;
   if (tensor.rank() != 4 && (tensor.rank() != 2 || rules.matrix_is_image)) {
-    fail("--batch-size needs a batch axis, but {} is {}", options.input, to_string(tensor.shape()));
+    fail("--batch-size needs a batch axis, but {} is {}", options.input.argument,
+         to_string(tensor.shape()));
   }
-  count_ = std::max<int64_t>(ceil_div(tensor.shape()[0], batch_size_), 1);
+  // An empty tensor may have any number of images.
+  count_ = tensor.elements() == 0 ? 1 : ceil_div(tensor.shape()[0], batch_size_);
   are_parts_ = count_ > 1;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -16,7 +17,8 @@ class Batches {
   /// Says on standard error which data set it found.
   Batches(const RunOptions& options, InputRules rules, const ModelCard& card);
 
-  int64_t count() const { return count_; }
+  /// No more than --batches asks for.
+  int64_t count() const { return most_ > 0 ? std::min(count_, most_) : count_; }
   /// Whether the batches are parts of something, not one tensor or picture as it was given.
   bool are_parts() const { return are_parts_; }
 
@@ -26,10 +28,13 @@ class Batches {
   std::vector<std::string> names(int64_t index, int64_t images) const;
 
  private:
+  void take_pictures(const Tensor& pixels, const DatasetOptions& wanted, const RunOptions& options,
+                     const InputRules& rules);
   void take_dataset(const Dataset& dataset, const RunOptions& options, const InputRules& rules);
   void take_tensor(const Tensor& tensor, const RunOptions& options, const InputRules& rules);
 
   int64_t batch_size_;
+  int64_t most_;
   ModelCard card_;
   int64_t count_ = 1;
   /// Whether the batches go through a data set from its start.

@@ -1,10 +1,9 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <chrono>
 #include <vector>
 
 #include "commands.hpp"
+#include "output.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom::cli {
@@ -44,7 +43,7 @@ void bench_command(const CommandOptions& options, double seconds) {
   const std::string from = to_string(input.shape());
   const std::string to = to_string(result.values.shape());
   if (options.json) {
-    fmt::print(
+    print_result(
         R"({{"best_ms": {}, "median_ms": {}, "first_ms": {}, "runs": {}, "algorithm": "{}", )"
         R"("input": "{}", "output": "{}", "dtype": "{}", "device": "{}", "threads": {}, )"
         R"("instruction_set": "{}"}})"
@@ -54,15 +53,15 @@ void bench_command(const CommandOptions& options, double seconds) {
         instruction_set());
     return;
   }
-  fmt::print("{} -> {}, {}\n", from, to, name_of(result.values.dtype()));
-  fmt::print("algorithm  {}\n", subject.algorithm());
-  fmt::print("device     {}\n", subject.device().is_cpu()
-                                    ? fmt::format("cpu, {}, {} thread{}", instruction_set(),
-                                                  num_threads(), num_threads() == 1 ? "" : "s")
-                                    : to_string(subject.device()));
-  fmt::print("best       {:.4g} ms of {} runs\n", times[0], times.size());
-  fmt::print("median     {:.4g} ms\n", median_ms);
-  fmt::print("first      {:.4g} ms, with making the plan\n", first_ms);
+  print_result("{} -> {}, {}\n", from, to, name_of(result.values.dtype()));
+  print_result("algorithm  {}\n", subject.algorithm());
+  print_result("device     {}\n", subject.device().is_cpu()
+                                      ? fmt::format("cpu, {}, {} thread{}", instruction_set(),
+                                                    num_threads(), num_threads() == 1 ? "" : "s")
+                                      : to_string(subject.device()));
+  print_result("best       {:.4g} ms of {} runs\n", times[0], times.size());
+  print_result("median     {:.4g} ms\n", median_ms);
+  print_result("first      {:.4g} ms, with making the plan\n", first_ms);
 }
 
 }  // namespace transom::cli

@@ -7,26 +7,19 @@
 
 #include "io/strings.hpp"
 #include "runtime/fail.hpp"
-#include "transom/files.hpp"
 #include "transom/losses.hpp"
 
 namespace transom::cli {
 namespace {
 
+using strings::printable;
+
 // As many as ImageNet's usual measure counts.
 constexpr size_t kShownClasses = 5;
 
-/// ImageNet's lists put a WordNet number, such as "n01440764 ", in front of each name.
-std::string_view without_wordnet_id(std::string_view line) {
-  constexpr size_t kLength = 9;
-  const bool has_id = line.size() > kLength + 1 && line[0] == 'n' &&
-                      line.find_first_not_of("0123456789", 1) == kLength;
-  return has_id ? strings::trim(line.substr(kLength), " \t,:") : line;
-}
-
 /// Images x classes, row by row.
 std::vector<float> probabilities(const Tensor& scores, size_t classes) {
-  const int64_t images = scores.rank() < 2 ? 1 : scores.shape()[0];
+  const int64_t images = images_in(scores);
   if (scores.elements() != images * static_cast<int64_t>(classes)) {
     fail(
         "there are {} class names, but the network's result is {}: each output needs one line, "
@@ -34,6 +27,7 @@ std::vector<float> probabilities(const Tensor& scores, size_t classes) {
         classes, to_string(scores.shape()));
   }
   std::vector<float> values = scores.to_vector();
+  if (values.empty()) return values;
   if (std::any_of(values.begin(), values.end(), [](float value) { return std::isnan(value); })) {
     fail("the network's result has NaN, so no class is the likeliest");
   }
@@ -50,20 +44,8 @@ std::vector<float> probabilities(const Tensor& scores, size_t classes) {
 
 }  // namespace
 
-std::vector<std::string> read_labels(const std::string& path) {
-  const std::string text = read_file(path);
-  if (strings::contains(text, {"\0", 1})) {
-    fail("{} is binary or UTF-16: --labels takes UTF-8 text with a name on each line", path);
-  }
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  const size_t start = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
-  std::vector<std::string> names;
-  for (std::string_view line : strings::split(std::string_view(text).substr(start), "\r\n")) {
-    line = strings::trim(line);
-    if (!line.empty()) names.emplace_back(without_wordnet_id(line));
-  }
-  if (names.empty()) fail("{} is empty: --labels takes a name on each line", path);
-  return names;
+int64_t images_in(const Tensor& scores) {
+  return scores.rank() < 2 ? 1 : scores.shape()[0];
 }
 
 std::string likeliest_classes(const Tensor& scores, const std::vector<std::string>& names) {
@@ -91,12 +73,6 @@ std::string likeliest_class_of_each(const Tensor& scores, const std::vector<std:
                         printable(names[best - row]), 100 * *best);
   }
   return text;
-}
-
-std::string printable(std::string name) {
-  std::replace_if(
-      name.begin(), name.end(), [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
-  return name;
 }
 
 }  // namespace transom::cli

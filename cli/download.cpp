@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdio>
 #include <exception>
 #include <memory>
 
 #include "io/bytes.hpp"
+#include "output.hpp"
 #include "runtime/fail.hpp"
 #include "transom/files.hpp"
 
@@ -54,12 +54,12 @@ class ProgressBar {
     const int64_t filled = total > 0 ? std::min(bytes * kWidth / total, kWidth) : 0;
     std::string line = fmt::format("{} [{:<{}}] {:.1f} MB", name_, std::string(filled, '#'), kWidth,
                                    static_cast<double>(bytes) / 1e6);
-    if (on_terminal_ && line != line_) std::fputs(("\r" + line).c_str(), stderr);
+    if (on_terminal_ && line != line_) print_message("\r" + line);
     line_ = std::move(line);
   }
 
   void finish() const {
-    if (!line_.empty()) std::fputs(on_terminal_ ? "\n" : (line_ + "\n").c_str(), stderr);
+    if (!line_.empty()) print_message(on_terminal_ ? "\n" : line_ + "\n");
   }
 
  private:
@@ -79,8 +79,7 @@ struct Transfer {
 
   void receive(std::string_view piece) {
     bytes += std::ssize(piece);
-    if (bytes > kMaxBytes)
-      fail("the server sent over {} GiB: no data set is so large", kMaxBytes >> 30);
+    if (bytes > kMaxBytes) fail("the server sent more than the limit of {} GiB", kMaxBytes >> 30);
     file.write(piece);
     checksum.add(piece);
     curl_off_t total = 0;

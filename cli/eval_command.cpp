@@ -2,7 +2,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "classes.hpp"
+#include "io/class_names.hpp"
 #include "io/messages.hpp"
 #include "network/graph.hpp"
 #include "output.hpp"
@@ -90,7 +90,7 @@ void eval_command(const EvalCommandOptions& options) {
         options.subject.what);
   }
   ModelCard card = amended(card_of(network), options.data);
-  if (!options.labels.empty()) card.class_names = read_labels(options.labels);
+  if (!options.labels.empty()) card.class_names = read_class_names(options.labels);
   const Dataset data = open_for(network, card, options.data, options.split);
   describe(data);
   const Evaluation result = evaluate(network, card, data, options.evaluation);

@@ -20,12 +20,12 @@ bool wants_colour() {
 
 /// A shape stays one, as it may be larger than memory.
 Operand input_operand(const std::string& argument, const InputRules& rules) {
-  if (parse_shape(argument)) return input_shape(argument, rules);
+  if (shape_argument(argument)) return input_shape(argument, rules);
   return load_input(argument, rules);
 }
 
 Operand weights_operand(const Call& call, const SubjectOptions& options) {
-  const std::optional<Shape> shape = parse_shape(options.weights);
+  const std::optional<Shape> shape = shape_argument(options.weights);
   if (shape && (shape->rank() == 4 || !call.takes_images())) return *shape;
   return weights_for(call, options);
 }
@@ -54,10 +54,15 @@ std::unique_ptr<Explanation> explanation_of(const CommandOptions& options,
 
 void explain_command(const CommandOptions& options, const std::optional<OutputCell>& at,
                      const std::string& html_file) {
+  std::optional<AtomicFile> page;
+  if (!html_file.empty()) {
+    check_is_no_source(html_file, {options.subject.what, options.input, options.subject.weights});
+    page.emplace(html_file);
+  }
   const std::unique_ptr<Explanation> explanation = explanation_of(options, at);
-  const std::string text = options.json ? explanation->json() : explanation->text(wants_colour());
-  if (!html_file.empty()) write_file(html_file, explanation->html());
-  print_result(text);
+  if (page) page->write(explanation->html());
+  print_result(options.json ? explanation->json() : explanation->text(wants_colour()));
+  if (page) page->commit();
 }
 
 void port_command(const CommandOptions& options, PortTarget target) {

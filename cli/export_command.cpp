@@ -1,7 +1,6 @@
-#include <fmt/format.h>
-
 #include "commands.hpp"
 #include "network/graph.hpp"
+#include "output.hpp"
 #include "runtime/fail.hpp"
 #include "transom/files.hpp"
 
@@ -31,14 +30,11 @@ void export_command(const CommandOptions& options, const std::string& file) {
   if (!network.options().weights) {
     fail("{} has no weights: name a checkpoint, or add --weights", subject.what);
   }
-  std::error_code absent;
-  for (const std::string& source : {subject.what, subject.weights}) {
-    if (std::filesystem::equivalent(source, file, absent)) fail("-o would overwrite {}", source);
-  }
+  check_is_no_source(file, {subject.what, subject.weights});
   const Shape shape = shape_to_export(network, options.input);
   write_file(file, to_onnx(network, shape));
-  fmt::print(stderr, "wrote {}: {} -> {}, with any batch size\n", file, to_string(shape),
-             to_string(network.output_shape(shape)));
+  print_message("wrote {}: {} -> {}, with any batch size\n", file, to_string(shape),
+                to_string(network.output_shape(shape)));
 }
 
 }  // namespace transom::cli

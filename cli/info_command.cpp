@@ -1,7 +1,6 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include "commands.hpp"
+#include "io/strings.hpp"
+#include "output.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom::cli {
@@ -9,18 +8,18 @@ namespace transom::cli {
 void info_command(bool json) {
   const std::vector<std::string> available = instruction_sets();
   if (json) {
-    fmt::print(R"({{"version": "{}", "instruction_set": "{}", "instruction_sets": ["{}"], )"
-               R"("threads": {}, "gpus": {}}})"
-               "\n",
-               version(), instruction_set(), fmt::join(available, R"(", ")"), num_threads(),
-               cuda_device_count());
+    print_result(R"({{"version": "{}", "instruction_set": "{}", "instruction_sets": ["{}"], )"
+                 R"("threads": {}, "gpus": {}}})"
+                 "\n",
+                 version(), instruction_set(), strings::join(available, R"(", ")"), num_threads(),
+                 cuda_device_count());
     return;
   }
-  fmt::print("version          {}\n", version());
-  fmt::print("instruction set  {} (available: {})\n", instruction_set(),
-             fmt::join(available, ", "));
-  fmt::print("threads          {}\n", num_threads());
-  fmt::print("CUDA GPUs        {}\n", cuda_device_count());
+  print_result("version          {}\n", version());
+  print_result("instruction set  {} (available: {})\n", instruction_set(),
+               strings::join(available));
+  print_result("threads          {}\n", num_threads());
+  print_result("CUDA GPUs        {}\n", cuda_device_count());
 }
 
 }  // namespace transom::cli

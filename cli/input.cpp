@@ -3,10 +3,14 @@
 #include <filesystem>
 
 #include "datasets.hpp"
+#include "io/archive.hpp"
 #include "io/formats.hpp"
 #include "io/messages.hpp"
+#include "io/picture.hpp"
 #include "io/strings.hpp"
 #include "io/text_numbers.hpp"
+#include "output.hpp"
+#include "runtime/memory_limit.hpp"
 #include "transom/loader.hpp"
 #include "transom/tensor_files.hpp"
 #include "transom/tensor_text.hpp"
@@ -22,6 +26,7 @@ Argument holding(Kind kind, const Tensor& tensor) {
 
 Argument only_tensor(const NamedTensors& named) {
   if (named.tensors.size() == 1) return holding(Kind::array, named.tensors.begin()->second);
+  if (named.tensors.empty()) fail("it holds no tensor; save a spreadsheet as CSV");
   fail("it holds {} tensors, but one is needed here", named.tensors.size());
 }
 
@@ -38,7 +43,7 @@ Argument idx_argument(const Tensor& tensor) {
 }
 
 /// By its first bytes, else by its name, so that a damaged file gets its own format's complaint.
-Format format_of_file(const std::string& path, std::string_view start) {
+Format likely_format(const std::string& path, std::string_view start) {
   if (const Format format = format_of(start); format != Format::unknown) return format;
   const std::string name = strings::lower(path);
   if (name.ends_with(".npy")) return Format::npy;
@@ -48,19 +53,26 @@ Format format_of_file(const std::string& path, std::string_view start) {
 }
 
 Argument read_file_argument(const std::string& path, Layout layout) {
+  // These two readers take a path, and meet their limits without reading all of the file.
+  const std::string start = read_start(path, kFormatMarkBytes);
+  if (!start.empty() && likely_format(path, start) == Format::unknown) {
+    return holding(Kind::typed, read_matrix(path, layout));
+  }
+  if (format_of(start) == Format::zip) {
+    const NamedTensors arrays = read_npz(path);
+    return naming_file(path, [&] { return only_tensor(arrays); });
+  }
   const Bytes bytes = read_bytes(path);
-  const Format format = format_of_file(path, bytes.view());
-  const NamedTensors arrays = format == Format::zip ? read_npz(path) : NamedTensors{};
   return naming_file(path, [&] {
     if (bytes.size() == 0) fail("the file is empty");
     // clang-format off
-    switch (format) {
+    switch (likely_format(path, bytes.view())) {
       case Format::npy:         return holding(Kind::array, parse_npy(bytes));
       case Format::idx:
       case Format::gzip:        return idx_argument(parse_idx(bytes));
       case Format::png:
       case Format::jpeg:        return one_picture(decode_image(bytes.view()));
-      case Format::zip:         return only_tensor(arrays);
+      case Format::zip:         fail("{}", kPipedZipAdvice);
       case Format::safetensors: return only_tensor(parse_safetensors(bytes));
       case Format::unknown:     break;
     }
@@ -87,6 +99,14 @@ Shape matrix_as_image(const Shape& shape, Layout layout) {
 
 Shape shape_as_input(const Shape& shape, const InputRules& rules) {
   return rules.matrix_is_image ? matrix_as_image(shape, rules.layout) : shape;
+}
+
+/// "1,3,32,32" is how Python spells a shape.
+void warn_if_like_a_shape(const Tensor& typed) {
+  if (typed.dtype() != DType::int64 || typed.shape() != Shape{1, 4}) return;
+  const Shape sizes(typed.to_vector<int64_t>());
+  if (*std::min_element(sizes.begin(), sizes.end()) < 1) return;
+  print_message("the input is a row of four numbers; for a shape, write {}\n", to_string(sizes));
 }
 
 /// Counts from 1 along rows, then down, then through channels, then images.
@@ -116,9 +136,11 @@ Tensor ramp(const Shape& shape, Layout layout, DType dtype) {
 Tensor pictures_as_input(Tensor pixels, const InputRules& rules) {
   const Shape& shape = pixels.shape();
   const bool repeats = shape[3] == 1 && rules.channels == 3;
+  const ImageSize size = rules.resize.value_or(ImageSize{shape[1], shape[2]});
+  const Shape one{1, size.height, size.width, repeats ? 3 : shape[3]};
+  const double values = static_cast<double>(shape[0]) * static_cast<double>(one.elements());
+  check_memory("the input", values * (size_of(pixels.dtype()) + sizeof(float)));
   if (rules.resize || repeats) {
-    const ImageSize size = rules.resize.value_or(ImageSize{shape[1], shape[2]});
-    const Shape one{1, size.height, size.width, repeats ? 3 : shape[3]};
     Tensor changed = Tensor::empty({shape[0], one[1], one[2], one[3]}, pixels.dtype());
     for (int64_t i = 0; i < shape[0]; ++i) {
       const Tensor picture = pixels.slice(0, i, i + 1).reshape({shape[1], shape[2], shape[3]});
@@ -163,12 +185,18 @@ std::optional<Shape> parse_shape(std::string_view text) {
   return shape;
 }
 
+std::optional<Shape> shape_argument(const std::string& text) {
+  std::error_code absent;
+  return std::filesystem::exists(text, absent) ? std::nullopt : parse_shape(text);
+}
+
 ImageSize parse_image_size(std::string_view text) {
   const auto side = strings::to_number<int64_t>(text);
   const Shape shape = side ? Shape{*side, *side} : parse_shape(text).value_or(Shape{});
   if (shape.rank() != 2 || shape[0] < 1 || shape[1] < 1) {
     fail("--resize takes a size such as 32, or height x width such as 48x64, but got '{}'", text);
   }
+  naming_file("--resize", [&] { check_picture_size(shape[0], shape[1]); });
   return {shape[0], shape[1]};
 }
 
@@ -196,6 +224,7 @@ Tensor as_input(const Argument& argument, const InputRules& rules) {
     if (rules.random) return Tensor::random(shape, kInputSeed);
     return ramp(shape, rules.layout, rules.keep_whole_numbers ? DType::int64 : DType::float32);
   }
+  if (argument.kind == Kind::typed && rules.matrix_is_image) warn_if_like_a_shape(argument.tensor);
   const Tensor tensor = argument.tensor.reshape(shape);
   const bool stays_whole = rules.keep_whole_numbers && tensor.dtype() == DType::int64;
   return argument.kind == Kind::array || stays_whole ? tensor : tensor.to(DType::float32);
@@ -211,9 +240,7 @@ Tensor load_input(const std::string& argument, const InputRules& rules) {
 }
 
 Shape input_shape(const std::string& argument, const InputRules& rules) {
-  std::error_code absent;
-  const std::optional<Shape> shape = parse_shape(argument);
-  if (shape && !std::filesystem::exists(argument, absent)) return shape_as_input(*shape, rules);
+  if (const auto shape = shape_argument(argument)) return shape_as_input(*shape, rules);
   return load_input(argument, rules).shape();
 }
 

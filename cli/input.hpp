@@ -31,6 +31,9 @@ struct InputRules {
 /// The shape that text such as "1x4x7x2" spells, with two axes or more; else nothing.
 std::optional<Shape> parse_shape(std::string_view text);
 
+/// The same, unless a file has that name.
+std::optional<Shape> shape_argument(const std::string& text);
+
 /// "32" or "48x64", as height and width.
 ImageSize parse_image_size(std::string_view text);
 

@@ -1,14 +1,14 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <cerrno>
 #include <cfloat>
-#include <charconv>
-#include <cstdio>
-#include <cstring>
+#include <sstream>
 
 #include "commands.hpp"
+#include "io/strings.hpp"
+#include "output.hpp"
 #include "run_command.hpp"
+#include "runtime/memory_limit.hpp"
 #include "train_command.hpp"
 #include "transom/runtime.hpp"
 
@@ -23,14 +23,15 @@ template <class T, class Target>
 CLI::Option* add_number(CLI::App& command, const std::string& name, Target& target, T least, T most,
                         const std::string& help) {
   const auto read = [=, &target](const std::string& text) {
-    const char* end = text.data() + text.size();
-    T number{};
-    const std::from_chars_result result = std::from_chars(text.data(), end, number);
-    target = number;
-    if (result.ec != std::errc() || result.ptr != end || !(number >= least && number <= most)) {
-      throw CLI::ValidationError(
-          fmt::format("{} must be a number from {} to {}, but is '{}'", name, least, most, text));
+    const std::optional<T> number = strings::to_number<T>(text);
+    if (!(number >= least && number <= most)) {
+      const bool is_open = most >= static_cast<T>(INT32_MAX) && !(number > most);
+      throw CLI::ValidationError(fmt::format(
+          "{} must be a {}number {}, but is '{}'", name, std::is_integral_v<T> ? "whole " : "",
+          is_open ? fmt::format("of {} or more", least) : fmt::format("from {} to {}", least, most),
+          text));
     }
+    target = *number;
   };
   return command.add_option_function<std::string>(name, read, help)->type_name("N");
 }
@@ -48,7 +49,7 @@ template <class T, class Target>
 CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& target,
                         const std::map<std::string, T>& choices, const std::string& help) {
   const auto read = [=, &target](const std::string& text) {
-    const auto found = choices.find(CLI::detail::to_lower(text));
+    const auto found = choices.find(strings::lower(text));
     if (found == choices.end()) {
       throw CLI::ValidationError(fmt::format("{} cannot be '{}': {}", name, text, help));
     }
@@ -82,11 +83,17 @@ class CommandLine {
   int run(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
+    } catch (const CLI::ExtrasError&) {
+      print_message("{}\nRun with --help for more information.\n", complaint_about_extras());
+      return kBadUsage;
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? 0 : kBadUsage;
+      std::ostringstream help;
+      const int status = app_.exit(error, help);
+      print_result(help.str());
+      return status == 0 ? 0 : kBadUsage;
     }
     if (!action_) {
-      fmt::print(stderr, "{}", app_.help());
+      print_message(app_.help());
       return kBadUsage;
     }
     if (threads_ > 0) set_num_threads(threads_);
@@ -95,12 +102,27 @@ class CommandLine {
   }
 
  private:
+  std::string complaint_about_extras() const {
+    const std::vector<std::string> extras = app_.remaining(/*recurse=*/true);
+    const std::string first = extras.empty() ? "" : extras.front();
+    if (app_.get_subcommands().empty()) {
+      std::vector<std::string> names;
+      for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+      return fmt::format("'{}' is no command: start with one of {}", first, strings::join(names));
+    }
+    const std::string& command = app_.get_subcommands().front()->get_name();
+    if (first.starts_with('-')) return fmt::format("{} has no option {}", command, first);
+    return fmt::format(
+        "'{}' is more than {} takes: put quotes around a call or numbers with spaces",
+        strings::join(extras, " "), command);
+  }
+
   CLI::App& add_command(const std::string& name, const std::string& help,
                         const std::function<void()>& action) {
     CLI::App& command = *app_.add_subcommand(name, help);
     command.callback([this, action] { action_ = action; });
-    // More threads than any machine has cores only exhaust its limit on processes.
-    add_number(command, "--threads", threads_, 1, 1024, "Use at most this many threads");
+    constexpr int kMaxThreads = 256;  // The most that `set_num_threads` takes.
+    add_number(command, "--threads", threads_, 1, kMaxThreads, "Use at most this many threads");
     return command;
   }
 
@@ -140,6 +162,15 @@ class CommandLine {
         ->allow_extra_args(false);
   }
 
+  static void add_data_flags(CLI::App& command, DataOptions& data) {
+    command.add_flag("--download", data.download,
+                     "Fetch mnist, fashion-mnist, cifar10 or cifar100");
+    add_text(command, "--resize", data.resize, "SIZE", "Such as 32 or 48x64 (height x width)");
+    add_text(command, "--mean", data.mean, "M",
+             "Subtract from pixels in 0..1; one, or one a channel");
+    add_text(command, "--std", data.deviation, "S", "Then divide by this");
+  }
+
   static void add_preprocess(CLI::App& command, bool& imagenet) {
     add_choice<bool>(command, "--preprocess", imagenet, {{"imagenet", true}},
                      "imagenet: crop, resize and normalise pictures for such a model");
@@ -147,16 +178,8 @@ class CommandLine {
 
   void add_run() {
     CLI::App& command = add_command("run", "Run a call or a network on an input", [this] {
-      const SubjectOptions& subject = options_.subject;
-      run_.what = subject.what;
-      run_.input = options_.input;
-      run_.weights = subject.weights;
-      run_.bias = subject.bias;
-      run_.indices = subject.indices;
-      run_.device = subject.device;
-      run_.exact = subject.exact;
-      run_.seed = subject.seed;
-      run_.further_inputs = subject.further_inputs;
+      run_.subject = options_.subject;
+      run_.input.argument = options_.input;
       run_command(run_);
     });
     add_subject(command);
@@ -170,14 +193,9 @@ class CommandLine {
     add_number<int64_t>(command, "--batches", run_.batches, 1, INT64_MAX, "Stop after this many");
     add_text(command, "--logdir", run_.logdir, "DIR", "Log input and output for TensorBoard");
     add_text(command, "--split", run_.split, "NAME", "The part of a data set [test]");
-    command.add_flag("--download", run_.download,
-                     "Fetch mnist, fashion-mnist, cifar10 or cifar100");
     command.add_flag("--shuffle", run_.shuffle, "Take the images in a seeded random order");
-    add_preprocess(command, run_.imagenet);
-    add_text(command, "--resize", run_.resize, "SIZE", "Such as 32 or 48x64 (height x width)");
-    add_text(command, "--mean", run_.mean, "M",
-             "Subtract from pixels in 0..1; one, or one a channel");
-    add_text(command, "--std", run_.deviation, "S", "Then divide by this");
+    add_data_flags(command, run_.input);
+    add_preprocess(command, run_.input.imagenet);
     add_text(command, "--augment", run_.augment, "LIST", "Such as flip,crop=4,rotate=15");
     add_text(command, "--labels", run_.labels, "FILE",
              "Class names, one a line: print the likeliest classes");
@@ -209,35 +227,28 @@ class CommandLine {
   }
 
   void add_port() {
-    CLI::App& command =
-        add_command("port", "Print a call's equivalent in another framework", [this] {
-          port_command(options_, target_ == "torch" ? PortTarget::torch
-                                 : target_ == "tf"  ? PortTarget::tf
-                                                    : PortTarget::onnx);
-        });
+    CLI::App& command = add_command("port", "Print a call's equivalent in another framework",
+                                    [this] { port_command(options_, target_); });
     add_operands(command, /*may_be_network=*/false);
-    command.add_option("--to", target_, "The framework")
-        ->required()
-        ->type_name("")
-        ->check(CLI::IsMember({"torch", "tf", "onnx"}));
+    add_choice<PortTarget>(
+        command, "--to", target_,
+        {{"torch", PortTarget::torch}, {"tf", PortTarget::tf}, {"onnx", PortTarget::onnx}},
+        "torch, tf or onnx")
+        ->required();
   }
 
   /// What `train` and `eval` share, from their second operand on.
   static void add_data(CLI::App& command, SubjectOptions& subject, DataOptions& data,
                        int64_t& batch_size, std::optional<Loss>& loss) {
-    add_text(command, "DATA", data.data, "", "A data set, or a folder with a sub-folder a class")
+    add_text(command, "DATA", data.argument, "",
+             "A data set, or a folder with a sub-folder a class")
         ->required();
-    command.add_flag("--download", data.download,
-                     "Fetch mnist, fashion-mnist, cifar10 or cifar100");
     add_text(command, "--weights", subject.weights, "FILE", "A state dict for a .net file");
     add_number<int64_t>(command, "--batch-size", batch_size, 1, INT64_MAX, "Images at a time [64]");
     add_choice<Loss>(command, "--loss", loss,
                      {{"cross-entropy", Loss::cross_entropy}, {"mse", Loss::mean_squared_error}},
                      "cross-entropy or mse [mse for an autoencoder]");
-    add_text(command, "--resize", data.resize, "SIZE", "Such as 32 or 48x64 (height x width)");
-    add_text(command, "--mean", data.mean, "M",
-             "Subtract from pixels in 0..1; one, or one a channel");
-    add_text(command, "--std", data.deviation, "S", "Then divide by this");
+    add_data_flags(command, data);
     command.add_flag("--exact", subject.exact, "Direct sums only: no Winograd");
   }
 
@@ -325,12 +336,10 @@ class CommandLine {
   static OutputCell read_cell(const std::string& text) {
     std::vector<int64_t> numbers;
     bool valid = true;
-    for (std::string part : CLI::detail::split(text, ',')) {
-      std::erase(part, ' ');
-      const char* end = part.data() + part.size();
-      const std::from_chars_result result =
-          std::from_chars(part.data(), end, numbers.emplace_back());
-      valid = valid && result.ec == std::errc() && result.ptr == end;
+    for (const std::string_view part : strings::split(text, ",")) {
+      const auto number = strings::to_number<int64_t>(strings::trim(part));
+      valid = valid && number.has_value();
+      numbers.push_back(number.value_or(0));
     }
     if (!valid || numbers.size() < 2 || numbers.size() > 3) {
       throw CLI::ValidationError("--at must be ROW,COL or ROW,COL,CHANNEL, but is '" + text + "'");
@@ -349,7 +358,7 @@ class CommandLine {
   double seconds_ = 0.5;
   std::optional<OutputCell> at_;
   std::string html_;
-  std::string target_;
+  PortTarget target_ = PortTarget::torch;
   std::string exported_;
 };
 
@@ -357,14 +366,16 @@ class CommandLine {
 }  // namespace transom::cli
 
 int main(int argc, char** argv) {
+  using namespace transom::cli;
+  make_writes_report_failure();
   try {
-    const int status = transom::cli::CommandLine().run(argc, argv);
-    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
-    std::fprintf(stderr, "transom: cannot write to standard output: %s\n", std::strerror(errno));
+    return CommandLine().run(argc, argv);
   } catch (const std::bad_alloc&) {
-    std::fputs("transom: out of memory\n", stderr);
+    const transom::MemoryLimit limit = transom::memory_limit();
+    print_message("transom: out of memory: the process has a limit of {}, set by {}\n",
+                  transom::memory_in_words(limit.bytes), limit.name);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "transom: %s\n", error.what());
+    print_message("transom: {}\n", error.what());
   }
-  return transom::cli::kBadInput;
+  return kBadInput;
 }

@@ -1,10 +1,9 @@
 #include "model_data.hpp"
 
-#include <cstdio>
-
 #include "datasets.hpp"
 #include "input.hpp"
 #include "io/strings.hpp"
+#include "output.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom::cli {
@@ -13,8 +12,7 @@ namespace {
 /// Such as "0.5" or "(0.49, 0.48, 0.45)".
 std::vector<float> parse_numbers(std::string_view flag, std::string_view text) {
   std::vector<float> numbers;
-  for (const std::string_view word : strings::split(text, "[]() ,")) {
-    if (word.empty()) continue;
+  for (const std::string_view word : strings::words(text, "[]() ,")) {
     const auto number = strings::to_number<float>(word);
     if (!number) fail("{} takes one number, or one a channel, but got '{}'", flag, text);
     numbers.push_back(*number);
@@ -52,16 +50,16 @@ Dataset with_channels_for(const Dataset& dataset, const ModelCard& card,
 Dataset open_for(const Network& network, const ModelCard& card, const DataOptions& options,
                  const std::string& split) {
   return with_channels_for(
-      open_dataset(options.data, dataset_options(card, options, split), options.download), card,
+      open_dataset(options.argument, dataset_options(card, options, split), options.download), card,
       network.input_channels());
 }
 
 void describe(const Dataset& dataset) {
   const size_t classes = dataset.class_names().size();
-  fmt::print(stderr, "{}{}: {} images of {}x{}{}\n", dataset.name(),
-             dataset.split().empty() ? "" : fmt::format(", {} split", dataset.split()),
-             dataset.size(), dataset.image_size().height, dataset.image_size().width,
-             classes > 1 ? fmt::format(", {} classes", classes) : "");
+  print_message("{}{}: {} images of {}x{}{}\n", dataset.name(),
+                dataset.split().empty() ? "" : fmt::format(", {} split", dataset.split()),
+                dataset.size(), dataset.image_size().height, dataset.image_size().width,
+                classes > 1 ? fmt::format(", {} classes", classes) : "");
 }
 
 }  // namespace transom::cli

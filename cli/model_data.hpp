@@ -9,7 +9,7 @@ namespace transom::cli {
 
 /// DATA, and the flags that say how its pixels reach a network. An empty string means "not given".
 struct DataOptions {
-  std::string data;
+  std::string argument;
   bool download = false;
   std::string resize;
   std::string mean;

@@ -6,6 +6,7 @@
 
 #include "batches.hpp"
 #include "classes.hpp"
+#include "io/class_names.hpp"
 #include "output.hpp"
 #include "runtime/fail.hpp"
 #include "subject.hpp"
@@ -27,23 +28,31 @@ class Report {
         class_names_(std::move(class_names)),
         ports_(std::move(ports)) {
     std::vector<std::filesystem::path> taken;
-    const auto open = [&](std::optional<OutputFile>& file, const std::string& path) {
+    const auto open = [&](std::optional<OutputFile>& file, const std::string& path, int64_t parts) {
       if (path.empty()) return;
-      file.emplace(path, layout);
+      file.emplace(path, layout, parts);
       taken.push_back(std::filesystem::weakly_canonical(std::filesystem::absolute(path)));
       if (std::count(taken.begin(), taken.end(), taken.back()) > 1) {
         fail("{} is named for two outputs", path);
       }
     };
-    open(values_, options.output);
-    open(indices_, options.save_indices);
-    open(preview_, options.preview);
+    open(values_, options.output, batches.count());
+    open(indices_, options.save_indices, batches.count());
+    open(preview_, options.preview, 1);
     for (size_t i = 1; i < ports_.size() && values_; ++i) {
       std::filesystem::path path = options.output;
       path.replace_extension(fmt::format(".{}{}", i + 1, path.extension().string()));
-      open(further_.emplace_back(), path);
+      open(further_.emplace_back(), path, batches.count());
     }
   }
+
+  /// A run that fails leaves no log of its first batches.
+  ~Report() {
+    std::error_code ignored;
+    if (writer_) std::filesystem::remove(writer_->path(), ignored);
+  }
+  Report(const Report&) = delete;
+  Report& operator=(const Report&) = delete;
 
   /// Steps count from 1.
   void add(int64_t step, const Tensor& input, const ValuesAndIndices& result) {
@@ -52,9 +61,9 @@ class Report {
           "--save-indices needs a pooling that returns them: return_indices=True, or "
           "max_pool_with_argmax");
     }
-    // A result may be a view of the input, whose memory the next batch reuses.
-    if (values_) values_->add(in_parts_ ? result.values.clone() : result.values);
+    if (values_) values_->add(result.values);
     if (indices_) indices_->add(result.indices);
+    // The next batch reuses the input's memory.
     if (preview_ && step == 1) preview_->add(input.clone());
     if (!logdir_.empty()) {
       log("input", input, step);
@@ -62,8 +71,8 @@ class Report {
     }
     if (!class_names_.empty() && !(values_ && in_parts_)) return print_classes(step, result.values);
     if (in_parts_) {
-      print_result(fmt::format("batch {}: {} -> {}\n", step, to_string(input.shape()),
-                               to_string(result.values.shape())));
+      print_result("batch {}: {} -> {}\n", step, to_string(input.shape()),
+                   to_string(result.values.shape()));
       return;
     }
     if (!values_ && ports_.size() > 1) print_result(ports_[0].name + ":\n");
@@ -93,13 +102,14 @@ class Report {
     for (std::optional<OutputFile>* file : files) {
       if (*file) (*file)->commit();
     }
-    if (writer_)
-      fmt::print(stderr, "logged to {0}; view with: tensorboard --logdir {0}\n", logdir_);
+    if (!writer_) return;
+    writer_.reset();
+    print_message("logged to {0}; view with: tensorboard --logdir {0}\n", logdir_);
   }
 
  private:
   void print_classes(int64_t step, const Tensor& scores) const {
-    const int64_t images = scores.rank() < 2 ? 1 : scores.shape()[0];
+    const int64_t images = images_in(scores);
     print_result(
         images == 1 && !in_parts_
             ? likeliest_classes(scores, class_names_)
@@ -133,22 +143,13 @@ class Report {
 }  // namespace
 
 void run_command(const RunOptions& options) {
-  Subject subject({.what = options.what,
-                   .weights = options.weights,
-                   .bias = options.bias,
-                   .indices = options.indices,
-                   .device = options.device,
-                   .exact = options.exact,
-                   .seed = options.seed,
-                   .further_inputs = options.further_inputs});
+  Subject subject(options.subject);
   const ModelCard card = subject.card();
   Batches batches(options, subject.input_rules(), card);
   Report report(options, subject.layout(), batches,
-                options.labels.empty() ? card.class_names : read_labels(options.labels),
+                options.labels.empty() ? card.class_names : read_class_names(options.labels),
                 subject.output_ports());
-  const int64_t count =
-      options.batches > 0 ? std::min(options.batches, batches.count()) : batches.count();
-  for (int64_t index = 0; index < count; ++index) {
+  for (int64_t index = 0; index < batches.count(); ++index) {
     const Tensor input = batches.get(index);
     const ValuesAndIndices result = subject.run(input.to(subject.device()));
     report.add(index + 1, input,

@@ -1,9 +1,9 @@
 #include "subject.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
+#include "io/strings.hpp"
+#include "output.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom::cli {
@@ -90,7 +90,7 @@ Subject::Subject(const SubjectOptions& options)
       call_options_.indices = load_indices(options.indices, call.layout());
   }
   for (const std::string& note : std::visit([](const auto& what) { return what.notes(); }, what_)) {
-    fmt::print(stderr, "{}\n", note);
+    print_message(note + "\n");
   }
 }
 
@@ -144,11 +144,7 @@ void Subject::run(const Tensor& input, ValuesAndIndices& result) {
 
 std::string Subject::algorithm() const {
   if (const auto* plan = std::get_if<CallPlan>(&plan_)) return plan->algorithm();
-  std::string names;
-  for (const std::string& name : std::get<NetworkPlan>(plan_).algorithms()) {
-    names += (names.empty() ? "" : ", ") + name;
-  }
-  return names;
+  return strings::join(std::get<NetworkPlan>(plan_).algorithms());
 }
 
 }  // namespace transom::cli

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <cstdio>
 #include <utility>
 
 #include "output.hpp"
@@ -64,13 +63,13 @@ class ProgressBar {
     drawn_ = now;
     const double seconds = std::chrono::duration<double>(now - start_).count();
     const int64_t filled = kWidth * step.batch / step.batches;
-    fmt::print(stderr, "\repoch {}/{} [{:=<{}}{: <{}}] {}, {:.0f} s left\x1B[K", step.epoch, epochs,
-               "", filled, "", kWidth - filled, in_words(step.training),
-               seconds * (step.batches - step.batch) / (step.batch - first_batch_));
+    print_message("\repoch {}/{} [{:=<{}}{: <{}}] {}, {:.0f} s left\x1B[K", step.epoch, epochs, "",
+                  filled, "", kWidth - filled, in_words(step.training),
+                  seconds * (step.batches - step.batch) / (step.batch - first_batch_));
   }
 
   void clear() {
-    if (std::exchange(first_batch_, 0) > 0) std::fputs("\r\x1B[K", stderr);
+    if (std::exchange(first_batch_, 0) > 0) print_message("\r\x1B[K");
   }
 
  private:
@@ -92,9 +91,9 @@ TrainResult train_with_reports(Model& model, const Dataset& data, TrainOptions o
   };
   options.on_epoch = [&](const EpochReport& report) {
     bar.clear();
-    print_result(fmt::format(
+    print_result(
         "epoch {}/{}: {}{} ({:.2f} s)\n", report.epoch, options.epochs, in_words(report.training),
-        report.validation ? "; validation " + in_words(*report.validation) : "", report.seconds));
+        report.validation ? "; validation " + in_words(*report.validation) : "", report.seconds);
   };
   const StopRequests requests;
   return train(model, data, options);
@@ -103,15 +102,16 @@ TrainResult train_with_reports(Model& model, const Dataset& data, TrainOptions o
 /// The test split is opened only now, when nothing is left for it to steer. Training has succeeded
 /// without it, so a fault in it is only mentioned.
 void report_test(Model& model, const Network& network, const TrainCommandOptions& options) {
+  Evaluation result;
   try {
     const Dataset test = open_for(network, model.card, options.data, "test");
     if (test.split() != "test") return;
-    const TrainOptions& training = options.training;
-    const Evaluation result = evaluate(model, test, {training.batch_size, training.loss});
-    print_result(fmt::format("test: {}\n", in_words(result)));
+    result = evaluate(model, test, {options.training.batch_size, options.training.loss});
   } catch (const Error& error) {
-    fmt::print(stderr, "not tested: {}\n", error.what());
+    print_message("not tested: {}\n", error.what());
+    return;
   }
+  print_result("test: {}\n", in_words(result));
 }
 
 }  // namespace
@@ -121,7 +121,7 @@ void train_command(const TrainCommandOptions& options) {
   const auto* given = std::get_if<Network>(&what);
   const Network network =
       configured(given != nullptr ? *given : Network::parse(options.subject.what), options.subject);
-  for (const std::string& note : network.notes()) fmt::print(stderr, "{}\n", note);
+  for (const std::string& note : network.notes()) print_message(note + "\n");
   Model model(network);
   model.card = amended(model.card, options.data);
 
@@ -133,26 +133,26 @@ void train_command(const TrainCommandOptions& options) {
   if (options.overwrite) training.existing = ExistingRun::overwrite;
   const TrainResult result = [&] {
     const Dataset data = open_for(network, model.card, options.data, "train");
-    if (data.split() == "test") fail("{} is a test split: name the folder", options.data.data);
+    if (data.split() == "test") fail("{} is a test split: name the folder", options.data.argument);
     describe(data);
     return train_with_reports(model, data, training);
   }();
 
   const std::string saved = (training.out / "model.safetensors").string();
   if (result.end == TrainResult::End::interrupted) {
-    fmt::print(stderr, "stopped and saved {}; add --resume to continue\n", saved);
+    print_message("stopped and saved {}; add --resume to continue\n", saved);
     // Dying of the signal lets a shell script stop too.
     std::signal(stop_signal, SIG_DFL);
     std::raise(stop_signal);
   }
   if (result.best_epoch) {
-    print_result(fmt::format("{}kept epoch {}, which had the lowest validation loss\n",
-                             result.end == TrainResult::End::stopped_early ? "stopped early; " : "",
-                             *result.best_epoch));
+    print_result("{}kept epoch {}, which had the lowest validation loss\n",
+                 result.end == TrainResult::End::stopped_early ? "stopped early; " : "",
+                 *result.best_epoch);
   }
   report_test(model, network, options);
-  fmt::print(stderr, "saved {}; view the run with: tensorboard --logdir {}\n", saved,
-             (training.out / "logs").string());
+  print_message("saved {}; view the run with: tensorboard --logdir {}\n", saved,
+                (training.out / "logs").string());
 }
 
 }  // namespace transom::cli

@@ -23,6 +23,9 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
 
   void write(std::string_view bytes);
+  /// Waits until the bytes are on the disk, which may only then turn out to be full. Of files that
+  /// belong together, sync all before committing any.
+  void sync();
   void commit();
 
  private:

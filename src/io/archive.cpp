@@ -6,6 +6,7 @@
 #include <archive_entry.h>
 
 #include <clocale>
+#include <optional>
 
 #include "io/formats.hpp"
 #include "io/messages.hpp"
@@ -18,7 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // ImageNet has 1.3 million files, and is far past the limit on bytes.
-constexpr size_t kMaxMembers = 2'000'000;
+constexpr int64_t kMaxMembers = 2'000'000;
+constexpr size_t kMaxNameBytes = 4096;  // The longest path that Linux opens.
 
 /// libarchive gives names in the thread's locale, and none where that cannot spell them.
 class Utf8Locale {
@@ -49,28 +51,35 @@ class ArchiveReader {
     check(archive_read_open_filename(archive_.get(), path.c_str(), kBlockBytes));
   }
 
-  /// The next member of any kind, or null after the last.
-  archive_entry* next() {
+  /// The name of the next regular file, or nothing after the last.
+  std::optional<std::string> next() {
     archive_entry* entry = nullptr;
-    const int status = archive_read_next_header(archive_.get(), &entry);
-    if (status == ARCHIVE_EOF) return nullptr;
-    if (status != ARCHIVE_WARN) check(status);
-    // Skipped members count too: in a tar.gz they have to be unpacked to get past them.
-    count_unpacked(archive_entry_size(entry));
-    return entry;
+    while (true) {
+      const int status = archive_read_next_header(archive_.get(), &entry);
+      if (status == ARCHIVE_EOF) return std::nullopt;
+      if (status != ARCHIVE_WARN) check(status);
+      if (++members_ > kMaxMembers) fail("it has more than the limit of {} members", kMaxMembers);
+      // Skipped members count too: in a tar.gz they have to be unpacked to get past them.
+      member_bytes_ = archive_entry_size(entry);
+      count_unpacked(member_bytes_);
+      const char* name = archive_entry_pathname(entry);
+      const size_t length = name != nullptr ? std::strlen(name) : 0;
+      if (length > kMaxNameBytes) fail("a name in it is past the limit of {} bytes", kMaxNameBytes);
+      count_unpacked(static_cast<int64_t>(length));
+      if (archive_entry_filetype(entry) != AE_IFREG) continue;
+      if (name == nullptr) fail("a member's name is not UTF-8");
+      return name;
+    }
   }
 
-  Bytes read(archive_entry* entry) {
-    const int64_t claimed = archive_entry_size(entry);
-    if (claimed / kMaxDeflateRatio > packed_bytes_) {
-      fail("a member claims {} bytes, which an archive of {} cannot hold", claimed, packed_bytes_);
-    }
+  /// The content of the file that `next` named.
+  Bytes read() {
     Bytes bytes;
-    bytes.reserve(claimed + 1);
-    bytes.fill(claimed, [&](char* destination, int64_t room) {
+    bytes.reserve(member_bytes_ + 1);
+    bytes.fill(member_bytes_, [&](char* destination, int64_t room) {
       return check(archive_read_data(archive_.get(), destination, room));
     });
-    if (bytes.size() != claimed) fail("the archive is damaged: a member's size is wrong");
+    if (bytes.size() != member_bytes_) fail("the archive is damaged: a member's size is wrong");
     return bytes;
   }
 
@@ -94,55 +103,74 @@ class ArchiveReader {
       fail("it unpacks to more than the limit of {} GiB: unpack it first", kMaxUnpackedBytes >> 30);
     }
     unpacked_bytes_ += bytes;
+    // Only a wrong size, members that overlap, or gzip inside gzip get past this.
+    if (unpacked_bytes_ / kMaxDeflateRatio > packed_bytes_) {
+      fail("it claims to unpack to {} bytes, past the limit of {} times its own size",
+           unpacked_bytes_, kMaxDeflateRatio);
+    }
   }
 
   Utf8Locale locale_;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
   int64_t packed_bytes_;
   int64_t unpacked_bytes_ = 0;
+  int64_t members_ = 0;
+  int64_t member_bytes_ = 0;
 };
 
 }  // namespace
 
-std::vector<ArchiveMember> read_archive(const fs::path& path,
-                                        const std::function<bool(const std::string&)>& wanted) {
+std::vector<ArchiveMember> read_archive(const fs::path& path, const NameFilter& wanted) {
+  const bool lists_quickly = format_of_file(path) == Format::zip;
   return naming_file(path.native(), [&] {
+    if (lists_quickly) {
+      // Meets any limit before something is unpacked.
+      for (ArchiveReader listing(path); listing.next();) continue;
+    }
     ArchiveReader reader(path);
     std::vector<ArchiveMember> members;
-    for (size_t count = 0; archive_entry* entry = reader.next(); ++count) {
-      if (count == kMaxMembers) fail("it has more than the limit of {} members", kMaxMembers);
-      if (archive_entry_filetype(entry) != AE_IFREG) continue;
-      const char* name = archive_entry_pathname(entry);
-      if (name == nullptr) fail("a member's name is not UTF-8");
-      members.push_back({name});
-      if (wanted(members.back().name)) members.back().bytes = reader.read(entry);
+    while (const std::optional<std::string> name = reader.next()) {
+      members.push_back({*name, wanted(*name) ? reader.read() : Bytes()});
     }
     return members;
   });
 }
 
-NamedTensors read_npz(const fs::path& path) {
+NamedTensors read_npz(const fs::path& path, const NameFilter& wanted) {
   constexpr std::string_view kSuffix = ".npy";
-  const auto is_array = [&](const std::string& name) { return name.ends_with(kSuffix); };
+  const auto key_of = [&](const std::string& name) {
+    return name.substr(0, name.size() - kSuffix.size());
+  };
+  const auto is_read = [&](const std::string& name) {
+    return name.ends_with(kSuffix) && wanted(key_of(name));
+  };
   NamedTensors named;
-  for (const ArchiveMember& member : read_archive(path, is_array)) {
+  for (const ArchiveMember& member : read_archive(path, is_read)) {
     if (member.name.ends_with("data.pkl")) fail("{}: {}", path.string(), kPytorchFileAdvice);
-    if (!is_array(member.name)) continue;
-    named.tensors[member.name.substr(0, member.name.size() - kSuffix.size())] =
+    if (!is_read(member.name)) continue;
+    named.tensors[key_of(member.name)] =
         naming_file(fmt::format("{}: {}", path.string(), excerpt(member.name)),
                     [&] { return parse_npy(member.bytes); });
   }
   return named;
 }
 
+NamedTensors read_npz(const fs::path& path) {
+  return read_npz(path, [](const std::string&) { return true; });
+}
+
 NamedTensors read_named_tensors(const fs::path& path) {
-  const std::string start = read_start(path, kFormatMarkBytes);
-  if (format_of(start) == Format::zip) return read_npz(path);
-  if (is_pytorch_file(start)) fail("{}: {}", path.string(), kPytorchFileAdvice);
-  if (!start.empty() && format_of(start) != Format::safetensors) {
-    fail("{}: this is neither a safetensors nor an .npz file", path.string());
-  }
-  return read_safetensors(path);
+  if (format_of_file(path) == Format::zip) return read_npz(path);
+  const Bytes bytes = read_bytes(path);
+  return naming_file(path.native(), [&] {
+    const Format format = format_of(bytes.view());
+    if (is_pytorch_file(bytes.view())) fail("{}", kPytorchFileAdvice);
+    if (format == Format::zip) fail("{}", kPipedZipAdvice);
+    if (bytes.size() > 0 && format != Format::safetensors) {
+      fail("this is neither a safetensors nor an .npz file");
+    }
+    return parse_safetensors(bytes);
+  });
 }
 
 }  // namespace transom

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "io/bytes.hpp"
+#include "transom/tensor_files.hpp"
 
 namespace transom {
 
@@ -16,8 +17,16 @@ struct ArchiveMember {
   Bytes bytes;
 };
 
-/// The regular files of a zip, tar or tar.gz archive, read in one pass and into memory.
+using NameFilter = std::function<bool(const std::string&)>;
+
+/// A zip file's directory is at its end.
+constexpr std::string_view kPipedZipAdvice = "a zip or .npz cannot come from a pipe: name the file";
+
+/// The regular files of a zip, tar or tar.gz archive, read into memory.
 std::vector<ArchiveMember> read_archive(const std::filesystem::path& path,
-                                        const std::function<bool(const std::string&)>& wanted);
+                                        const NameFilter& wanted);
+
+/// Only the wanted arrays are unpacked, so the others may be of any type.
+NamedTensors read_npz(const std::filesystem::path& path, const NameFilter& wanted);
 
 }  // namespace transom

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <memory>
+#include <string>
 #include <string_view>
 
 #include "transom/tensor.hpp"
@@ -24,9 +26,7 @@ constexpr int64_t kMaxDeflateRatio = 1032;
 class Bytes {
  public:
   int64_t size() const { return size_; }
-  std::string_view view() const {
-    return {static_cast<const char*>(memory_.raw_data()), static_cast<size_t>(size_)};
-  }
+  std::string_view view() const { return {memory_.get(), static_cast<size_t>(size_)}; }
 
   void reserve(int64_t capacity);
 
@@ -34,9 +34,8 @@ class Bytes {
   template <class Read>
   void fill(int64_t limit, const Read& read) {
     while (size_ <= limit) {
-      constexpr int64_t kFirstCapacity = 4096;
-      if (size_ == capacity_) reserve(std::max(2 * capacity_, kFirstCapacity));
-      const int64_t count = read(static_cast<char*>(memory_.raw_data()) + size_, capacity_ - size_);
+      if (size_ == capacity_) grow(limit);
+      const int64_t count = read(memory_.get() + size_, capacity_ - size_);
       if (count == 0) return;
       size_ += count;
     }
@@ -47,14 +46,17 @@ class Bytes {
                 std::endian order = std::endian::little) const;
 
  private:
-  Tensor memory_;
+  void grow(int64_t limit);
+
+  std::shared_ptr<char> memory_;
   int64_t size_ = 0;
   int64_t capacity_ = 0;
 };
 
 Bytes read_bytes(const std::filesystem::path& path);
 
-/// Up to `count` bytes from the start of a regular file, to tell its format.
+/// Up to `count` bytes from the start of a file, to tell its format. Nothing from a pipe or a
+/// device, which could not give them again.
 std::string read_start(const std::filesystem::path& path, size_t count);
 
 /// Throws unless a header's claim of a tensor accounts for exactly `bytes` of data.

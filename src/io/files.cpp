@@ -10,7 +10,7 @@
 
 #include "io/bytes.hpp"
 #include "io/descriptor.hpp"
-#include "runtime/fail.hpp"
+#include "io/messages.hpp"
 
 namespace transom {
 namespace {
@@ -104,16 +104,19 @@ Bytes read_bytes(const fs::path& path) {
   const int64_t size = file.size();
   const int64_t limit = std::max(size, kMaxStreamBytes);
   Bytes bytes;
-  bytes.reserve(size + 1);  // The spare byte is for the read that finds the end.
+  // The spare byte is for the read that finds the end.
+  naming_file(path.native(), [&] { bytes.reserve(size + 1); });
   bytes.fill(limit, [&](char* to, int64_t room) { return file.read_some(to, room); });
   if (bytes.size() > limit) {
-    fail("cannot read {}: a pipe or device may give at most {} MiB; save the data to a file",
+    fail("cannot read {}: it is past the limit of {} MiB for a pipe or device; save it to a file",
          path.string(), kMaxStreamBytes >> 20);
   }
   return bytes;
 }
 
 std::string read_start(const fs::path& path, size_t count) {
+  std::error_code left_to_reading;
+  if (fs::is_other(path, left_to_reading)) return {};
   std::string start(count, '\0');
   start.resize(InputFile(path).read_some(start.data(), static_cast<int64_t>(count)));
   return start;
@@ -162,10 +165,13 @@ void AtomicFile::write(std::string_view bytes) {
   if (!write_all(descriptor_, bytes)) fail_with_errno("write", path_);
 }
 
+void AtomicFile::sync() {
+  if (!direct_ && fsync(descriptor_) != 0) fail_with_errno("write", path_);
+}
+
 void AtomicFile::commit() {
   if (direct_) return;
-  // Without the sync, a power cut could leave the new name on an empty file.
-  if (fsync(descriptor_) != 0) fail_with_errno("write", path_);
+  sync();  // Without it, a power cut could leave the new name on an empty file.
   if (temporary_.empty()) {
     const std::string nameless = fmt::format("{}/{}", kOpenFiles, descriptor_);
     temporary_ = claim_temporary_name(path_, [&](const char* name) {

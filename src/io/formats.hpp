@@ -16,6 +16,9 @@ enum class Format : uint8_t { unknown, npy, idx, gzip, zip, png, jpeg, safetenso
 constexpr size_t kFormatMarkBytes = 16;
 
 Format format_of(std::string_view start);
+inline Format format_of_file(const std::filesystem::path& path) {
+  return format_of(read_start(path, kFormatMarkBytes));
+}
 
 /// Whether `torch.save` wrote it: as a zip file or, before PyTorch 1.6, as bare pickles.
 bool is_pytorch_file(std::string_view bytes);

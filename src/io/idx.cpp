@@ -84,7 +84,7 @@ Header parse_header(std::string_view start) {
   }
   Header header{idx_dtype(start[2])};
   const int rank = static_cast<uint8_t>(start[3]);
-  if (rank > Shape::kMaxRank) fail("{} axes are more than the {} allowed", rank, Shape::kMaxRank);
+  if (rank > Shape::kMaxRank) fail("{} axes are past the limit of {}", rank, Shape::kMaxRank);
   if (std::ssize(start) < header_bytes(rank)) fail("the file is cut short inside its header");
   for (int axis = 0; axis < rank; ++axis) {
     header.shape.push_back(
@@ -93,11 +93,11 @@ Header parse_header(std::string_view start) {
   return header;
 }
 
-/// Unpacks no more than the header promises, and trusts that promise with no more memory than the
-/// stream's own trailer backs.
+/// Unpacks no more than the header promises.
 Bytes gunzip_idx(std::string_view packed) {
   std::string start(header_bytes(Shape::kMaxRank), '\0');
   start.resize(GzipReader(packed)(start.data(), std::ssize(start)));
+  if (!start.empty() && start.front() != '\0') fail("only IDX is read from gzip: gunzip it first");
   const Header header = parse_header(start);
   const int64_t claimed =
       checked_add(header.bytes(), checked_mul(header.shape.elements(), size_of(header.dtype)));
@@ -109,9 +109,7 @@ Bytes gunzip_idx(std::string_view packed) {
     fail("it unpacks to more than the limit of {} GiB: gunzip it first", kMaxUnpackedBytes >> 30);
   }
   Bytes bytes;
-  if (little_endian<uint32_t>(packed.substr(packed.size() - 4)) == claimed) {
-    bytes.reserve(claimed + 1);
-  }
+  bytes.reserve(claimed + 1);
   GzipReader reader(packed);
   bytes.fill(claimed, [&](char* destination, int64_t room) { return reader(destination, room); });
   if (bytes.size() > claimed) {

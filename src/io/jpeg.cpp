@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdio>
@@ -29,19 +30,25 @@ class Jpeg {
     progress_.progress_monitor = on_progress;
     run([](j_decompress_ptr info) { jpeg_create_decompress(info); });
     info_.progress = &progress_;
+    jpeg_set_marker_processor(&info_, kExifMarker, on_exif_marker);
   }
   ~Jpeg() { jpeg_destroy_decompress(&info_); }
   Jpeg(const Jpeg&) = delete;
   Jpeg& operator=(const Jpeg&) = delete;
 
   const jpeg_decompress_struct& info() const { return info_; }
+  /// The first EXIF block so far, from its TIFF header on.
+  std::string_view exif() const { return exif_; }
 
   /// Calls `steps(info)`. Errors come back by longjmp, so the steps must own nothing.
   template <class Steps>
   void run(const Steps& steps) {
     if (setjmp(escape_) != 0) {
       if (errors_.msg_code == JWRN_JPEG_EOF) fail("cannot decode the JPEG: the file is cut short");
-      if (info_.input_scan_number > kMaxScans) fail("the JPEG has over {} scans", kMaxScans);
+      if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+      if (info_.input_scan_number > kMaxScans) {
+        fail("the JPEG is past the limit of {} scans", kMaxScans);
+      }
       std::array<char, JMSG_LENGTH_MAX> message{};
       errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), message.data());
       fail("cannot decode the JPEG: {}", message.data());
@@ -67,20 +74,27 @@ class Jpeg {
     if (owner(info).info_.input_scan_number > kMaxScans) on_error(info);
   }
 
+  /// `jpeg_save_markers` would keep every block, and walk through all of them to add the next.
+  static boolean on_exif_marker(j_decompress_ptr info) {
+    constexpr std::string_view kMark("Exif\0\0", 6);
+    constexpr size_t kLengthBytes = 2;  // They count themselves.
+    const JOCTET* start = info->src->next_input_byte;
+    const std::string_view rest(reinterpret_cast<const char*>(start), info->src->bytes_in_buffer);
+    const size_t stated = rest.size() < kLengthBytes ? 0 : start[0] << 8 | start[1];
+    const size_t length = std::max(stated, kLengthBytes);
+    info->src->skip_input_data(info, static_cast<long>(length));  // Fails if the file ends first.
+    const std::string_view block = rest.substr(kLengthBytes, length - kLengthBytes);
+    std::string_view& exif = owner(reinterpret_cast<j_common_ptr>(info)).exif_;
+    if (exif.empty() && block.starts_with(kMark)) exif = block.substr(kMark.size());
+    return TRUE;
+  }
+
+  std::string_view exif_;
   jpeg_decompress_struct info_{};
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
   std::jmp_buf escape_{};
 };
-
-std::string exif_of(const jpeg_decompress_struct& info) {
-  constexpr std::string_view kMark("Exif\0\0", 6);
-  for (const auto* marker = info.marker_list; marker != nullptr; marker = marker->next) {
-    const std::string_view block(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (block.starts_with(kMark)) return std::string(block.substr(kMark.size()));
-  }
-  return {};
-}
 
 /// Files store the inks inverted, as Photoshop does: 255 is no ink.
 Tensor rgb_from_cmyk(const Tensor& cmyk) {
@@ -101,7 +115,6 @@ StoredPicture decode_jpeg(std::string_view bytes) {
   Jpeg file;
   file.run([&](j_decompress_ptr info) {
     jpeg_mem_src(info, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-    jpeg_save_markers(info, kExifMarker, 0xFFFF);
     jpeg_read_header(info, TRUE);
   });
   const int64_t height = file.info().image_height;
@@ -111,12 +124,13 @@ StoredPicture decode_jpeg(std::string_view bytes) {
   if (channels != 1 && channels != 3 && channels != 4) {
     fail("the JPEG has {} channels, so it is not grey, RGB or CMYK", channels);
   }
-  // A Huffman code spends at least one bit on each block of 8x8 pixels.
-  if (file.info().arith_code == 0 && height * width / 64 / 8 > std::ssize(bytes)) {
+  // A Huffman code spends at least one bit on each block of 8x8 pixels. The rare arithmetic code
+  // spends less only on a blank picture, and its decoder makes up whatever a file lacks.
+  if (height * width / 64 / 8 > std::ssize(bytes)) {
     fail("the file is cut short: {} bytes cannot hold {}x{} pixels", bytes.size(), height, width);
   }
 
-  std::string exif = exif_of(file.info());
+  std::string exif(file.exif());
   const Tensor pixels = Tensor::empty({height, width, channels}, DType::uint8);
   uint8_t* first = pixels.data<uint8_t>();
   file.run([&](j_decompress_ptr info) {

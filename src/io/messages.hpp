@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "io/strings.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom {
@@ -24,11 +25,8 @@ inline std::string excerpt(std::string_view text) {
   size_t length = std::min(text.size(), kLongest);
   const auto continues_a_character = [](char byte) { return (byte & 0xC0) == 0x80; };
   while (length > 0 && length < text.size() && continues_a_character(text[length])) --length;
-  std::string shown(text.substr(0, length));
-  for (char& byte : shown) {
-    if (static_cast<unsigned char>(byte) < ' ' || byte == '\x7F') byte = '?';
-  }
-  return length < text.size() ? shown + "..." : shown;
+  const std::string shown = strings::printable(text.substr(0, length));
+  return shown + (length < text.size() ? "..." : "");
 }
 
 }  // namespace transom

@@ -110,7 +110,7 @@ std::string_view header_of(std::string_view file) {
                                      : little_endian<uint32_t>(file.substr(kLengthAt));
   if (length > file.size() - start) fail("the file is cut short inside its header");
   constexpr size_t kMaxHeaderBytes = 10'000;  // NumPy's own limit.
-  if (length > kMaxHeaderBytes) fail("the header is longer than {} bytes", kMaxHeaderBytes);
+  if (length > kMaxHeaderBytes) fail("the header is past the limit of {} bytes", kMaxHeaderBytes);
   return file.substr(start, length);
 }
 

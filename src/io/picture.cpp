@@ -139,6 +139,16 @@ Tensor with_channels(const Tensor& picture, int64_t channels) {
                                          : swap_grey_and_rgb<uint16_t>(picture);
 }
 
+Tensor to_eight_bits(const Tensor& pixels) {
+  if (pixels.dtype() == DType::uint8) return pixels;
+  const Tensor wide = pixels.contiguous();
+  const uint16_t* from = wide.data<const uint16_t>();
+  Tensor narrow = Tensor::empty(wide.shape(), DType::uint8);
+  std::transform(from, from + wide.elements(), narrow.data<uint8_t>(),
+                 [](uint16_t value) { return (value + 128) / 257; });
+  return narrow;
+}
+
 Tensor to_unit_range(const Tensor& pixels) {
   check_pixel_type("to_unit_range", pixels);
   const float white = pixels.dtype() == DType::uint8 ? 255 : 65535;

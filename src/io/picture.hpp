@@ -18,6 +18,9 @@ void check_picture_size(int64_t height, int64_t width);
 /// Throws, in the name of `function`, unless the tensor is a picture on the CPU.
 void check_picture(std::string_view function, const Tensor& picture);
 
+/// Pixels of uint8 or uint16, in any shape, as the nearest uint8.
+Tensor to_eight_bits(const Tensor& pixels);
+
 /// A picture as a batch of one.
 template <class T>
 ImageView<T> picture_view(const Tensor& picture) {

@@ -89,6 +89,11 @@ StoredPicture decode_png(std::string_view bytes) {
   int64_t stored_row_bytes = 0;
   file.run([&](png_structp png, png_infop info) {
     png_set_read_fn(png, &rest, take_bytes);
+    // Texts and profiles are not used, and each of a thousand small ones may unpack to 8 MB.
+    constexpr int kAllThatHoldNoPixels = -1;
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, kAllThatHoldNoPixels);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT,
+                                reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png, info);
     const bool colour = (png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR) != 0;
     shape = {png_get_image_height(png, info), png_get_image_width(png, info), colour ? 3 : 1};

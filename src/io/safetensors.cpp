@@ -23,23 +23,6 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The reference reader's lim
 constexpr std::array<std::string_view, 11> kTypeNames{"F16", "BF16", "F32", "F64", "I8", "U8",
                                                       "I16", "U16",  "I32", "U32", "I64"};
 
-Json parse_header(std::string_view text) {
-  std::set<std::string> names;
-  // The parser would keep the last of two equal keys, and nest as deep as it is told to.
-  const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    constexpr int kDepthOfSizes = 3;
-    if (depth > kDepthOfSizes) fail("the header is nested deeper than the format allows");
-    if (depth == 1 && event == Json::parse_event_t::key) {
-      const auto& name = parsed.get_ref<const std::string&>();
-      if (!names.insert(name).second) fail("the header names '{}' twice", excerpt(name));
-    }
-    return true;
-  };
-  Json header = Json::parse(text.begin(), text.end(), check, /*allow_exceptions=*/false);
-  if (!header.is_object()) fail("the header is not valid JSON");
-  return header;
-}
-
 Shape sizes_at(const Json& entry, const char* key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) fail("its '{}' is missing or no list", key);
@@ -80,16 +63,67 @@ Entry parse_entry(const std::string& name, const Json& entry) {
   return {name, dtype, shape, range[0], range[1]};
 }
 
-std::map<std::string, std::string> parse_metadata(const Json& object) {
-  std::map<std::string, std::string> metadata;
-  for (const auto& item : object.items()) {
-    if (!object.is_object() || !item.value().is_string()) {
-      fail("the header's {} must map strings to strings", kMetadataKey);
+/// Takes the header's members from the JSON parser one by one, and has it discard each. Left to
+/// itself, the parser would keep the last of two equal keys, nest as deep as it is told to, and
+/// search all the members so far after each.
+class HeaderReader {
+ public:
+  explicit HeaderReader(std::string_view text) {
+    const auto on_event = [this](int depth, Event event, const Json& parsed) {
+      if (depth == 1) return take_member(event, parsed);
+      if (depth > 1) check_part(depth, event, parsed);
+      return true;
+    };
+    if (!Json::parse(text.begin(), text.end(), on_event, /*allow_exceptions=*/false).is_object()) {
+      fail("the header is not valid JSON");
     }
-    metadata[item.key()] = item.value().get<std::string>();
   }
-  return metadata;
-}
+
+  std::vector<Entry> entries;
+  std::map<std::string, std::string> metadata;
+
+ private:
+  using Event = Json::parse_event_t;
+
+  /// Returns whether the parser should keep it.
+  bool take_member(Event event, const Json& parsed) {
+    if (event == Event::object_start || event == Event::array_start) return true;
+    if (event == Event::key) {
+      name_ = parsed.get<std::string>();
+      parts_ = 0;
+      if (!names_.insert(name_).second) fail("the header names '{}' twice", excerpt(name_));
+      return true;
+    }
+    if (name_ != kMetadataKey) {
+      entries.push_back(naming_file(fmt::format("tensor '{}'", excerpt(name_)),
+                                    [&] { return parse_entry(name_, parsed); }));
+    } else if (parsed.is_object()) {
+      parsed.get_to(metadata);
+    } else if (!parsed.is_null()) {
+      fail_for_metadata();
+    }
+    return false;
+  }
+
+  void check_part(int depth, Event event, const Json& parsed) {
+    constexpr int kDepthOfSizes = 3;
+    constexpr int kMaxParts = 100;  // A tensor with eight axes takes 18.
+    if (depth > kDepthOfSizes) fail("the header is nested deeper than the format allows");
+    if (name_ == kMetadataKey) {
+      if (event != Event::key && !parsed.is_string()) fail_for_metadata();
+    } else if (++parts_ > kMaxParts) {
+      fail("tensor '{}' is past the limit of {} JSON values", excerpt(name_), kMaxParts);
+    }
+  }
+
+  [[noreturn]] static void fail_for_metadata() {
+    fail("the header's {} must map strings to strings", kMetadataKey);
+  }
+
+  std::set<std::string> names_;
+  std::string name_;
+  int parts_ = 0;
+};
 
 void check_coverage(const std::vector<Entry>& entries, int64_t data_bytes) {
   std::vector<std::pair<int64_t, int64_t>> ranges;
@@ -141,23 +175,14 @@ NamedTensors parse_safetensors(const Bytes& bytes) {
   if (file.empty()) fail("the file is empty");
   if (format_of(file) != Format::safetensors) fail("this is not a safetensors file");
   const auto length = little_endian<uint64_t>(file);
+  if (length > kMaxHeaderBytes) fail("the header is past the limit of {} bytes", kMaxHeaderBytes);
   if (length > file.size() - kLengthBytes) fail("the file is cut short inside its header");
-  if (length > kMaxHeaderBytes) fail("the header is longer than {} bytes", kMaxHeaderBytes);
 
-  NamedTensors named;
-  std::vector<Entry> entries;
-  const Json header = parse_header(file.substr(kLengthBytes, length));
-  for (const auto& item : header.items()) {
-    if (item.key() == kMetadataKey) {
-      named.metadata = parse_metadata(item.value());
-    } else {
-      entries.push_back(naming_file(fmt::format("tensor '{}'", excerpt(item.key())),
-                                    [&] { return parse_entry(item.key(), item.value()); }));
-    }
-  }
+  HeaderReader header(file.substr(kLengthBytes, length));
   const int64_t data = kLengthBytes + static_cast<int64_t>(length);
-  check_coverage(entries, bytes.size() - data);
-  for (const Entry& entry : entries) {
+  check_coverage(header.entries, bytes.size() - data);
+  NamedTensors named{.metadata = std::move(header.metadata)};
+  for (const Entry& entry : header.entries) {
     named.tensors[entry.name] = bytes.tensor(data + entry.begin, entry.dtype, entry.shape);
   }
   return named;

@@ -29,6 +29,18 @@ inline std::string lower(std::string_view text) {
   return result;
 }
 
+/// With '?' for each control character, which a terminal would obey.
+inline std::string printable(std::string_view text) {
+  std::string result;
+  for (const unsigned char byte : text) {
+    // UTF-8 spells U+0080 to U+009F in two bytes.
+    const bool is_high_control = result.ends_with('\xC2') && byte >= 0x80 && byte < 0xA0;
+    if (is_high_control) result.pop_back();
+    result += is_high_control || byte < ' ' || byte == 0x7F ? '?' : static_cast<char>(byte);
+  }
+  return result;
+}
+
 /// The pieces between any of the separators, empty ones included.
 inline std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;
@@ -37,6 +49,17 @@ inline std::vector<std::string_view> split(std::string_view text, std::string_vi
     pieces.push_back(text.substr(0, end));
   }
   return pieces;
+}
+
+/// The same without the empty ones.
+inline std::vector<std::string_view> words(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> pieces;
+  while (true) {
+    const size_t start = text.find_first_not_of(separators);
+    if (start == std::string_view::npos) return pieces;
+    text.remove_prefix(start);
+    text.remove_prefix(pieces.emplace_back(text.substr(0, text.find_first_of(separators))).size());
+  }
 }
 
 inline std::string join(const std::vector<std::string>& pieces, std::string_view between = ", ") {

@@ -16,14 +16,14 @@ class TypedNumbers {
  public:
   /// False, with nothing added, unless all of `text` is a number.
   bool add(std::string_view text);
-  int64_t size() const { return std::ssize(reals_); }
   /// int64 if all were written as whole numbers, else float64.
   Tensor tensor(const Shape& shape) const;
 
  private:
-  std::vector<double> reals_;
-  /// Kept apart because float64 cannot hold them all. Complete only while every number is whole.
+  /// Until the first number that is not whole. float64 cannot hold them all.
   std::vector<int64_t> wholes_;
+  /// All the numbers from then on.
+  std::vector<double> reals_;
 };
 
 bool is_number(std::string_view text);

@@ -21,8 +21,22 @@ constexpr size_t kMaxTextBytes = size_t{256} << 20;
 constexpr std::string_view kOpeners = "[({";
 constexpr std::string_view kClosers = "])}";
 
+void check_text_size(size_t bytes) {
+  if (bytes > kMaxTextBytes) {
+    fail("the text is past the limit of {} MiB: save it with numpy.save", kMaxTextBytes >> 20);
+  }
+}
+
 std::string_view without_plus(std::string_view text) {
   return text.starts_with('+') && !text.starts_with("+-") ? text.substr(1) : text;
+}
+
+/// A spreadsheet's #N/A, #DIV/0! or #NAME? is a cell, not a comment.
+bool starts_comment(std::string_view text) {
+  constexpr size_t kLongestCell = 16;  // Leaves room for other languages' words.
+  text = text.substr(0, kLongestCell);
+  const std::string_view word = text.substr(0, text.find_first_of(" ,;\t\r\n"));
+  return !word.starts_with("#N/A") && !word.ends_with('!') && !word.ends_with('?');
 }
 
 /// With one kind of line end, no comments, and ASCII for what word processors put in its place.
@@ -38,19 +52,25 @@ std::string tidy(std::string_view text) {
   std::string result;
   result.reserve(text.size());
   while (!text.empty()) {
-    // A spreadsheet's #N/A or #DIV/0! is a cell, not a comment.
-    const bool after_space = result.empty() || contains(" \n", {&result.back(), 1});
-    if (text.front() == '#' && after_space && !text.starts_with("#N/A") &&
-        !text.substr(0, text.find_first_of(" ,;\t\r\n")).ends_with('!')) {
+    const bool after_space = result.empty() || contains(" \t\n", {&result.back(), 1});
+    if (text.front() == '#' && after_space && starts_comment(text)) {
       text.remove_prefix(std::min(text.find_first_of("\r\n"), text.size()));
       continue;
     }
     const auto* match = std::find_if(kReplacements.begin(), kReplacements.end(), [&](auto& pair) {
       return text.front() == pair[0].front() && text.starts_with(pair[0]);
     });
-    const bool replaced = match != kReplacements.end();
-    result += replaced ? (*match)[1] : text.substr(0, 1);
-    text.remove_prefix(replaced ? (*match)[0].size() : 1);
+    if (match != kReplacements.end()) {
+      result += (*match)[1];
+      text.remove_prefix((*match)[0].size());
+      continue;
+    }
+    const auto is_plain = [](unsigned char byte) {
+      return byte < 0x80 && byte != '#' && byte != '\r';
+    };
+    const size_t run = std::find_if_not(text.begin() + 1, text.end(), is_plain) - text.begin();
+    result += text.substr(0, run);
+    text.remove_prefix(run);
   }
   return result;
 }
@@ -105,7 +125,9 @@ class BracketReader {
 
   void open() {
     if (depth_ == rank_) stop("a list stands where the others have a number");
-    if (depth_ == Shape::kMaxRank - 1) stop("the brackets are nested too deeply");
+    if (depth_ == Shape::kMaxRank - 1) {
+      stop(fmt::format("the brackets are nested past the limit of {}", depth_));
+    }
     ++counts_[depth_];
     counts_[++depth_] = 0;
   }
@@ -139,8 +161,14 @@ class BracketReader {
   TypedNumbers numbers_;
 };
 
-/// Before a literal may come an assignment and a call that only makes an array of it.
+/// Before a literal may come titles, an assignment and a call that only makes an array of it.
 void check_beginning(std::string_view beginning) {
+  for (const std::string_view line : strings::split(beginning, "\n")) {
+    const std::vector<std::string_view> cells = strings::words(line, " \t,;");
+    if (!cells.empty() && std::all_of(cells.begin(), cells.end(), is_number)) {
+      fail("'{}' precedes the brackets, but all the numbers must be inside them", excerpt(line));
+    }
+  }
   const std::string_view front = trim(beginning.substr(beginning.find_last_of("=\n") + 1), " \t(");
   const std::string name = strings::lower(front);
   const bool plain = name.find_first_of("*/+-(") == std::string::npos;
@@ -150,36 +178,64 @@ void check_beginning(std::string_view beginning) {
   fail("'{}' precedes the brackets, but only numbers can be read", excerpt(front));
 }
 
-/// After a literal may come the end of a call, such as "dtype=float32)", but no arithmetic and no
-/// method, which would be ignored.
+/// The "shape=(2, 3)" that TensorFlow prints after a literal, and that `tf.constant` takes.
+std::string_view shape_argument(std::string_view ending) {
+  const size_t start = ending.find("shape");
+  const size_t end = ending.find_first_of(kClosers, start);
+  return end == std::string_view::npos ? "" : ending.substr(start, end + 1 - start);
+}
+
+Tensor with_stated_shape(const Tensor& tensor, std::string_view argument) {
+  Shape shape;
+  for (const std::string_view word : strings::words(argument, "=([, ])")) {
+    if (word == "shape") continue;
+    const auto size = strings::to_number<int64_t>(word);
+    if (!size) fail("'{}' follows the brackets, but is no shape", excerpt(argument));
+    shape.push_back(*size);
+  }
+  return shape.rank() < 2 ? tensor : tensor.reshape(shape);
+}
+
+/// After a literal may come the end of a call, such as "dtype=float32)", but no arithmetic, method
+/// or second literal, which would be ignored.
 void check_ending(std::string_view ending) {
   ending = trim(ending, " \t\n,;");
   const std::string_view arguments = trim(ending, ")> ");
   const bool ends_call = ending.ends_with(')') || ending.ends_with('>');
   const bool plain = !arguments.starts_with('.') && !contains(arguments, ").") &&
-                     arguments.find_first_of("*/+-") == std::string_view::npos;
+                     arguments.find_first_of("*/+-[") == std::string_view::npos;
   if (!ending.empty() && !(ends_call && plain)) {
     fail("'{}' follows the brackets, but only numbers can be read", excerpt(ending));
   }
 }
 
+/// As in MATLAB's [1 2; 3 4]. A line that goes on in Python ends with a comma.
+bool has_rows(std::string_view list) {
+  list = trim(list);
+  const size_t line_end = list.find('\n');
+  return contains(list, ";") ||
+         (line_end != std::string_view::npos && !trim(list.substr(0, line_end)).ends_with(','));
+}
+
 Tensor parse_literal(std::string_view text, size_t start, Layout layout) {
   check_beginning(text.substr(0, start));
-  // MATLAB's [1 2; 3 4] has rows inside a single pair.
   const size_t end = text.find(']', start);
   const std::string_view inside = text.substr(start + 1, end - start - 1);
-  const bool has_rows = contains(inside, ";") || (contains(inside, "\n") && !contains(inside, ","));
   if (end != std::string_view::npos && inside.find_first_of(kOpeners) == std::string_view::npos &&
-      has_rows) {
+      has_rows(inside)) {
     check_ending(text.substr(end + 1));
     std::string rows(inside);
     std::replace(rows.begin(), rows.end(), '\n', ';');
     return parse_rows(rows, layout);
   }
   BracketReader reader(text, start);
-  const Tensor tensor = reader.read();
-  check_ending(reader.rest());
-  return contains(reader.rest(), "float") ? tensor.to(DType::float64) : tensor;
+  const Tensor nested = reader.read();
+  std::string ending(reader.rest());
+  const std::string_view shape = shape_argument(reader.rest());
+  if (!shape.empty()) ending.erase(shape.data() - reader.rest().data(), shape.size());
+  check_ending(ending);
+  const Tensor tensor = with_stated_shape(nested, shape);
+  return contains(ending, "float") ? tensor.to(DType::float64) : tensor;
 }
 
 }  // namespace
@@ -190,26 +246,29 @@ bool is_number(std::string_view text) {
 
 bool TypedNumbers::add(std::string_view text) {
   text = without_plus(text);
+  const auto whole = reals_.empty() ? strings::to_number<int64_t>(text) : std::nullopt;
+  if (whole) {
+    wholes_.push_back(*whole);
+    return true;
+  }
   const std::optional<double> real = strings::to_number<double>(text);
   if (!real) return false;
-  if (wholes_.size() == reals_.size()) {
-    if (const auto whole = strings::to_number<int64_t>(text)) wholes_.push_back(*whole);
+  if (reals_.empty()) {
+    reals_.assign(wholes_.begin(), wholes_.end());
+    wholes_ = std::vector<int64_t>();
   }
   reals_.push_back(*real);
   return true;
 }
 
 Tensor TypedNumbers::tensor(const Shape& shape) const {
-  return wholes_.size() == reals_.size() ? Tensor::from(shape, wholes_)
-                                         : Tensor::from(shape, reals_);
+  return reals_.empty() ? Tensor::from(shape, wholes_) : Tensor::from(shape, reals_);
 }
 
 Tensor parse_matrix(std::string_view text, Layout layout) {
-  if (text.size() > kMaxTextBytes) {
-    fail("the text is past the limit of {} MiB: save it with numpy.save", kMaxTextBytes >> 20);
-  }
+  check_text_size(text.size());
   if (text.find('\0') != std::string_view::npos) {
-    fail("this is not UTF-8 text: it is UTF-16, or a binary format that is not supported");
+    fail("this is UTF-16 or binary: save numbers as UTF-8 or .npy, and pictures as PNG or JPEG");
   }
   const std::string tidied = tidy(text);
   const std::optional<size_t> literal = find_literal(tidied);
@@ -217,6 +276,9 @@ Tensor parse_matrix(std::string_view text, Layout layout) {
 }
 
 Tensor read_matrix(const std::filesystem::path& path, Layout layout) {
+  std::error_code has_no_size;
+  const size_t size = std::filesystem::file_size(path, has_no_size);
+  if (!has_no_size) naming_file(path.native(), [&] { check_text_size(size); });
   const Bytes bytes = read_bytes(path);
   return naming_file(path.native(), [&] { return parse_matrix(bytes.view(), layout); });
 }

@@ -22,12 +22,6 @@ struct Row {
   int64_t line;
 };
 
-Cells words_of(std::string_view text, std::string_view separators) {
-  Cells words = split(text, separators);
-  std::erase(words, std::string_view());
-  return words;
-}
-
 /// The lines that hold more than separators.
 std::vector<Row> lines_of(std::string_view text) {
   std::vector<Row> rows;
@@ -42,14 +36,18 @@ std::vector<Row> lines_of(std::string_view text) {
 
 bool marks_missing_value(std::string_view word) {
   constexpr std::array<std::string_view, 7> kMarks{"na", "n/a", "#n/a", "null", "none", "-", "?"};
-  return std::find(kMarks.begin(), kMarks.end(), strings::lower(word)) != kMarks.end();
+  const bool is_formula_error =
+      word.starts_with('#') && (word.ends_with('!') || word.ends_with('?'));
+  return is_formula_error ||
+         std::find(kMarks.begin(), kMarks.end(), strings::lower(word)) != kMarks.end();
 }
 
 /// A title or a row of column names, as opposed to a first row of numbers with a slip in it.
 bool is_heading(const Row& row, int64_t columns) {
-  const Cells words = words_of(row.text, kPunctuation);
-  if (std::all_of(words.begin(), words.end(), marks_missing_value)) return false;
+  const Cells words = strings::words(row.text, kPunctuation);
   const int64_t numbers = std::count_if(words.begin(), words.end(), is_number);
+  const int64_t missing = std::count_if(words.begin(), words.end(), marks_missing_value);
+  if (numbers + missing == std::ssize(words)) return false;
   const auto starts_with_digit = [](std::string_view word) { return is_number(word.substr(0, 1)); };
   if (numbers == 0) return !std::all_of(words.begin(), words.end(), starts_with_digit);
   // "Results of run 3" or "Table 1", but not "1 2 x", "x 2 3" or "about 1 2 3".
@@ -57,28 +55,9 @@ bool is_heading(const Row& row, int64_t columns) {
          (!is_number(words.front()) && std::ssize(words) < columns);
 }
 
-void drop_headings(std::vector<Row>& rows) {
-  const int64_t columns = std::ssize(words_of(rows.back().text, kPunctuation));
-  const auto first = std::find_if(rows.begin(), rows.end() - 1,
-                                  [&](const Row& row) { return !is_heading(row, columns); });
-  if (first != rows.begin()) {
-    // pandas leaves the name of its index column empty.
-    const auto starts_empty = [](const Row& row) {
-      return trim(row.text, " \"").find_first_of(",;\t") == 0;
-    };
-    if (starts_empty(first[-1]) && !starts_empty(*first)) {
-      fail(
-          "line {}: the first column has no name, so it may number the rows; remove it, or save "
-          "with index=False",
-          first[-1].line);
-    }
-  }
-  rows.erase(rows.begin(), first);
-}
-
 /// Splits at separators outside double quotes.
 Cells split_cells(std::string_view text, char separator) {
-  if (separator == ' ') return words_of(text, " \t");
+  if (separator == ' ') return strings::words(text, " \t");
   Cells cells;
   bool quoted = false;
   size_t start = 0;
@@ -96,7 +75,7 @@ Cells split_cells(std::string_view text, char separator) {
 /// The separator that a row uses. A comma yields to any other, as it may be a decimal mark.
 char separator_of(std::string_view row) {
   if (contains(trim(row, " \t;"), ";")) return ';';
-  const Cells words = words_of(row, " \t");
+  const Cells words = strings::words(row, " \t");
   const bool commas_at_edges = std::any_of(words.begin(), words.end(), [](std::string_view word) {
     return word.starts_with(',') || word.ends_with(',');
   });
@@ -188,8 +167,9 @@ class Table {
     for (int64_t i = std::min(indent, indent_); i < std::ssize(cells); ++i)
       add_cell(cells[i], line);
     if (std::ssize(cells) - indent != columns_ || indent != indent_ || columns_ == 0) {
-      fail("line {}: row {} has {} numbers, but the first row has {}", line, rows_ + 1,
-           std::ssize(cells) - indent, columns_);
+      fail(
+          "line {}: row {} has {} numbers, but the first row has {}; write nan for a missing value",
+          line, rows_ + 1, std::ssize(cells) - indent, columns_);
     }
   }
 
@@ -215,9 +195,9 @@ class Table {
 
 /// Semicolons end rows in "1 2; 3 4", but separate the cells of a table with several lines.
 bool semicolons_end_rows(const std::vector<Row>& rows, bool had_heading) {
-  const Cells pieces = words_of(trim(rows.front().text), ";");
+  const Cells pieces = strings::words(trim(rows.front().text), ";");
   const auto has_several_numbers = [](std::string_view piece) {
-    return words_of(piece, " \t").size() > 1;
+    return strings::words(piece, " \t").size() > 1;
   };
   if (std::all_of(pieces.begin(), pieces.end(), has_several_numbers)) return true;
   return rows.size() == 1 && !had_heading;
@@ -233,20 +213,45 @@ std::vector<Row> split_at_semicolons(const std::vector<Row>& lines) {
   return rows;
 }
 
-/// pandas names columns 0, 1, 2 and so on. Above rows that all have fractions, that is suspect.
+/// Whether the cells are `first`, `first` + 1 and so on.
+bool count_from(int64_t first, const Cells& cells) {
+  return std::all_of(cells.begin(), cells.end(),
+                     [&](std::string_view cell) { return cell == std::to_string(first++); });
+}
+
+/// pandas and R number the rows in a first column that has no name.
+void check_for_numbered_rows(const Row& header, const Row& below) {
+  const auto starts_empty = [](const Row& row) {
+    return trim(row.text, " \"").find_first_of(",;\t") == 0;
+  };
+  const Cells first = cells_of(below.text);
+  // With spaces between the cells, it shows in a header that is indented or quoted, and one short.
+  const bool lacks_a_name = header.text.find_first_of(" \"") == 0 &&
+                            cells_of(header.text).size() + 1 == first.size() &&
+                            (first.front() == "0" || first.front() == "1");
+  if ((starts_empty(header) && !starts_empty(below)) || lacks_a_name) {
+    fail(
+        "line {}: the first column has no name, so it may number the rows; remove it, or save "
+        "with index=False",
+        header.line);
+  }
+}
+
+/// pandas names columns 0, 1, 2 and so on, which no reader can tell from a row of data.
 void check_for_numbered_columns(const std::vector<Row>& rows) {
-  const Cells first = cells_of(rows.front().text);
-  if (rows.size() < 2 || first.size() < 2 || separator_of(rows.front().text) == ' ') return;
-  for (size_t i = 0; i < first.size(); ++i) {
-    if (first[i] != std::to_string(i)) return;
+  const Cells names = strings::words(rows.front().text, kPunctuation);
+  if (rows.size() < 2 || !count_from(0, names)) return;
+  const Cells second = cells_of(rows[1].text);
+  if (second.size() > names.size() && second.front() == "0") {
+    check_for_numbered_rows(rows.front(), rows[1]);
   }
-  for (const std::string_view cell : cells_of(rows[1].text)) {
-    if (!contains(cell, ".")) return;
-  }
+  // A lone 0 starts too many real columns. Spaces are a person's, and a count that goes on is data.
+  if (names.size() < 2 || contains(trim(rows.front().text), " ")) return;
+  if (count_from(std::ssize(names), second)) return;
   fail(
-      "line {}: 0, 1 and so on may name the columns or be the first row; remove the line, or "
-      "write 0.0 to keep it",
-      rows.front().line);
+      "line {}: '{}' may name the columns or be the first row; remove the line (pandas: "
+      "header=False), or write +0 to keep it",
+      rows.front().line, excerpt(rows.front().text));
 }
 
 }  // namespace
@@ -254,13 +259,17 @@ void check_for_numbered_columns(const std::vector<Row>& rows) {
 Tensor parse_rows(std::string_view text, Layout layout) {
   std::vector<Row> rows = lines_of(text);
   if (rows.empty()) fail("there are no numbers");
-  const size_t lines = rows.size();
-  drop_headings(rows);
-  if (semicolons_end_rows(rows, /*had_heading=*/rows.size() < lines)) {
-    rows = split_at_semicolons(rows);
-  } else {
-    check_for_numbered_columns(rows);
-  }
+  const int64_t columns = std::ssize(strings::words(rows.back().text, kPunctuation));
+  const auto first = std::find_if(rows.begin(), rows.end() - 1,
+                                  [&](const Row& row) { return !is_heading(row, columns); });
+  const bool had_heading = first != rows.begin();
+  if (had_heading) check_for_numbered_rows(first[-1], *first);
+  // A heading with a name for each column leaves no doubt about the row below it.
+  const bool has_names = had_heading && separator_of(first[-1].text) != ' ' &&
+                         cells_of(first[-1].text).size() == cells_of(first->text).size();
+  rows.erase(rows.begin(), first);
+  if (!has_names) check_for_numbered_columns(rows);
+  if (semicolons_end_rows(rows, had_heading)) rows = split_at_semicolons(rows);
   Table table;
   for (const Row& row : rows) table.add(row);
   return table.finish(layout);

@@ -91,6 +91,14 @@ TEST_F(Datasets, KerasArraysAreRead) {
   EXPECT_REFUSED(open("", "train"), "needs the arrays x_train and y_train");
 }
 
+TEST_F(Datasets, OwnArraysMayHaveMoreClassesAndOtherArraysBesideThem) {
+  write_npy(folder / "x_test.npy", Tensor::zeros({1, 3, 3}, DType::uint8));
+  write_npy(folder / "y_test.npy", Tensor::from<uint8_t>({1}, {46}));
+  put("names.npy", "not an array of numbers");
+  test::pack(folder, "emnist.npz", {"x_test.npy", "y_test.npy", "names.npy"});
+  EXPECT_EQ(labels_of(open("emnist.npz")), Labels{46});
+}
+
 TEST_F(Datasets, MismatchedMnistFilesAreNamed) {
   put_mnist(".");
   put("t10k-labels-idx1-ubyte", idx_file({3}, "\1\2\3"));
@@ -170,6 +178,7 @@ TEST_F(Datasets, TwoOrNoneAreReportedWithWhatWasFound) {
   EXPECT_REFUSED(open(), "found no files");
   put("notes.txt", "");
   EXPECT_REFUSED(open(), "found notes.txt");
+  EXPECT_REFUSED(open("notes.txt"), "notes.txt is no data set");
   put_mnist("MNIST/raw");
   put("cifar-10-batches-bin/test_batch.bin", cifar_file(1));
   EXPECT_REFUSED(open(), "holds 2 data sets");

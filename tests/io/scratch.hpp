@@ -5,11 +5,10 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <functional>
 #include <set>
 #include <string>
 
-#include "transom/error.hpp"
+#include "support/refusal.hpp"
 #include "transom/files.hpp"
 
 namespace transom::test {
@@ -44,18 +43,8 @@ class InScratchFolder : public testing::Test {
   std::filesystem::path folder;
 };
 
-/// The message of the `Error` that the action throws.
-inline std::string error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "(nothing was thrown)";
-}
-
 #define EXPECT_REFUSED(statement, cause) \
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, cause, ::transom::test::error_of([&] { statement; }))
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, cause, ::transom::test::refusal([&] { statement; }))
 
 /// An IDX file of uint8.
 inline std::string idx_file(std::initializer_list<uint32_t> sizes, std::string_view values) {

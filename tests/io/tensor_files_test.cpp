@@ -48,7 +48,7 @@ TEST_F(Files, AWriteThatRunsOutOfRoomLeavesNothing) {
     const rlimit limit{100, 100};
     std::signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &limit);
-    const std::string error = test::error_of([&] { write_file(path, std::string(1000, 'x')); });
+    const std::string error = test::refusal([&] { write_file(path, std::string(1000, 'x')); });
     _exit(error.starts_with("cannot write") ? 0 : 1);
   }
   int status = -1;
@@ -201,6 +201,9 @@ TEST_F(Safetensors, RefusesInconsistentHeaders) {
   EXPECT_REFUSED(read(R"({"a":{"dtype":"BOOL","shape":[8],"data_offsets":[0,8]}})"), "BOOL");
   EXPECT_REFUSED(read(R"({"a":{"dtype":"F32","shape":[-2],"data_offsets":[0,8]}})"), "sizes");
   EXPECT_REFUSED(read(R"({"a":[[[[[[1]]]]]]})"), "nested");
+  EXPECT_REFUSED(read(R"({"a":[]})"), "tensor 'a'");
+  EXPECT_REFUSED(read(R"({"__metadata__":{"a":{}}})"), "strings to strings");
+  EXPECT_REFUSED(read(R"({"__metadata__":["a"]})"), "strings to strings");
   EXPECT_REFUSED(read(R"({"a":3})"), "tensor 'a'");
   EXPECT_REFUSED(read(R"({"__metadata__":{"a":1}})"), "strings to strings");
 }

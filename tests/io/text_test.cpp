@@ -1,7 +1,9 @@
 #include <cmath>
 #include <limits>
 
+#include "io/class_names.hpp"
 #include "io/scratch.hpp"
+#include "io/strings.hpp"
 #include "transom/tensor_text.hpp"
 
 namespace transom {
@@ -12,7 +14,7 @@ using Numbers = std::vector<double>;
 void expect_matrix(std::string_view text, const Shape& shape, const Numbers& values, DType dtype) {
   SCOPED_TRACE(text);
   Tensor read;
-  ASSERT_EQ(test::error_of([&] { read = parse_matrix(text); }), "(nothing was thrown)");
+  ASSERT_EQ(test::refusal([&] { read = parse_matrix(text); }), "accepted");
   EXPECT_EQ(read.shape(), shape);
   EXPECT_EQ(read.to_vector<double>(), values);
   EXPECT_EQ(read.dtype(), dtype);
@@ -43,7 +45,10 @@ TEST(ParseMatrix, ReadsEverySpellingOfWholeNumbers) {
            "x = np.array([[1, 2, 3],\n  [4, -5, 6]])  # input",
            "input = torch.tensor([[1,2,3],[4,-5,6]], dtype=torch.int64)",
            "tf.Tensor(\n[[ 1  2  3]\n [ 4 -5  6]], shape=(2, 3), dtype=int32)",
+           "tf.constant([1, 2, 3, 4, -5, 6], shape=[2, 3])",
+           "1\t2\t3\t# first\n4\t-5\t6",
            "[1 2 3; 4 -5 6]",
+           "[1, 2, 3\n 4, -5, 6]",
            "A = [1 2 3\n     4 -5 6];",
        }) {
     expect_matrix(text, {2, 3}, {1, 2, 3, 4, -5, 6}, DType::int64);
@@ -68,11 +73,19 @@ TEST(ParseMatrix, ReadsEverySpellingOfFractions) {
 TEST(ParseMatrix, GivesTheShapeThatWasWritten) {
   expect_matrix("7", {1, 1}, {7}, DType::int64);
   expect_matrix("[1, 2]", {1, 2}, {1, 2}, DType::int64);
+  expect_matrix("[\n1,\n2\n]", {1, 2}, {1, 2}, DType::int64);
   expect_matrix("1; 2", {2, 1}, {1, 2}, DType::int64);
   expect_matrix("a;b\n1;2", {1, 2}, {1, 2}, DType::int64);
   expect_matrix("[[[[1], [2]]]]", {1, 1, 2, 1}, {1, 2}, DType::int64);
   expect_matrix("1 2 | 5 6; 3 4 | 7 8", {1, 2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8}, DType::int64);
   EXPECT_EQ(parse_matrix("1 2 | 5 6", Layout::nhwc).to_vector<double>(), (Numbers{1, 5, 2, 6}));
+}
+
+TEST(ParseMatrix, TakesACountFromZeroAsDataWhereItNamesNoColumns) {
+  for (const char* text : {"+0,1\n5,7", "0 1\n5 7", "a,b\n0,1\n5,7", "0,1;5,7"}) {
+    expect_matrix(text, {2, 2}, {0, 1, 5, 7}, DType::int64);
+  }
+  expect_matrix("0,1\n2,3", {2, 2}, {0, 1, 2, 3}, DType::int64);
 }
 
 TEST(ParseMatrix, KeepsExtremeValues) {
@@ -102,6 +115,18 @@ TEST(ParseMatrix, NamesWhatIsWrongOrAmbiguous) {
       {"about 1,2,3\n4,5,6", "line 1: 'about' is not a number"},
       {",a,b\n0,1,2\n1,3,4", "index=False"},
       {"0,1\n0.5,0.25\n1.0,2.0", "may name the columns"},
+      {"0,1,2\n7,5,3\n1,9,4", "line 1: '0,1,2' may name the columns"},
+      {"Scores\n0\t1\n7\t5", "line 2: '0?1' may name the columns"},
+      {",0,1\n0,7,5\n1,9,4", "index=False"},
+      {"   0  1\n0  7  5\n1  9  4", "index=False"},
+      {"   a  b\n0  7  5\n1  9  4", "index=False"},
+      {"\"V1\" \"V2\"\n\"1\" 7 5\n\"2\" 9 4", "may number the rows"},
+      {"NA,NA,3\n4,5,6", "line 1: 'NA' is not a number"},
+      {"#REF!,#REF!\n4,5", "line 1: '#REF!' is not a number"},
+      {"1,2\n#NAME?,3\n4,5", "line 2: '#NAME?' is not a number"},
+      {"1 2\n[3 4]", "'1 2' precedes the brackets"},
+      {"x = np.array([[1]])\nw = np.array([[2]])", "follows the brackets"},
+      {"tf.constant([1, 2], shape=[2, 2])", "do not fill the shape 2x2"},
       {"1|2\n3|4", "columns or channels"},
       {"[[1, 2], [3]]", "has 1 items, but the one before has 2"},
       {"[[1, 2], 3]", "a number stands where"},
@@ -112,10 +137,28 @@ TEST(ParseMatrix, NamesWhatIsWrongOrAmbiguous) {
       {"torch.tensor([[1, 2]]) / 255", "follows the brackets"},
       {"2 * np.array([[1, 2]])", "precedes the brackets"},
       {"np.log([[1, 2]])", "precedes the brackets"},
-      {"[[[[[[[[[[1]]]]]]]]]]", "too deeply"},
+      {"[[[[[[[[[[1]]]]]]]]]]", "nested past the limit of 7"},
       {std::string_view("\xFF\xFE\x31\0", 4), "UTF-16"},
   };
   for (const auto& each : cases) EXPECT_REFUSED(parse_matrix(each.first), each.second);
+}
+
+TEST(ParseClassNames, ReadsWhatEditorsAndSpreadsheetsSave) {
+  for (const char* text : {
+           "cat\ntench, Tinca\n",
+           "\uFEFFcat \r\n\r\ntench, Tinca",
+           "cat,,\r\"tench, Tinca\",,\r,,\r",
+           ";\"cat\";\n;tench, Tinca;\n",
+           "n02123045 cat\nn01440764\ttench, Tinca\n",
+       }) {
+    EXPECT_THAT(parse_class_names(text), testing::ElementsAre("cat", "tench, Tinca")) << text;
+  }
+  EXPECT_THAT(parse_class_names(",\n;\n\""), testing::ElementsAre(",", ";", "\""));
+  EXPECT_REFUSED(parse_class_names(" \n"), "empty");
+}
+
+TEST(Printable, LeavesNothingForATerminalToObey) {
+  EXPECT_EQ(strings::printable("a\x1B[1m\u009B\u00E9\u00A3\u0101\n"), "a?[1m?\u00E9\u00A3\u0101?");
 }
 
 TEST(FormatValues, PutsChannelsSideBySideInEitherLayout) {

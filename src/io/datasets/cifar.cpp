@@ -1,9 +1,9 @@
 // CIFAR-10 and CIFAR-100, binary and pickled. Both store 32x32 planes of red, green and blue.
 
+#include "io/class_names.hpp"
 #include "io/datasets/pickle.hpp"
 #include "io/datasets/readers.hpp"
 #include "io/messages.hpp"
-#include "io/strings.hpp"
 
 namespace transom {
 namespace {
@@ -48,17 +48,11 @@ Rows parse_pickled(const Bytes& bytes, Version version) {
   return {pixels, labels_in(dict.array(version.hundred ? "fine_labels" : "labels"))};
 }
 
-std::vector<std::string> parse_class_names(const Bytes& bytes, Version version) {
-  std::vector<std::string> names;
-  if (version.binary) {
-    std::string_view text = bytes.view();
-    if (text.starts_with("\uFEFF")) text.remove_prefix(3);
-    for (const std::string_view line : strings::split(text, "\r\n")) {
-      if (!strings::trim(line).empty()) names.emplace_back(strings::trim(line));
-    }
-  } else {
-    names = PickledDict(bytes).strings(version.hundred ? "fine_label_names" : "label_names");
-  }
+std::vector<std::string> class_names_in(const Bytes& bytes, Version version) {
+  std::vector<std::string> names =
+      version.binary
+          ? parse_class_names(bytes.view())
+          : PickledDict(bytes).strings(version.hundred ? "fine_label_names" : "label_names");
   if (std::ssize(names) != version.classes()) {
     fail("it names {} classes, not {}", names.size(), version.classes());
   }
@@ -86,7 +80,7 @@ Dataset::Source read_cifar(const FileTree& tree, const Files& files, Family fami
     const Bytes bytes = tree.read(*file);
     naming_file(tree.path_of(*file), [&] {
       if (role_of(file->name).content == Role::Content::class_names) {
-        source.class_names = parse_class_names(bytes, version);
+        source.class_names = class_names_in(bytes, version);
       } else {
         add_batch(source, bytes, version);
       }

@@ -1,8 +1,7 @@
 #include "transom/dataset.hpp"
 
-#include <cmath>
-
 #include <algorithm>
+#include <cmath>
 
 #include "io/datasets/source.hpp"
 #include "io/picture.hpp"
@@ -10,16 +9,6 @@
 
 namespace transom {
 namespace {
-
-Tensor eight_bit(const Tensor& picture) {
-  if (picture.dtype() == DType::uint8) return picture;
-  const Tensor wide = picture.contiguous();
-  const uint16_t* from = wide.data<const uint16_t>();
-  Tensor narrow = Tensor::empty(wide.shape(), DType::uint8);
-  std::transform(from, from + wide.elements(), narrow.data<uint8_t>(),
-                 [](uint16_t value) { return (value + 128) / 257; });
-  return narrow;
-}
 
 /// The image as it is stored.
 Tensor stored_image(const Dataset::Source& source, int64_t index) {
@@ -30,7 +19,7 @@ Tensor stored_image(const Dataset::Source& source, int64_t index) {
     }
     index -= shape[0];
   }
-  return eight_bit(source.decode(index));
+  return to_eight_bits(source.decode(index));
 }
 
 ImageSize size_of_picture(const Tensor& picture) {

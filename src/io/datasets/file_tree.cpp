@@ -4,9 +4,8 @@
 #include <numeric>
 #include <tuple>
 
-#include "io/archive.hpp"
+#include "io/messages.hpp"
 #include "io/strings.hpp"
-#include "runtime/fail.hpp"
 
 namespace transom {
 namespace {
@@ -29,9 +28,13 @@ std::string join_path(const std::string& folder, std::string_view name) {
   return folder.empty() ? std::string(name) : fmt::format("{}/{}", folder, name);
 }
 
+[[noreturn]] void fail_too_deep(std::string_view place) {
+  fail("{} is past the limit of {} folders in depth", place, kMaxDepth);
+}
+
 struct FolderWalk {
   bool deep;
-  const std::function<bool(const std::string&)>& listed;
+  const NameFilter& listed;
   std::vector<FileTree::File> files;
   std::vector<fs::path> ancestors;
   int64_t entries = 0;
@@ -40,11 +43,11 @@ struct FolderWalk {
     // Links are followed, as class folders are often links, but not round in a circle.
     const auto is_same = [&](const fs::path& ancestor) { return fs::equivalent(ancestor, path); };
     if (fs::is_symlink(path) && std::any_of(ancestors.begin(), ancestors.end(), is_same)) return;
-    if (ancestors.size() == kMaxDepth) fail("{} is over {} folders deep", path.string(), kMaxDepth);
+    if (ancestors.size() == kMaxDepth) fail_too_deep(path.string());
     ancestors.push_back(path);
     for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
       if (++entries > kMaxEntries) {
-        fail("{} holds over {} files", ancestors.front().string(), kMaxEntries);
+        fail("{} holds more than the limit of {} files", ancestors.front().string(), kMaxEntries);
       }
       std::string name = entry.path().filename().string();
       std::error_code dangling;  // Such a link is listed, so that reading it names it.
@@ -78,8 +81,7 @@ FileTree::File split_last_part(std::string_view path) {
   return {std::string(path.substr(0, slash)), std::string(path.substr(slash + 1))};
 }
 
-FileTree FileTree::of_folder(const fs::path& folder, bool deep,
-                             const std::function<bool(const std::string&)>& listed) {
+FileTree FileTree::of_folder(const fs::path& folder, bool deep, const NameFilter& listed) {
   FolderWalk walk{deep, listed};
   try {
     walk.visit(folder.empty() ? "." : folder, "");
@@ -94,20 +96,25 @@ FileTree FileTree::of_folder(const fs::path& folder, bool deep,
   return tree;
 }
 
-FileTree FileTree::of_archive(const fs::path& archive,
-                              const std::function<bool(const std::string&)>& wanted) {
+FileTree FileTree::of_archive(const fs::path& archive, const NameFilter& wanted) {
   const std::vector<ArchiveMember> members = read_archive(archive, [&](const std::string& name) {
     return wanted(split_last_part(visible_path(name)).name);
   });
   std::vector<File> files;
   files.reserve(members.size());
   for (const ArchiveMember& member : members) {
-    files.push_back(split_last_part(visible_path(member.name)));
+    const std::string path = visible_path(member.name);
+    if (static_cast<size_t>(std::count(path.begin(), path.end(), '/')) >= kMaxDepth) {
+      fail_too_deep(fmt::format("{}: {}", archive.string(), excerpt(path)));
+    }
+    files.push_back(split_last_part(path));
   }
   std::vector<size_t> order(files.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(),
-            [&](size_t a, size_t b) { return comes_before(files[a], files[b]); });
+  // Updating a tar file appends a member with the same name. As in unpacking, the last one wins.
+  std::iota(order.rbegin(), order.rend(), 0);
+  const auto before = [&](size_t a, size_t b) { return comes_before(files[a], files[b]); };
+  std::stable_sort(order.begin(), order.end(), before);
+  order.erase(std::unique(order.begin(), order.end(), std::not_fn(before)), order.end());
 
   FileTree tree;
   tree.root_ = archive;

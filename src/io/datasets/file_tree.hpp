@@ -1,12 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "io/bytes.hpp"
+#include "io/archive.hpp"
 
 namespace transom {
 
@@ -21,10 +20,9 @@ class FileTree {
 
   /// `deep` takes in the sub-folders. Only files whose name is `listed` are.
   static FileTree of_folder(const std::filesystem::path& folder, bool deep,
-                            const std::function<bool(const std::string&)>& listed);
+                            const NameFilter& listed);
   /// Only files whose name is `wanted` can be read.
-  static FileTree of_archive(const std::filesystem::path& archive,
-                             const std::function<bool(const std::string&)>& wanted);
+  static FileTree of_archive(const std::filesystem::path& archive, const NameFilter& wanted);
 
   const std::filesystem::path& root() const { return root_; }
   const std::vector<File>& files() const { return files_; }

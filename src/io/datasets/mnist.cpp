@@ -1,7 +1,10 @@
 // MNIST and Fashion-MNIST, as IDX files or as Keras's arrays.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "io/datasets/readers.hpp"
 #include "io/formats.hpp"
@@ -86,25 +89,31 @@ Dataset::Source read_idx_set(const FileTree& tree, const Files& files) {
 }
 
 Dataset::Source read_npz_set(const std::filesystem::path& path, std::string_view split) {
-  const std::map<std::string, Tensor> arrays = read_npz(path).tensors;
-  const auto images = arrays.find(fmt::format("x_{}", split));
-  const auto labels = arrays.find(fmt::format("y_{}", split));
+  const std::string x = fmt::format("x_{}", split);
+  const std::string y = fmt::format("y_{}", split);
+  std::set<std::string> names;
+  const auto is_needed = [&](const std::string& name) {
+    names.insert(excerpt(name));
+    return name == x || name == y;
+  };
+  const std::map<std::string, Tensor> arrays = read_npz(path, is_needed).tensors;
+  const auto images = arrays.find(x);
+  const auto labels = arrays.find(y);
   if (images == arrays.end() || labels == arrays.end()) {
-    std::vector<std::string> names;
-    names.reserve(arrays.size());
-    for (const auto& [name, array] : arrays) names.push_back(excerpt(name));
-    fail("{}: the {} split needs the arrays x_{} and y_{}, but there are: {}", path.string(), split,
-         split, split, strings::join(names));
+    fail("{}: the {} split needs the arrays {} and {}, but there are: {}", path.string(), split, x,
+         y, fmt::join(names, ", "));
   }
   return naming_file(path.native(), [&] {
     Dataset::Source source{.split = std::string(split),
                            .labels = labels_in(labels->second),
                            .parts = {checked_images(images->second)}};
-    if (strings::contains(strings::lower(path.filename().string()), "mnist")) {
+    // EMNIST and others of its kin have more classes.
+    const int64_t classes = count_classes(source.labels);
+    if (classes <= kClasses && strings::contains(strings::lower(path.stem().string()), "mnist")) {
       name_mnist(source, path);
     } else {
       source.name = path.filename().string();
-      source.class_names = numbered_classes(count_classes(source.labels));
+      source.class_names = numbered_classes(classes);
     }
     check_labels(source.labels, images->second.shape()[0], std::ssize(source.class_names));
     return source;

@@ -50,6 +50,10 @@ bool ends_with_any(std::string_view name, std::initializer_list<std::string_view
                      [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
+bool has_archive_ending(std::string_view name) {
+  return ends_with_any(name, {".tar.gz", ".tgz", ".tar", ".zip"});
+}
+
 /// Versions of one data set have the same title.
 std::string_view title_of(Family family) {
   // clang-format off
@@ -115,19 +119,17 @@ std::vector<Candidate> find_candidates(const FileTree& tree, std::string_view sp
     groups[{family, place}].push_back(&file);
   }
   std::vector<Candidate> candidates;
+  std::map<std::pair<std::string_view, std::string>, size_t> first_at_home;
   for (const auto& [key, files] : groups) {
     const Candidate found{key.first, key.second, files};
     if (!is_convincing(tree, found)) continue;
     // Of the versions of CIFAR, the quickest to read comes first and wins if it has the split.
-    const auto twin =
-        std::find_if(candidates.begin(), candidates.end(), [&](const Candidate& other) {
-          return other.family != found.family && title_of(other.family) == title_of(found.family) &&
-                 other.home() == found.home();
-        });
-    if (twin == candidates.end()) {
+    const auto [first, is_new] =
+        first_at_home.try_emplace({title_of(found.family), found.home()}, candidates.size());
+    if (is_new || candidates[first->second].family == found.family) {
       candidates.push_back(found);
-    } else if (!twin->has(split) && found.has(split)) {
-      *twin = found;
+    } else if (Candidate& twin = candidates[first->second]; !twin.has(split) && found.has(split)) {
+      twin = found;
     }
   }
   return candidates;
@@ -219,10 +221,19 @@ Dataset::Source open_path(const fs::path& path, std::string_view split) {
     return open_tree(FileTree::of_folder(path, true, [](const std::string&) { return true; }),
                      split);
   }
-  read_start(path, 1);  // Names a file that is missing or may not be read.
+  constexpr size_t kTarHeaderBytes = 512;
+  const std::string start = read_start(path, kTarHeaderBytes);
   const std::string name = strings::lower(path.filename().string());
   if (name.ends_with(".npz")) return read_npz_set(path, split);
   if (!role_of(name).split.empty()) return open_member(path);
+  const Format format = format_of(start);
+  if (!has_archive_ending(name) && format != Format::zip && format != Format::gzip &&
+      !contains(start, "ustar")) {
+    fail(
+        "{} is no data set: give a folder with a sub-folder for each class, its archive, or an "
+        ".npz with x_train and y_train",
+        path.string());
+  }
   const auto wanted = [&](const std::string& member) {
     const Role role = role_of(member);
     return role.family != Family::none && (role.split.empty() || role.split == split);
@@ -248,7 +259,7 @@ Role role_of(std::string_view file_name) {
     return {Family::image};
   }
   if (name.ends_with(".npz") && contains(name, "mnist")) return {Family::npz};
-  if (name.starts_with("cifar") && ends_with_any(name, {".tar.gz", ".tgz", ".tar", ".zip"})) {
+  if (name.starts_with("cifar") && has_archive_ending(name)) {
     return {contains(name, "100") ? Family::cifar100_archive : Family::cifar10_archive};
   }
   return contains(name, "ubyte") ? idx_role(name) : cifar_role(name);
@@ -270,7 +281,7 @@ bool Dataset::recognises(const fs::path& path) {
       return array.name == "x_train.npy" || array.name == "x_test.npy";
     });
   }
-  if (ends_with_any(name, {".tar.gz", ".tgz", ".tar", ".zip"})) return true;
+  if (has_archive_ending(name)) return true;
   // A file that is just called "train" or "test" is CIFAR-100's only if it starts as a pickle.
   const Role role = role_of(name);
   return role.family != Family::idx && !role.split.empty() &&

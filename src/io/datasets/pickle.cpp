@@ -98,14 +98,16 @@ class Machine {
   }
 
   std::string_view take(uint64_t count) {
-    if (count > rest_.size()) fail("the file is cut short");
+    if (count > rest_.size()) {
+      fail("the file is cut short: {} more bytes are promised, but {} follow", count, rest_.size());
+    }
     const std::string_view bytes = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return bytes;
   }
 
   std::string_view take_line() {
-    const std::string_view line = take(rest_.find('\n'));
+    const std::string_view line = take(std::min(rest_.find('\n'), rest_.size()));
     take(1);
     return line;
   }
@@ -280,8 +282,11 @@ Tensor PickledDict::array(std::string_view key) const {
   const bool from_buffer = value.text == "_frombuffer";
   const Value& fields = item(value, from_buffer ? 0 : 1);
   const Shape shape(integers(item(fields, from_buffer ? 2 : 1)));
-  const bool column_major =
-      from_buffer ? item(fields, 3).text != "C" : item(fields, 3).integer != 0;
+  const Value& order = item(fields, 3);
+  if (from_buffer && order.text != "C" && order.text != "F") {
+    fail("'{}' is stored with permuted axes: save numpy.ascontiguousarray of it", key);
+  }
+  const bool column_major = from_buffer ? order.text == "F" : order.integer != 0;
   const Tensor stored =
       elements(item(fields, from_buffer ? 0 : 4), item(fields, from_buffer ? 1 : 2), shape);
   return column_major ? from_column_major(stored) : stored;
