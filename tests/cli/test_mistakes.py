@@ -1,0 +1,37 @@
+"""A newcomer's mistakes get a message that shows the way out."""
+
+import io
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+POOL = "MaxPool2d(2)"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "advice"),
+    [
+        ([POOL, "4x4"], 2, "no command: start with one of run, bench"),
+        (["run", POOL, "1", "2", "3"], 2, "'2 3' is more than run takes: put quotes"),
+        (["run", POOL, "4x4", "--batch_size", "2"], 2, "run has no option --batch_size"),
+        (["run", POOL, "4x4", "--batches", "1.5"], 2, "a whole number of 1 or more"),
+        (["run", POOL, "4x4", "--threads", "999"], 2, "from 1 to 256"),
+        (["run", POOL, "(1, 3, 8, 8)"], 1, "for a shape, write 1x3x8x8"),
+        (["run", POOL, "a.bmp"], 1, "pictures as PNG or JPEG"),
+        (["run", POOL, "a.xlsx"], 1, "as CSV"),
+    ],
+)
+def test_the_message(command, tmp_path, arguments, status, advice):
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.bmp")
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as workbook:
+        workbook.writestr("xl/workbook.xml", "<workbook/>")
+    assert advice in command(*arguments, status=status).stderr
+
+
+def test_an_archive_from_a_pipe(command):
+    arrays = io.BytesIO()
+    np.savez(arrays, np.zeros((2, 2)))
+    piped = {"input": arrays.getvalue().decode("latin-1"), "encoding": "latin-1"}
+    assert "name the file" in command("run", POOL, "-", status=1, **piped).stderr
