@@ -5,7 +5,7 @@ FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 CONFIGURE := cmake --preset release --log-level=WARNING
 COMPILE := cmake --build --preset release --parallel $(JOBS)
 
-.PHONY: all test test-sanitize test-arm fuzz demo bench wheel parity gpu-check lint clean
+.PHONY: all test test-sanitize test-arm test-conda fuzz soak demo bench wheel parity gpu-check lint clean
 .NOTPARALLEL:
 
 all:
@@ -29,8 +29,18 @@ test-sanitize:
 test-arm:
 	scripts/test-arm
 
+test-conda:
+	scripts/test-conda
+
 fuzz:
 	scripts/fuzz $(FUZZ)
+
+soak:
+	@scripts/setup build test demo
+	$(CONFIGURE) -DTRANSOM_TESTS=ON
+	$(COMPILE) --target soak_tests transom_cli
+	$(BUILD)/tests/soak/soak_tests
+	scripts/check-kills
 
 demo:
 	@scripts/setup build demo
