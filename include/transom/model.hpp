@@ -108,6 +108,8 @@ class Model {
   std::vector<std::pair<std::string, Tensor>> feature_maps() const;
 
   Layout layout() const;
+  /// As `NetworkOptions::exact` says.
+  bool is_exact() const;
   /// Its layers, as the text of a .net file.
   const std::string& text() const;
   /// The same without comments and spacing: a name and a call on each line.

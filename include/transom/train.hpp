@@ -97,6 +97,8 @@ struct EvaluateOptions {
   int64_t batch_size = 64;
   /// As in `TrainOptions`.
   std::optional<Loss> loss;
+  /// Whether to fill in `Evaluation::confusion`, whose size is the square of the classes.
+  bool confusion = true;
 };
 
 struct Evaluation : Metrics {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "geometry/divisor.hpp"
+
 namespace transom::explaining {
 namespace {
 
@@ -86,7 +88,8 @@ class Arithmetic {
 
   std::string average() const {
     return fmt::format("({}) / {} = {}", strings::join(values(), " + "),
-                       sample_.divisor(row_, column_), number(result(sample_.output)));
+                       divisor_of(*sample_.layer->as<Pooling>(), row_, column_),
+                       number(result(sample_.output)));
   }
 
   std::string unpooling() const {

@@ -74,14 +74,8 @@ std::set<int64_t> CallStudy::divisors() const {
   if (pooling.divisor == Divisor::fixed) return {pooling.fixed_divisor};
   std::set<int64_t> products;
   if (!surveys[0] || !surveys[1]) return products;
-  // Windows cut in this many ways are thousands of cells wide. The extremes say enough of them.
-  constexpr size_t kMostKinds = 1000;
-  const auto kinds = [](const std::set<int64_t>& all) {
-    return all.size() <= kMostKinds ? all : std::set{*all.begin(), *all.rbegin()};
-  };
-  const std::set<int64_t> widths = kinds(surveys[1]->divisors);
-  for (const int64_t rows : kinds(surveys[0]->divisors)) {
-    for (const int64_t columns : widths) products.insert(rows * columns);
+  for (const int64_t rows : surveys[0]->divisors) {
+    for (const int64_t columns : surveys[1]->divisors) products.insert(rows * columns);
   }
   return products;
 }

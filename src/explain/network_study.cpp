@@ -3,6 +3,7 @@
 #include "dialects/call/syntax.hpp"
 #include "explain/study.hpp"
 #include "io/strings.hpp"
+#include "network/layer_traits.hpp"
 #include "network/parameters.hpp"
 #include "runtime/fail.hpp"
 
@@ -80,9 +81,8 @@ std::vector<NetworkRow> rows_of(const network::Graph& graph,
       rows.push_back({node.name, summary_of(node, step.layer), node.text});
     }
     NetworkRow& row = rows.back();
-    const Cost cost = cost_of(step.layer);
-    row.cost = {row.cost.weights + cost.weights, row.cost.biases + cost.biases,
-                row.cost.multiply_adds + cost.multiply_adds};
+    row.cost = row.cost + cost_of(step.layer);
+    row.work += network::work_of(step.layer);
     row.node = step.node;
     row.output = step.layer.output;
     const auto cells = [&](size_t i) {
@@ -114,13 +114,16 @@ std::string table_text(const NetworkStudy& study, bool colour) {
   const std::vector<std::vector<std::string>> table = table_of(study);
   std::vector<size_t> widths(table[0].size());
   for (const std::vector<std::string>& row : table) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (size_t i = 0; i < row.size(); ++i) {
+      // A cell that is longer than a line must not widen every row.
+      if (row[i].size() <= kTextColumns) widths[i] = std::max(widths[i], row[i].size());
+    }
   }
   std::string text;
   for (const std::vector<std::string>& row : table) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string gap(widths[i] - row[i].size(), ' ');
+      const std::string gap(widths[i] - std::min(widths[i], row[i].size()), ' ');
       const bool is_words = i < kWordColumns || (study.timed && i + 1 == row.size());
       line += (is_words ? row[i] + gap : gap + row[i]) + "  ";
     }
@@ -134,10 +137,7 @@ std::string table_text(const NetworkStudy& study, bool colour) {
 
 Cost NetworkStudy::total() const {
   Cost sum;
-  for (const NetworkRow& row : rows) {
-    sum = {sum.weights + row.cost.weights, sum.biases + row.cost.biases,
-           sum.multiply_adds + row.cost.multiply_adds};
-  }
+  for (const NetworkRow& row : rows) sum = sum + row.cost;
   return sum;
 }
 

@@ -1,9 +1,9 @@
 #include "explain/page.hpp"
 
 #include <cmath>
-#include "network/graph.hpp"
 
 #include "explain/json.hpp"
+#include "network/graph.hpp"
 #include "page_assets.hpp"
 #include "runtime/integer_math.hpp"
 #include "transom/image.hpp"
@@ -57,7 +57,7 @@ std::string picture_html(const Tensor& image, const std::string& caption, Shadin
 
 /// A bar for each of the first features of the first sample.
 std::string features_html(const Tensor& tensor) {
-  const Tensor flat = tensor.slice(0, 0, tensor.rank() > 1 ? 1 : tensor.shape()[0]).reshape({-1});
+  const Tensor flat = (tensor.rank() > 1 ? tensor.slice(0, 0, 1) : tensor).reshape({-1});
   const std::vector<float> values =
       flat.slice(0, 0, std::min(flat.elements(), kMostFeatures)).to_vector();
   float low = 0;
@@ -174,6 +174,44 @@ std::string table_html(const NetworkStudy& study) {
   return html + "</table></div>\n";
 }
 
+bool is_traceable(const NetworkStudy& study) {
+  Count work = 0;
+  for (const NetworkRow& row : study.rows) work += row.work;
+  const Count values = study.activation_bytes() / sizeof(float) + study.input.shape.elements();
+  return is_affordable(values + study.total().weights, work);
+}
+
+/// Runs the network on the whole of the study's input.
+std::string network_maps_html(const NetworkStudy& study) {
+  const Network& network = study.network;
+  const Tensor input =
+      first_images(study.input, study.input.shape[0], network.layout(), DType::float32);
+  const std::vector<Tensor> results = network.trace(input);
+  const int64_t layers = std::min(std::ssize(results), kMostMaps);
+  const int64_t most = std::min(kMostMaps / std::max<int64_t>(layers, 1), kMostMapsOfALayer);
+  std::string maps = network.options().weights || network.graph().has_weights
+                         ? ""
+                         : hint_html("The weights are seeded; --weights gives your own.");
+  maps += maps_html("Input", input, network.layout(), most, true);
+  for (int64_t i = 0; i < layers; ++i) {
+    maps += maps_html(study.rows[i].name + ": " + study.rows[i].text, results[i], network.layout(),
+                      most, i + 1 == std::ssize(results));
+  }
+  if (layers < std::ssize(results)) maps += hint_html(fmt::format("The first {} layers.", layers));
+  return maps_section(maps);
+}
+
+/// A graph may have other rows for one image than for a batch, as a reshaping can fall away.
+NetworkStudy study_first_image(const NetworkStudy& study) {
+  const std::optional<Shape>& declared = study.network.inputs()[0].shape;
+  Shape shape = study.input.shape;
+  if (shape.rank() != 4 || shape[0] <= 1 || (declared && (*declared)[0] > 1)) return study;
+  shape[0] = 1;
+  const Tensor& values = study.input.values;
+  return study_network(study.network, values.defined() ? Operand(values.slice(0, 0, 1)) : shape,
+                       /*timed=*/false);
+}
+
 }  // namespace
 
 std::string page_of(const CallStudy& study) {
@@ -196,35 +234,13 @@ std::string page_of(const CallStudy& study) {
 }
 
 std::string page_of(const NetworkStudy& study) {
-  const Network& network = study.network;
-  const Shape& shape = study.input.shape;
-  const std::string title =
-      fmt::format("{} on {}", counted(study.rows.size(), "layer"), to_string(shape));
-  const std::string figures = table_html(study) + facts_html(facts_of(study));
-  const std::optional<Shape>& declared = network.inputs()[0].shape;
-  const bool takes_one = shape.rank() == 4 && !(declared && (*declared)[0] > 1);
-  const int64_t images = takes_one ? std::min<int64_t>(shape[0], 1) : shape[0];
-  const Count share = Count(images) / std::max<int64_t>(shape[0], 1);
-  const Cost total = study.total();
-  if (!is_affordable(
-          (study.activation_bytes() / sizeof(float) + shape.elements()) * share + total.weights,
-          total.multiply_adds * share)) {
-    return document(title,
-                    figures + hint_html("The network is too large to run for its feature maps."));
-  }
-  const Tensor input = first_images(study.input, images, network.layout(), DType::float32);
-  const std::vector<Tensor> results = network.trace(input);
-  const int64_t most = std::clamp<int64_t>(
-      kMostMaps / (std::ssize(results) + (results.empty() ? 1 : 0)), 1, kMostMapsOfALayer);
-  std::string maps = network.options().weights || network.graph().has_weights
-                         ? ""
-                         : hint_html("The weights are seeded; --weights gives your own.");
-  maps += maps_html("Input", input, network.layout(), most, true);
-  for (size_t i = 0; i < results.size(); ++i) {
-    maps += maps_html(study.rows[i].name + ": " + study.rows[i].text, results[i], network.layout(),
-                      most, i + 1 == results.size());
-  }
-  return document(title, figures + maps_section(maps));
+  const NetworkStudy shown = study_first_image(study);
+  return document(
+      fmt::format("{} on {}", counted(study.rows.size(), "layer"), to_string(study.input.shape)),
+      table_html(study) + facts_html(facts_of(study)) +
+          (is_traceable(shown)
+               ? network_maps_html(shown)
+               : hint_html("The network is too large to run for its feature maps.")));
 }
 
 }  // namespace transom::explaining

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "geometry/windows.hpp"
+#include "network/layer_traits.hpp"
 #include "ops/images.hpp"
 #include "transom/call_plan.hpp"
 
@@ -64,6 +65,14 @@ int64_t images_needed(const CallStudy& study) {
   }
 }
 
+/// An output's arithmetic lists the taps along each axis, and walks through all of a window that
+/// lies in the padding. An adaptive one has none there.
+bool has_listable_taps(const WindowAxes& axes) {
+  constexpr int64_t kMostTaps = 1 << 20;  // Those of a 1024x1024 window.
+  if (axes[0].adaptive) return std::max(axes[0].span(), axes[1].span()) <= kMostTaps;
+  return axes[0].geometry.kernel * axes[1].geometry.kernel <= kMostTaps;
+}
+
 }  // namespace
 
 Tensor as_nhwc(const Tensor& images, Layout layout) {
@@ -84,9 +93,11 @@ double element(const Tensor& tensor, const Shape& index) {
 }
 
 Tensor first_images(const Operand& operand, int64_t images, Layout layout, DType dtype) {
-  if (operand.values.defined()) return operand.values.slice(0, 0, images).to(Device::cpu());
   Shape shape = operand.shape;
-  shape[0] = images;
+  if (shape.rank() > 0) shape[0] = images;
+  if (const Tensor& given = operand.values; given.defined()) {
+    return (shape == operand.shape ? given : given.slice(0, 0, images)).to(Device::cpu());
+  }
   const Tensor count = Tensor::empty({shape.elements()}, DType::int64);
   std::iota(count.data<int64_t>(), count.data<int64_t>() + count.elements(), 1);
   if (shape.rank() != 4 || layout == Layout::nchw) return count.reshape(shape).to(dtype);
@@ -101,13 +112,9 @@ std::optional<Sample> run_sample(const CallStudy& study) {
   if (layer.output.elements() == 0) return std::nullopt;
   const int64_t images = images_needed(study);
   const Count share = Count(images) / layer.input[0];
-  const Cost cost = cost_of(layer);
-  Count work = cost.multiply_adds;
-  if (layer.as<Pooling>())
-    work = Count(layer.output.elements()) * (*study.axes)[0].span() * (*study.axes)[1].span();
-  if (!is_affordable(
-          (Count(layer.input.elements()) + layer.output.elements()) * share + cost.weights,
-          work * share)) {
+  const Count values = Count(layer.input.elements()) + layer.output.elements();
+  if (!is_affordable(values * share + cost_of(layer).weights, network::work_of(layer) * share) ||
+      (study.axes && !has_listable_taps(*study.axes))) {
     return std::nullopt;
   }
 
@@ -177,13 +184,6 @@ double Sample::weight(int64_t output_channel, int64_t plane_index, int64_t row,
   if (!(*axes)[0].backward) return element(weights, {output_channel, plane_index, row, column});
   return element(weights, {plane(output_channel, plane_index).channel,
                            output_channel % weights.shape()[1], row, column});
-}
-
-int64_t Sample::divisor(int64_t row, int64_t column) const {
-  const Pooling& pooling = *layer->as<Pooling>();
-  if (pooling.divisor == Divisor::fixed) return pooling.fixed_divisor;
-  return counted_taps(pooling, pooling.geometry.height, row) *
-         counted_taps(pooling, pooling.geometry.width, column);
 }
 
 }  // namespace transom::explaining

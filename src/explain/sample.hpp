@@ -39,8 +39,6 @@ struct Sample {
   /// Nothing where the position is padding without a value of its own.
   std::optional<double> value(Plane plane, int64_t row, int64_t column) const;
   double weight(int64_t output_channel, int64_t plane_index, int64_t row, int64_t column) const;
-  /// Of an average.
-  int64_t divisor(int64_t row, int64_t column) const;
 };
 
 /// Nothing if the result is empty, or would take too long or too much memory.

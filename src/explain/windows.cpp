@@ -33,6 +33,19 @@ std::vector<bool> inputs_read(const WindowAxis& axis) {
   return read;
 }
 
+std::set<int64_t> divisor_shares(const Pooling& pooling, const Axis& axis) {
+  // Windows cut in this many ways are hundreds of cells wide. The extremes say enough of them.
+  constexpr size_t kMostKinds = 256;
+  std::set<int64_t> shares;
+  SizeRange all{axis.input + axis.pad_before + axis.pad_after, 0};
+  for (int64_t i = 0; i < axis.output; ++i) {
+    const int64_t share = counted_taps(pooling, axis, i);
+    all = {std::min(all.smallest, share), std::max(all.largest, share)};
+    if (shares.size() <= kMostKinds) shares.insert(share);
+  }
+  return shares.size() <= kMostKinds ? shares : std::set{all.smallest, all.largest};
+}
+
 Cost with_own_biases(const Layer& layer, Count weights) {
   const Count batch = layer.as<Convolution>()->geometry.batch;
   Shape image = layer.output;
@@ -125,7 +138,9 @@ std::optional<Survey> survey(const Layer& layer, const WindowAxis& axis) {
     if (!axis.adaptive && pool_window(geometry, false, i).count < geometry.kernel) {
       ++found.partial_windows;
     }
-    if (pooling) found.divisors.insert(counted_taps(*pooling, geometry, i));
+  }
+  if (pooling && pooling->kind == Pooling::Kind::average) {
+    found.divisors = divisor_shares(*pooling, geometry);
   }
   if (axis.adaptive) return found;
   const std::vector<bool> read = inputs_read(axis);

@@ -55,7 +55,7 @@ struct Survey {
   std::vector<SizeRange> untouched;
   /// Windows with a tap outside the input.
   int64_t partial_windows = 0;
-  /// For an average: every share that this axis has in a divisor.
+  /// For an average: every share that this axis has in a divisor. Of very many, only the extremes.
   std::set<int64_t> divisors;
 
   bool is_untouched(int64_t position) const;
@@ -77,6 +77,9 @@ struct Cost {
   Count multiply_adds = 0;
 
   Count parameters() const { return weights + biases; }
+  Cost operator+(const Cost& other) const {
+    return {weights + other.weights, biases + other.biases, multiply_adds + other.multiply_adds};
+  }
 };
 
 Cost cost_of(const Layer& layer);

@@ -4,8 +4,10 @@
 
 #include "io/formats.hpp"
 #include "io/messages.hpp"
+#include "io/strings.hpp"
 #include "network/graph.hpp"
 #include "runtime/fail.hpp"
+#include "transom/size_rules.hpp"
 
 namespace transom {
 namespace {
@@ -22,19 +24,37 @@ std::string dump(const Json& json) {
   return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
+[[noreturn]] void refuse_card(std::string_view fault) {
+  fail("the checkpoint's {} is damaged: {}", kCardKey, fault);
+}
+
+int64_t size_at(const Json& json, const char* key, int64_t least) {
+  const Json& size = json.at(key);
+  if (!size.is_number_unsigned() || size.get<uint64_t>() > kMaxAxisSize || size < least) {
+    refuse_card(fmt::format("{} must be a whole number from {} to {}", key, least, kMaxAxisSize));
+  }
+  return size;
+}
+
 ModelCard parse_card(const std::string& text) {
-  // The card is an object of lists. Deeper values are dropped as they are read.
-  const auto is_shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 2; };
+  const auto check_nesting = [](int depth, Json::parse_event_t event, const Json&) {
+    if (depth > 2 || (depth > 0 && event == Json::parse_event_t::object_start)) {
+      refuse_card("it is nested deeper than an object of lists");
+    }
+    return true;
+  };
   try {
-    const Json json = Json::parse(text, is_shallow);
-    ModelCard card{.channels = json.at("channels"),
+    const Json json = Json::parse(text, check_nesting);
+    ModelCard card{.channels = size_at(json, "channels", 0),
                    .mean = json.at("mean"),
                    .deviation = json.at("std"),
                    .class_names = json.at("classes")};
-    if (json.contains("height")) card.image_size = ImageSize{json.at("height"), json.at("width")};
+    if (json.contains("height")) {
+      card.image_size = ImageSize{size_at(json, "height", 1), size_at(json, "width", 1)};
+    }
     return card;
   } catch (const Json::exception& error) {
-    fail("the checkpoint's {} is damaged: {:.200}", kCardKey, error.what());
+    refuse_card(strings::printable(fmt::format("{:.200}", error.what())));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/elementwise/elementwise.hpp"
 #include "network/layer_kernel.hpp"
+#include "network/layer_traits.hpp"
 #include "network/views.hpp"
 #include "ops/images.hpp"
 #include "tensor/strides.hpp"
@@ -16,19 +17,14 @@ namespace {
 using Operation = layers::Arithmetic::Kind;
 using FunctionKind = layers::Function::Kind;
 
-int height_axis(const Layer& layer) {
-  return layer.input.rank() - (layer.layout == Layout::nchw ? 2 : 3);
-}
+// Exporters put one or two between a padding and its convolution. Following a chain of any length
+// for each of its readers would take quadratic time.
+constexpr int kMostTransposes = 8;
 
 /// Of the result of a convolution or dense layer.
 int channel_axis(const Layer& layer) {
   const bool first = layer.as<Convolution>() && layer.layout == Layout::nchw;
   return layer.output.rank() - (first ? 3 : 1);
-}
-
-bool is_halving(const Axis& axis) {
-  return axis.kernel == 2 && axis.stride == 2 && axis.dilation == 1 && axis.pad_before == 0 &&
-         axis.output == axis.input / 2;
 }
 
 bool is_padded(const Axis& axis) {
@@ -138,9 +134,9 @@ class Fuser {
     if (convolution ? convolution->transposed : !pooling || pooling->geometry.adaptive) return;
     Shape axes = all_axes(layer.input.rank());
     const Stage* source = producer_of(chain.stage.inputs[0]);
-    for (; source && source->layer.as<layers::Transpose>();
-         source = producer_of(source->inputs[0])) {
+    for (int i = 0; i < kMostTransposes && source && source->layer.as<layers::Transpose>(); ++i) {
       axes = permuted(source->layer.as<layers::Transpose>()->axes, axes);
+      source = producer_of(source->inputs[0]);
     }
     const std::optional<layers::Padding> padding =
         source ? as_padding(source->layer) : std::nullopt;
@@ -267,10 +263,7 @@ class Fuser {
 
   static bool absorb_pooling(Chain& chain, const Stage& next) {
     Stage& stage = chain.stage;
-    const auto* pooling = next.layer.as<Pooling>();
-    if (!pooling || !stage.layer.as<Convolution>() || pooling->kind != Pooling::Kind::max ||
-        pooling->geometry.adaptive || !is_halving(pooling->geometry.height) ||
-        !is_halving(pooling->geometry.width) || stage.fusion.max_pool_2x2 ||
+    if (!is_halving(next.layer) || !stage.layer.as<Convolution>() || stage.fusion.max_pool_2x2 ||
         chain.axes != all_axes(chain.axes.rank()) || next.layer.layout != stage.layer.layout) {
       return false;
     }
@@ -340,15 +333,6 @@ class Fuser {
 };
 
 }  // namespace
-
-std::vector<Stage> plain_stages(const std::vector<Step>& steps,
-                                const std::vector<LayerParameters>& parameters) {
-  std::vector<Stage> stages;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    stages.push_back({steps[i].layer, parameters[i], {}, steps[i].inputs, i + 1, steps[i].node});
-  }
-  return stages;
-}
 
 std::vector<Stage> fuse(std::vector<Stage> stages, const Shape& first_input,
                         const Values& outputs) {

@@ -21,10 +21,6 @@ struct Stage {
   std::string absorbed;
 };
 
-/// One stage for each step.
-std::vector<Stage> plain_stages(const std::vector<Step>& steps,
-                                const std::vector<LayerParameters>& parameters);
-
 /// Folds padding, batch norm and other constant arithmetic into convolutions and dense layers, and
 /// fuses what `Fusion` holds, looking through transposes. Drops what no output needs.
 std::vector<Stage> fuse(std::vector<Stage> stages, const Shape& first_input, const Values& outputs);

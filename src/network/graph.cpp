@@ -3,31 +3,13 @@
 #include <algorithm>
 
 #include "network/layer_kernel.hpp"
+#include "network/layer_traits.hpp"
 #include "network/views.hpp"
 #include "ops/checks.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom::network {
 namespace {
-
-Tensor evaluate(const Layer& layer, const Values& inputs, const LayerParameters& tensors) {
-  const Tensor& first = inputs[0].known;
-  if (layer.output.elements() == 0) return Tensor::empty(layer.output, first.dtype());
-  if (layer.as<layers::Reshape>()) return first.reshape(layer.output);
-  if (const std::optional<View> view = view_of(layer, first.strides())) {
-    return Tensor::wrap(
-        static_cast<std::byte*>(first.raw_data()) + view->offset * size_of(first.dtype()),
-        first.dtype(), layer.output, view->strides, {}, std::make_shared<Tensor>(first));
-  }
-  const bool only_moves = layer.as<layers::Concat>() || layer.as<layers::Padding>();
-  const DType dtype = only_moves ? first.dtype() : DType::float32;
-  std::vector<Tensor> operands;
-  for (const Value& input : inputs) operands.push_back(input.known.to(dtype).contiguous());
-  const Tensor result = Tensor::empty(layer.output, layer.index_type.value_or(dtype));
-  Workspace workspace;
-  make_kernel(layer, tensors, {.exact = true}).run(operands, result, workspace);
-  return result.to(layer.index_type.value_or(first.dtype()));
-}
 
 /// Such as "?x3x224x224".
 std::string describe(const Shape& declared) {
@@ -70,13 +52,62 @@ Value input_value(const Port& port, const Tensor& input, size_t index, Builder& 
   return {input.shape(), port.dtype, {}, index == 0 ? 0 : builder.steps.size()};
 }
 
+Value viewed(const Value& value, const Shape& shape, const View& view) {
+  const std::shared_ptr<Tensor> base =
+      value.base ? value.base : std::make_shared<Tensor>(value.known);
+  void* first =
+      static_cast<std::byte*>(value.known.raw_data()) + view.offset * size_of(value.dtype);
+  const Tensor known = Tensor::wrap(first, value.dtype, shape, view.strides, {}, base);
+  return {.shape = shape, .dtype = value.dtype, .known = known, .base = base};
+}
+
+double given_values(const Graph& graph, std::span<const Tensor> inputs) {
+  double values = 0;
+  for (const std::span<const Tensor> tensors : {inputs, std::span(graph.constants)}) {
+    for (const Tensor& tensor : tensors) values += static_cast<double>(tensor.elements());
+  }
+  return values;
+}
+
 }  // namespace
+
+Value Builder::evaluate(const Layer& layer, const Values& inputs, const LayerParameters& tensors) {
+  const Tensor& first = inputs[0].known;
+  const DType result_type = layer.index_type.value_or(first.dtype());
+  if (layer.output.elements() == 0) return Value::of(Tensor::empty(layer.output, result_type));
+  if (const std::optional<View> view = view_of(layer, first.strides())) {
+    return viewed(inputs[0], layer.output, *view);
+  }
+  budget.spend(layer.output.elements());
+  if (layer.as<layers::Reshape>()) return Value::of(first.reshape(layer.output));
+
+  budget.spend_work(work_of(layer));
+  for (const auto& [name, tensor] : tensors) budget.spend(tensor.elements());
+  const bool only_moves = layer.as<layers::Concat>() || layer.as<layers::Padding>();
+  const DType dtype = only_moves ? first.dtype() : DType::float32;
+  std::vector<Tensor> operands;
+  for (const Value& input : inputs) {
+    if (!input.known.is_contiguous()) budget.spend(input.shape.elements());
+    budget.spend_work(input.shape.elements());
+    operands.push_back(convert(input, dtype).known.contiguous());
+  }
+  const Tensor result = Tensor::empty(layer.output, layer.index_type.value_or(dtype));
+  Workspace workspace;
+  make_kernel(layer, tensors, {.exact = true}).run(operands, result, workspace);
+  return Value::of(result.to(result_type));
+}
+
+Value Builder::convert(const Value& value, DType dtype) {
+  if (value.dtype == dtype) return value;
+  budget.spend(value.shape.elements());
+  return Value::of(value.known.to(dtype));
+}
 
 Value Builder::add(Layer layer, const Values& inputs, LayerParameters tensors) {
   const DType dtype = layer.index_type.value_or(inputs[0].dtype);
   static_cast<void>(layer.output.elements());  // Throws if the count overflows.
   if (std::all_of(inputs.begin(), inputs.end(), std::mem_fn(&Value::is_known))) {
-    return Value::of(evaluate(layer, inputs, tensors));
+    return evaluate(layer, inputs, tensors);
   }
   for (const auto& [name, tensor] : tensors) {
     layer.parameters.push_back(
@@ -84,8 +115,7 @@ Value Builder::add(Layer layer, const Values& inputs, LayerParameters tensors) {
   }
   Step step{std::move(layer), {}, current_node, std::move(tensors)};
   for (const Value& input : inputs) {
-    step.inputs.push_back(
-        number_of(input.is_known() ? Value::of(input.known.to(DType::float32)) : input));
+    step.inputs.push_back(number_of(input.is_known() ? convert(input, DType::float32) : input));
   }
   steps.push_back(std::move(step));
   return {steps.back().layer.output, dtype, {}, steps.size()};
@@ -93,9 +123,15 @@ Value Builder::add(Layer layer, const Values& inputs, LayerParameters tensors) {
 
 size_t Builder::number_of(const Value& value) {
   if (!value.is_known()) return value.number;
+  size_t& number = constants_[value.known.raw_data()];
+  const Tensor earlier = number == 0 ? Tensor() : steps[number - 1].tensors.at("value");
+  if (earlier.defined() && earlier.dtype() == value.dtype && earlier.shape() == value.shape &&
+      earlier.strides() == value.known.strides()) {
+    return number;
+  }
   steps.push_back({.layer = {layers::Constant{}, Layout::nchw, value.shape, value.shape},
                    .tensors = {{"value", value.known}}});
-  return steps.size();
+  return number = steps.size();
 }
 
 std::vector<Tensor> blank_inputs(const Graph& graph, const Shape& first) {
@@ -116,7 +152,7 @@ std::vector<Tensor> blank_inputs(const Graph& graph, const Shape& first) {
 
 Inference infer_shapes(const Graph& graph, std::span<const Tensor> inputs) {
   check_inputs(graph.inputs, inputs);
-  Builder builder;
+  Builder builder(Budget(given_values(graph, inputs)));
   Values values;
   for (size_t i = 0; i < inputs.size(); ++i) {
     values.push_back(input_value(graph.inputs[i], inputs[i], i, builder));

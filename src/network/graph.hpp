@@ -3,11 +3,13 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "network/budget.hpp"
 #include "transom/call.hpp"
 #include "transom/network.hpp"
 
@@ -38,6 +40,9 @@ struct Value {
   DType dtype = DType::float32;
   Tensor known;
   size_t number = kNoValue;
+  /// For a known view: the tensor that holds its memory. If each view held the one before it, a
+  /// long chain of them would overflow the stack when it is freed.
+  std::shared_ptr<Tensor> base;
 
   static Value of(const Tensor& tensor) { return {tensor.shape(), tensor.dtype(), tensor}; }
   bool is_known() const { return known.defined(); }
@@ -50,14 +55,25 @@ using Values = std::vector<Value>;
 /// Collects the steps that nodes stand for.
 class Builder {
  public:
+  explicit Builder(const Budget& allowed) : budget(allowed) {}
+
   /// The result of `layer`, in the type of its first input. If every input is known, it is computed
   /// at once and makes no step.
   Value add(Layer layer, const Values& inputs, LayerParameters tensors = {});
-  /// Makes a step of a known value.
+  /// Makes a step of a known value, unless it has one.
   size_t number_of(const Value& value);
+  /// A known value in another type.
+  Value convert(const Value& value, DType dtype);
 
   std::vector<Step> steps;
   size_t current_node = 0;
+  Budget budget;
+
+ private:
+  Value evaluate(const Layer& layer, const Values& inputs, const LayerParameters& tensors);
+
+  /// The number of the last constant that begins at each address.
+  std::map<const void*, size_t> constants_;
 };
 
 struct Node {

@@ -5,6 +5,7 @@
 
 #include "geometry/windows.hpp"
 #include "kernels/cpu/elementwise/elementwise.hpp"
+#include "network/layer_traits.hpp"
 #include "network/views.hpp"
 #include "ops/images.hpp"
 #include "runtime/parallel.hpp"
@@ -300,7 +301,7 @@ std::optional<layers::Padding> as_padding(const Layer& layer) {
   const auto* zeros = layer.as<layers::ZeroPadding>();
   if (zeros == nullptr) return std::nullopt;
   layers::Padding padding;
-  const int height = layer.input.rank() - (layer.layout == Layout::nchw ? 2 : 3);
+  const int height = height_axis(layer);
   for (int axis = 0; axis < layer.input.rank(); ++axis) {
     padding.before.push_back(axis == height ? zeros->top : axis == height + 1 ? zeros->left : 0);
   }

@@ -8,6 +8,10 @@
 namespace transom {
 
 Network load(const std::filesystem::path& path, NetworkOptions options) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    fail("{} is a folder: name a file, such as a run's {}", path.string(),
+         (path / "model.safetensors").string());
+  }
   const Bytes bytes = read_bytes(path);
   if (const std::optional<Network> trained = network::parse_checkpoint(bytes, path.string())) {
     if (!options.weights) options.weights = trained->options().weights;

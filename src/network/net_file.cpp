@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "dialects/call/signature.hpp"
 #include "network/graph.hpp"
@@ -60,6 +61,7 @@ class NetReader {
            call.name());
     }
     if (!names_.insert(item.name).second) fail("a second layer is named {}", item.name);
+    check_chain(*bound, item);
     check_layout(call, bound->signature->family, item.line);
     note_assumptions(call, bound->signature->family, item);
     graph_.nodes.push_back(
@@ -69,6 +71,22 @@ class NetReader {
          .inputs = {graph_.nodes.size()},
          .lower = [call](const Values& in, Builder& out) { return lower_call(call, in[0], out); },
          .call = call});
+  }
+
+  /// Pasted Python may name what a layer reads, which must be what the one before it gives.
+  void check_chain(const call::Bound& call, const call::ListedCall& item) {
+    const std::string last_target = std::exchange(last_target_, item.target);
+    std::string input = item.syntax.applied_to;
+    for (const char* name : {"input", "x"}) {
+      if (!call.is_none(name)) input = call.value(name).text;
+    }
+    if (input.find('(') != std::string::npos) {
+      fail("{:.60} would be left out: write each layer on a line of its own", input);
+    }
+    if (!input.empty() && !last_target.empty() && input != last_target) {
+      fail("it reads {:.60}, not the {:.60} before it. For branches, use an ONNX model", input,
+           last_target);
+    }
   }
 
   void check_layout(const Call& call, Family family, int line) {
@@ -110,6 +128,7 @@ class NetReader {
   std::optional<Dialect> dialect_;
   Graph graph_;
   std::set<std::string> names_;
+  std::string last_target_;
   /// The first line that needs a layout; 0 before it.
   int layout_line_ = 0;
   bool input_is_known_ = false;

@@ -34,6 +34,21 @@ network::Inference infer_passes(const network::Graph& graph, std::vector<Tensor>
   return inference;
 }
 
+/// One stage for each step, with its parameters.
+std::vector<network::Stage> stages_of(const Network& network, std::vector<network::Step> steps) {
+  // While a plan is made, weights exist as they came and as its kernels pack them.
+  std::vector<network::LayerParameters> parameters =
+      bind_parameters(network.graph(), steps, network.options(), /*copies=*/2);
+  std::vector<network::Stage> stages;
+  stages.reserve(steps.size());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    network::Step& step = steps[i];
+    stages.push_back(
+        {std::move(step.layer), std::move(parameters[i]), {}, step.inputs, i + 1, step.node});
+  }
+  return stages;
+}
+
 }  // namespace
 
 struct Network::State {
@@ -108,10 +123,9 @@ NetworkPlan Network::plan_for(std::span<const Tensor> given) const {
   Shape first = given[0].shape();
   const int64_t passes = passes_for(graph(), first);
   if (passes > 1) first[0] = 1;
-  const std::vector<network::Step>& steps = inference.steps;
-  network::Schedule schedule(fuse(plain_stages(steps, bind_parameters(graph(), steps, options())),
-                                  first, inference.outputs),
-                             first, inference.outputs, {layout(), options().exact});
+  std::vector<network::Stage> stages = stages_of(*this, std::move(inference.steps));
+  network::Schedule schedule(fuse(std::move(stages), first, inference.outputs), first,
+                             inference.outputs, {layout(), options().exact});
   return NetworkPlan(std::make_shared<const NetworkPlan::State>(NetworkPlan::State{
       std::move(schedule), std::move(planned), std::move(inference.outputs), passes}));
 }
@@ -148,8 +162,7 @@ NamedTensors Network::state_dict(const Shape& input) const {
 std::vector<Tensor> Network::trace(const Tensor& input) const {
   std::vector<Tensor> given = blank_inputs(graph(), input.shape());
   given[0] = input.to(Device::cpu());
-  const std::vector<network::Step> steps = steps_for(graph(), input.shape());
-  const network::Schedule schedule(plain_stages(steps, bind_parameters(graph(), steps, options())),
+  const network::Schedule schedule(stages_of(*this, steps_for(graph(), input.shape())),
                                    input.shape(), {}, {layout(), options().exact});
   std::map<size_t, Tensor> by_node;
   NetworkPlan::Memory memory;

@@ -2,7 +2,8 @@
 
 #include <set>
 
-#include "runtime/fail.hpp"
+#include "io/messages.hpp"
+#include "runtime/memory_limit.hpp"
 #include "runtime/random.hpp"
 
 namespace transom::network {
@@ -21,7 +22,7 @@ std::string listed(const std::set<std::string>& names) {
   size_t count = 0;
   for (const std::string& name : names) {
     if (count == kShown) return fmt::format("{} and {} more", text, names.size() - kShown);
-    text += (count++ == 0 ? "" : ", ") + name;
+    text += (count++ == 0 ? "" : ", ") + excerpt(name);
   }
   return text;
 }
@@ -68,6 +69,19 @@ class StateDictReader {
   int count_ = 0;
 };
 
+/// A step's own tensors exist already, or are views that take memory only as one copy.
+void check_room(const std::vector<Step>& steps, int copies) {
+  double values = 0;
+  for (const Step& step : steps) {
+    for (const auto& [name, tensor] : step.tensors)
+      values += static_cast<double>(tensor.elements());
+    for (const Parameter& parameter : step.layer.parameters) {
+      if (step.tensors.empty()) values += static_cast<double>(parameter.shape.elements()) * copies;
+    }
+  }
+  check_memory("holding the network's weights", values * sizeof(float));
+}
+
 }  // namespace
 
 Tensor find(const LayerParameters& parameters, std::string_view name) {
@@ -83,9 +97,13 @@ Tensor initial_values(const Parameter& parameter, const std::string& node_name, 
 }
 
 std::vector<LayerParameters> bind_parameters(const Graph& graph, const std::vector<Step>& steps,
-                                             const NetworkOptions& options) {
+                                             const NetworkOptions& options, int copies) {
   std::optional<StateDictReader> reader;
-  if (options.weights) reader.emplace(*options.weights);
+  if (options.weights) {
+    reader.emplace(*options.weights);
+  } else {
+    check_room(steps, copies);
+  }
   std::vector<LayerParameters> bound;
   for (const Step& step : steps) {
     LayerParameters& own = bound.emplace_back(step.tensors);

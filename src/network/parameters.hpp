@@ -15,8 +15,9 @@ Tensor find(const LayerParameters& parameters, std::string_view name);
 Tensor initial_values(const Parameter& parameter, const std::string& node_name, uint64_t seed);
 
 /// Float32 tensors for each step: its own, those of `options`, whose names and shapes are checked,
-/// or seeded.
+/// or seeded. The caller goes on to hold `copies` of them, which must fit in memory before any is
+/// drawn.
 std::vector<LayerParameters> bind_parameters(const Graph& graph, const std::vector<Step>& steps,
-                                             const NetworkOptions& options);
+                                             const NetworkOptions& options, int copies = 1);
 
 }  // namespace transom::network

@@ -1,6 +1,7 @@
 #include "network/schedule.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/integer_math.hpp"
 #include "tensor/memory.hpp"
@@ -17,6 +18,46 @@ Shape channels_last(int rank, Layout layout) {
 bool is_elementwise(const Layer& layer) {
   return as_function(layer) || layer.as<layers::Arithmetic>() || layer.as<layers::BatchNorm>();
 }
+
+/// Stretches of memory that values take turns in. Each is as large as the largest of its values.
+class Buffers {
+ public:
+  /// The first that is free at `time`, which never goes back; else a new one.
+  size_t first_free(size_t time) {
+    while (!busy_.empty() && busy_.begin()->first < time) {
+      idle_.insert(busy_.extract(busy_.begin()).value().second);
+    }
+    if (!idle_.empty()) return idle_.extract(idle_.begin()).value();
+    buffers_.emplace_back();
+    return buffers_.size() - 1;
+  }
+
+  void occupy(size_t index, int64_t bytes, size_t until) {
+    Buffer& buffer = buffers_[index];
+    busy_.erase({buffer.busy_until, index});
+    buffer = {std::max(buffer.bytes, bytes), until};
+    busy_.emplace(until, index);
+  }
+
+  /// Where each begins when they lie one after the other, and then where the last one ends.
+  std::vector<int64_t> offsets() const {
+    std::vector<int64_t> starts{0};
+    for (const Buffer& buffer : buffers_)
+      starts.push_back(checked_add(starts.back(), buffer.bytes));
+    return starts;
+  }
+
+ private:
+  struct Buffer {
+    int64_t bytes = 0;
+    size_t busy_until = 0;
+  };
+
+  std::vector<Buffer> buffers_;
+  /// Until when, and which.
+  std::set<std::pair<size_t, size_t>> busy_;
+  std::set<size_t> idle_;
+};
 
 }  // namespace
 
@@ -190,8 +231,7 @@ std::optional<size_t> Schedule::overwritten_by(const Task& task,
   return std::nullopt;
 }
 
-/// Gives each value the first buffer that is free when it is made. A buffer is as large as the
-/// largest of its values.
+/// Gives each value the first buffer that is free when it is made.
 void Schedule::place_values() {
   std::vector<size_t> last_read(slots_.size());
   for (size_t time = 0; time < tasks_.size(); ++time) {
@@ -200,30 +240,21 @@ void Schedule::place_values() {
   }
   for (const size_t output : outputs_) last_read[slots_[output].owner] = tasks_.size();
 
-  struct Buffer {
-    int64_t bytes = 0;
-    size_t busy_until = 0;
-    int64_t offset = 0;
-  };
-  std::vector<Buffer> buffers;
+  Buffers buffers;
   std::map<size_t, size_t> buffer_of;
   for (size_t time = 0; time < tasks_.size(); ++time) {
     const size_t value = slots_[tasks_[time].output].owner;
     const Slot& slot = slots_[value];
     if (buffer_of.contains(value) || slot.constant.defined()) continue;
-    const auto is_free = [&](const Buffer& buffer) { return buffer.busy_until < time; };
     const std::optional<size_t> reused = overwritten_by(tasks_[time], last_read, time);
-    const size_t index = buffer_of[value] =
-        reused ? buffer_of.at(*reused)
-               : std::find_if(buffers.begin(), buffers.end(), is_free) - buffers.begin();
-    Buffer& buffer = index < buffers.size() ? buffers[index] : buffers.emplace_back();
+    const size_t index = reused ? buffer_of.at(*reused) : buffers.first_free(time);
     const int64_t lines = ceil_div(slot.shape.elements(), kCacheLineBytes / size_of(slot.dtype));
-    buffer.bytes = std::max(buffer.bytes, checked_mul(lines, kCacheLineBytes));
-    buffer.busy_until = last_read[value];
+    buffers.occupy(index, checked_mul(lines, kCacheLineBytes), last_read[value]);
+    buffer_of[value] = index;
   }
-  for (Buffer& buffer : buffers)
-    buffer.offset = std::exchange(bytes_, checked_add(bytes_, buffer.bytes));
-  for (const auto& [value, index] : buffer_of) slots_[value].byte_offset = buffers[index].offset;
+  const std::vector<int64_t> offsets = buffers.offsets();
+  for (const auto& [value, index] : buffer_of) slots_[value].byte_offset = offsets[index];
+  bytes_ = offsets.back();
 }
 
 void Schedule::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "io/messages.hpp"
@@ -21,12 +22,14 @@ bool is_numbering(const Names& names) {
 /// For each of the data's classes, the output that stands for it. A folder may hold only some of
 /// the classes, and sorts them by name.
 std::vector<int64_t> outputs_for(const Names& classes, const Names& outputs) {
+  std::map<std::string_view, int64_t> positions;
+  for (int64_t i = 0; i < std::ssize(outputs); ++i) positions.emplace(outputs[i], i);
+  const bool both_are_named = !is_numbering(classes) && !is_numbering(outputs);
   std::vector<int64_t> matches;
   for (const std::string& name : classes) {
-    const auto found = std::find(outputs.begin(), outputs.end(), name);
-    if (found != outputs.end()) {
-      matches.push_back(found - outputs.begin());
-    } else if (!is_numbering(classes) && !is_numbering(outputs)) {
+    if (const auto found = positions.find(name); found != positions.end()) {
+      matches.push_back(found->second);
+    } else if (both_are_named) {
       fail("the data has the class '{}', which the model does not know; its first is '{}'",
            excerpt(name), excerpt(outputs.front()));
     }
@@ -40,7 +43,8 @@ std::vector<int64_t> outputs_for(const Names& classes, const Names& outputs) {
 
 /// The model's names where it has them, else the data's, else numbers.
 Names names_of_outputs(int64_t outputs, const Names& own, const Names& data) {
-  if (std::ssize(own) > outputs) {
+  // A name that is missing would shift all those after it.
+  if (std::ssize(own) > outputs || (std::ssize(own) < outputs && !is_numbering(own))) {
     fail("there are {} class names, but the network has {} outputs", own.size(), outputs);
   }
   Names names = is_numbering(own) && !is_numbering(data) && own.size() <= data.size() ? data : own;
@@ -66,7 +70,7 @@ Evaluation evaluate_batches(const Dataset& data, const ModelCard& card, Layout l
   std::vector<int64_t> outputs;
   if (const int64_t classes = objective.classes(); classes > 0) {
     result.class_names = names_of_outputs(classes, card.class_names, data.class_names());
-    result.confusion = Tensor::zeros({classes, classes}, DType::int64);
+    if (options.confusion) result.confusion = Tensor::zeros({classes, classes}, DType::int64);
     outputs = outputs_for(data.class_names(), card.class_names);
   }
 

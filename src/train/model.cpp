@@ -7,6 +7,7 @@
 #include "network/checkpoint.hpp"
 #include "network/parameters.hpp"
 #include "ops/checks.hpp"
+#include "tensor/strides.hpp"
 #include "train/program.hpp"
 
 namespace transom {
@@ -19,10 +20,7 @@ constexpr std::string_view kOp = "Model";
 /// A layer of the user's sees its images as NHWC, whatever the network's layout.
 Layer layer_of(const Module& module, const Shape& input, Layout layout) {
   const auto turned = [&](const Shape& shape, const Shape& axes) {
-    if (shape.rank() != 4 || layout == Layout::nhwc) return shape;
-    Shape result;
-    for (const int64_t axis : axes) result.push_back(shape[static_cast<int>(axis)]);
-    return result;
+    return shape.rank() != 4 || layout == Layout::nhwc ? shape : permuted(shape, axes);
   };
   const Shape seen = turned(input, {0, 2, 3, 1});
   const Shape output = turned(module.output_shape(seen), {0, 3, 1, 2});
@@ -47,10 +45,10 @@ Strides storage_strides(const Layer& layer, const Parameter& parameter) {
   const auto* convolution = layer.as<Convolution>();
   const auto* dense = layer.as<layers::Dense>();
   if (convolution && shape.rank() == 4 && convolution->weight_layout == WeightLayout::oihw) {
-    return training::strides_for(shape, {2, 3, 1, 0});
+    return dense_strides(shape, {2, 3, 1, 0});
   }
   if (dense && shape.rank() == 2 && dense->weight_layout == WeightLayout::hwio) {
-    return training::strides_for(shape, {1, 0});
+    return dense_strides(shape, {1, 0});
   }
   return contiguous_strides(shape);
 }
@@ -121,7 +119,9 @@ void Model::State::resolve(const Shape& input) {
 
 /// The given or seeded values of all parameters, in the order of the variables.
 std::vector<Tensor> Model::State::bind(const NetworkOptions& source) const {
-  const std::vector<network::LayerParameters> bound = bind_parameters(graph, steps, source);
+  // As they come, as variables, and as those variables' gradients.
+  const std::vector<network::LayerParameters> bound =
+      bind_parameters(graph, steps, source, /*copies=*/3);
   std::vector<Tensor> values;
   for (size_t i = 0; i < steps.size(); ++i) {
     for (const Parameter& parameter : steps[i].layer.parameters) {
@@ -272,6 +272,10 @@ void Model::save(const std::filesystem::path& path) const {
 std::vector<std::pair<std::string, Tensor>> Model::feature_maps() const {
   if (!state_->program) return {};
   return state_->program->feature_maps();
+}
+
+bool Model::is_exact() const {
+  return state_->options.exact;
 }
 
 Layout Model::layout() const {

@@ -121,7 +121,12 @@ void Optimizer::load_state_dict(const NamedTensors& state, std::span<const Varia
     }
     return found->second;
   };
-  steps_ = find(kStepsKey, {}).to_vector<int64_t>()[0];
+  const int64_t steps = find(kStepsKey, {}).to_vector<int64_t>()[0];
+  if (steps < 0 || steps > training::kMostSteps) {
+    fail("{}: the state's {} must be from 0 to {}, but is {}", kOp, kStepsKey, training::kMostSteps,
+         steps);
+  }
+  steps_ = steps;
   if (steps_ == 0) {
     moments_ = {};
     return;

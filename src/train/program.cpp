@@ -4,8 +4,11 @@
 #include <array>
 #include <cmath>
 
+#include "network/layer_traits.hpp"
 #include "runtime/integer_math.hpp"
+#include "runtime/memory_limit.hpp"
 #include "tensor/memory.hpp"
+#include "tensor/strides.hpp"
 
 namespace transom::training {
 namespace {
@@ -34,7 +37,7 @@ Strides strides_with_innermost(const Shape& shape, int innermost) {
     if (axis != innermost) order.push_back(axis);
   }
   order.push_back(innermost);
-  return strides_for(shape, order);
+  return dense_strides(shape, order);
 }
 
 bool is_relu(std::span<const ModelLayer> layers, size_t index) {
@@ -45,14 +48,7 @@ bool is_relu(std::span<const ModelLayer> layers, size_t index) {
 }
 
 bool is_halving(std::span<const ModelLayer> layers, size_t index) {
-  if (index >= layers.size()) return false;
-  const auto* pooling = layers[index].layer.as<Pooling>();
-  const auto halves = [](const Axis& axis) {
-    return axis.kernel == 2 && axis.stride == 2 && axis.dilation == 1 && axis.pad_before == 0 &&
-           axis.output == axis.input / 2;
-  };
-  return pooling && pooling->kind == Pooling::Kind::max && !pooling->geometry.adaptive &&
-         halves(pooling->geometry.height) && halves(pooling->geometry.width);
+  return index < layers.size() && network::is_halving(layers[index].layer);
 }
 
 struct Fused {
@@ -111,6 +107,9 @@ size_t Program::add(std::span<const ModelLayer> layers, bool exact) {
   const ModelLayer& first = layers[0];
   const Shape& shape = first.layer.output;
   if (shape.elements() == 0) fail("its result, {}, is empty", to_string(shape));
+  // Before a stage sizes its tables by it.
+  check_memory(fmt::format("its result, {}, with its gradient", to_string(shape)),
+               2.0 * sizeof(float) * shape.elements());
   if (!first.module && first.layer.as<layers::Reshape>()) {
     if (shape == current_.shape) return 1;
     arrange(current_.shape.rank() - 1);
@@ -135,11 +134,9 @@ size_t Program::add(std::span<const ModelLayer> layers, bool exact) {
 
 void Program::arrange(int axis) {
   const View wanted{current_.shape, strides_with_innermost(current_.shape, axis)};
-  bool differs = false;
-  for (int i = 0; i < wanted.shape.rank(); ++i) {
-    differs = differs || (wanted.shape[i] > 1 && wanted.strides[i] != current_.strides[i]);
+  if (!same_strides(wanted.shape, wanted.strides, current_.strides)) {
+    entries_.push_back({reorder_stage(), current_, wanted});
   }
-  if (differs) entries_.push_back({reorder_stage(), current_, wanted});
   current_ = wanted;
 }
 

@@ -5,14 +5,35 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
+#include <cstdio>
 #include <utility>
 
 #include "io/descriptor.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom::training {
+namespace {
 
 namespace fs = std::filesystem;
+
+/// A run that is killed while it saves may leave an `AtomicFile`'s temporary file behind.
+void remove_abandoned_files(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    int writer = 0;
+    if (std::sscanf(entry.path().filename().c_str(), ".transom-%9d-", &writer) != 1 ||
+        entry.path().extension() != ".tmp" || writer <= 0) {
+      continue;
+    }
+    // In a container, each run may get the same number as the one before.
+    if (writer == getpid() || (kill(writer, 0) != 0 && errno == ESRCH)) {
+      fs::remove(entry.path(), ignored);
+    }
+  }
+}
+
+}  // namespace
 
 RunFolder::Lock::Lock(const fs::path& folder) {
   std::error_code error;
@@ -47,6 +68,7 @@ RunFolder::RunFolder(const fs::path& path, ExistingRun existing)
         "another folder",
         state().string());
   }
+  remove_abandoned_files(path);
   if (existing != ExistingRun::overwrite) return;
   std::error_code no_logs;
   for (const fs::directory_entry& entry : fs::directory_iterator(logs(), no_logs)) {

@@ -1,10 +1,13 @@
 #include "train/run_state.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "io/bytes.hpp"
 #include "io/messages.hpp"
+#include "io/strings.hpp"
 #include "runtime/random.hpp"
+#include "train/stage.hpp"
 
 namespace transom::training {
 namespace {
@@ -64,6 +67,50 @@ std::vector<T> numbers_at(const NamedTensors& state, const char* key, int64_t co
   return found->second.to_vector<T>();
 }
 
+/// A state is held to the settings that it records.
+void check_settings(const Settings& saved, const Settings& settings) {
+  if (!saved.contains(kVersionKey) || saved.at(kVersionKey) != kVersion) {
+    fail("this is no state of format version {}", kVersion);
+  }
+  std::vector<std::string> differences;
+  for (const auto& [name, value] : settings) {
+    if (!saved.contains(name) || saved.at(name) == value) continue;
+    differences.push_back(
+        name == "network"
+            ? "other layers"
+            : fmt::format("{} {:.120}, not {}", name, strings::printable(saved.at(name)), value));
+  }
+  if (differences.empty()) return;
+  fail("the run began with {}. Resume it with the same", strings::join(differences, "; "));
+}
+
+Progress progress_in(const NamedTensors& state, int64_t batches_per_epoch) {
+  const std::vector<int64_t> counts = numbers_at<int64_t>(state, kCountsKey, 5);
+  const std::vector<double> losses = numbers_at<double>(state, kLossesKey, 2);
+  Progress progress{counts[0], counts[1], {losses[0], counts[2], counts[3]}, counts[4], losses[1]};
+  const auto [least, most] = std::minmax_element(counts.begin(), counts.end());
+  if (*least < 0 || *most > kMostSteps || progress.batches > batches_per_epoch ||
+      progress.best_epoch > progress.epochs) {
+    fail("{} is damaged", kCountsKey);
+  }
+  return progress;
+}
+
+/// These become the next checkpoint, so they must be a whole one.
+NamedTensors best_in(const NamedTensors& state, const Model& model) {
+  NamedTensors best;
+  for (const auto& [name, own] : model.state_dict().tensors) {
+    const auto found = state.tensors.find("best/" + name);
+    if (found == state.tensors.end() || found->second.shape() != own.shape() ||
+        found->second.dtype() != own.dtype()) {
+      fail("best/{} is damaged", name);
+    }
+    // Cloned, as a view would keep the whole file in memory.
+    best.tensors[name] = found->second.clone();
+  }
+  return best;
+}
+
 }  // namespace
 
 Settings settings_of(const Model& model, const Dataset& data, const TrainOptions& options) {
@@ -78,6 +125,7 @@ Settings settings_of(const Model& model, const Dataset& data, const TrainOptions
       {"deviation", listed(model.card.deviation)},
       {"batch size", text(options.batch_size)},
       {"loss", options.loss == Loss::cross_entropy ? "cross-entropy" : "mse"},
+      {"sums", model.is_exact() ? "exact" : "fast"},
       {"optimizer", kOptimizers.at(static_cast<size_t>(optimizer.kind))},
       {"learning rate", text(*optimizer.learning_rate)},
       {"momentum", text(optimizer.momentum)},
@@ -112,29 +160,13 @@ NamedTensors pack_state(const Settings& settings, const Progress& progress, cons
   return state;
 }
 
-Progress unpack_state(const NamedTensors& state, const Settings& settings, Model& model,
-                      Optimizer& optimizer) {
-  Settings saved = state.metadata;
-  if (saved[kVersionKey] != kVersion) fail("this is no state of format version {}", kVersion);
-  std::string differences;
-  for (const auto& [name, value] : settings) {
-    if (saved[name] == value) continue;
-    differences += differences.empty() ? "" : "; ";
-    differences += name == "network" ? "other layers"
-                                     : fmt::format("{} {:.120}, not {}", name, saved[name], value);
-  }
-  if (!differences.empty()) fail("the run began with {}. Resume it with the same", differences);
-
-  const std::vector<int64_t> counts = numbers_at<int64_t>(state, kCountsKey, 5);
-  const std::vector<double> losses = numbers_at<double>(state, kLossesKey, 2);
-  if (*std::min_element(counts.begin(), counts.end()) < 0) fail("{} is damaged", kCountsKey);
-  Progress progress{counts[0], counts[1], {losses[0], counts[2], counts[3]}, counts[4], losses[1]};
+Progress unpack_state(const NamedTensors& state, const Settings& settings,
+                      int64_t batches_per_epoch, Model& model, Optimizer& optimizer) {
+  check_settings(state.metadata, settings);
+  Progress progress = progress_in(state, batches_per_epoch);
   model.load_state_dict(part_under("model/", state));
   optimizer.load_state_dict(part_under("optimizer/", state), model.variables());
-  // Cloned, as views would keep the whole file in memory.
-  for (const auto& [name, tensor] : part_under("best/", state).tensors) {
-    progress.best.tensors[name] = tensor.clone();
-  }
+  if (progress.best_epoch > 0) progress.best = best_in(state, model);
   return progress;
 }
 

@@ -32,8 +32,8 @@ struct Progress {
 NamedTensors pack_state(const Settings& settings, const Progress& progress, const Model& model,
                         const Optimizer& optimizer);
 
-/// Throws, naming the difference, if the state was saved under other settings.
-Progress unpack_state(const NamedTensors& state, const Settings& settings, Model& model,
-                      Optimizer& optimizer);
+/// Throws if the state is damaged and, naming the difference, if it was saved under other settings.
+Progress unpack_state(const NamedTensors& state, const Settings& settings,
+                      int64_t batches_per_epoch, Model& model, Optimizer& optimizer);
 
 }  // namespace transom::training

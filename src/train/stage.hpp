@@ -9,6 +9,9 @@
 
 namespace transom::training {
 
+/// Of steps or images. No run counts this far, and what is added to it stays within 64 bits.
+constexpr int64_t kMostSteps = int64_t{1} << 53;
+
 /// One layer of a model, for one input shape.
 struct ModelLayer {
   Layer layer;
@@ -72,8 +75,6 @@ std::unique_ptr<Stage> dropout_stage(const ModelLayer& layer, uint64_t stream);
 /// Copies to another order in memory.
 std::unique_ptr<Stage> reorder_stage();
 
-/// A tensor without gaps whose axes lie in memory as `order` lists them, the outermost first.
-Strides strides_for(const Shape& shape, const Shape& order);
 /// A new tensor with the shape and strides of one that has no gaps, filled with zeros.
 Tensor zeros_like(const Tensor& tensor);
 

@@ -142,8 +142,9 @@ class Run {
     settings_ = settings_of(model_, data, options_);
     folder_.emplace(options_.out, options_.existing);
     if (const std::optional<NamedTensors> state = folder_->read_state()) {
-      progress_ = naming_file("cannot resume from " + folder_->state().string(),
-                              [&] { return unpack_state(*state, settings_, model_, optimizer_); });
+      progress_ = naming_file("cannot resume from " + folder_->state().string(), [&] {
+        return unpack_state(*state, settings_, loader_.batches(), model_, optimizer_);
+      });
       saved_ = position();
     }
     board_.emplace(folder_->logs());
@@ -186,8 +187,8 @@ class Run {
   void finish_epoch(double seconds) {
     EpochReport report{progress_.epochs + 1, objective_.metrics(progress_.tally), {}, seconds};
     if (splits_.validation) {
-      report.validation =
-          evaluate(model_, *splits_.validation, {options_.batch_size, options_.loss});
+      report.validation = evaluate(model_, *splits_.validation,
+                                   {options_.batch_size, options_.loss, /*confusion=*/false});
       const double loss = report.validation->loss;
       if (!std::isfinite(loss)) {
         fail_for_divergence(fmt::format("the validation loss became {}", spelled(loss)));

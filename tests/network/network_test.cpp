@@ -32,6 +32,7 @@ TEST(NetFile, GivesTheSameNetworkHoweverItIsSaved) {
            "\xEF\xBB\xBF# größe\r\n\r\nConv2d(3, 4, 3) # "
            "a\r\n\tReLU()\r\nMaxPool2d(2)\r\nFlatten()\r\nLinear(36, 5)",
            "Conv2d(4, 3)\rReLU()\rMaxPool2d(2)\rFlatten()\rLinear(5)\r",
+           "a = Conv2d(4, 3)(x)\nb: T = ReLU()(a)\nc = F.max_pool2d(b, 2)\nFlatten()(c)\nLinear(5)",
            "model = nn.Sequential(\n nn.Conv2d(3, 4,\n 3), nn.ReLU(),\n nn.MaxPool2d(2), "
            "nn.Flatten(), nn.LazyLinear(5),\n)",
            "Sequential(\n  (0): Conv2d(3, 4, kernel_size=(3, 3), stride=(1, 1), padding=valid)\n  "
@@ -54,8 +55,19 @@ TEST(NetFile, NamesParametersAsAStateDictDoes) {
       ElementsAre(Key("1.1.weight"), Key("2.weight")));
   EXPECT_THAT(names("Sequential(\n(head): Sequential(\n(0): Linear(3, 2)\n)\n)", {1, 3}),
               ElementsAre(Key("head.0.bias"), Key("head.0.weight")));
+  EXPECT_THAT(names("Sequential(\n(fc-1 a): Linear(3, 2, bias=False)\n)", {1, 3}),
+              ElementsAre(Key("fc-1 a.weight")));
   EXPECT_THAT(names("keras.Sequential([Input((3,)), Dense(2, use_bias=False)], name='m')", {1, 3}),
               ElementsAre(Key("0.weight")));
+}
+
+TEST(NetFile, MayStandWhereACallDoes) {
+  for (const char* text :
+       {"Flatten(); Linear(2)", "Flatten(), Linear(2)", "Flatten()\nLinear(2)"}) {
+    EXPECT_EQ(std::get<Network>(read_call_or_network(text)).output_shape({1, 3, 3}), (Shape{1, 2}));
+  }
+  EXPECT_EQ(read_call_or_network("y[0], i = F.max_pool2d(x, 2);").index(), 0);
+  EXPECT_THAT(test::refusal([] { read_call_or_network("."); }), HasSubstr("./model.safetensors"));
 }
 
 TEST(NetFile, ReadsSharedNamesInTheFrameworkOfTheRest) {
@@ -75,7 +87,7 @@ TEST(NetFile, NamesTheLineThatIsWrong) {
   const std::pair<const char*, const char*> cases[] = {
       {"ReLU()\n\n# c\nConv2(4, 3)", "a.net, line 4: Conv2 is no function or layer"},
       {"ReLU()\nConv2d(4, 3\nReLU()", "a.net, line 2: expected `,` or `)`"},
-      {"My network\nReLU()", "line 1: expected `(` after My"},
+      {"My network\nReLU()", "line 1: expected `(` after My. Put # in front of a title"},
       {"Sequential(\nReLU()\n", "line 1: expected `,` or `)`"},
       {"ReLU()\n)", "line 2: expected a layer"},
       {"Flatten()\nLinear(100, 2)", "line 2: nn.Linear: in_features must be 192"},
@@ -84,6 +96,8 @@ TEST(NetFile, NamesTheLineThatIsWrong) {
       {"F.conv2d(x, w)", "no weights of its own"},
       {"MaxPool2d(2, return_indices=True)", "cannot use indices"},
       {"(a): ReLU()\n(a): ReLU()", "a second layer is named a"},
+      {"a = Conv2D(4, 3)(x)\nb = Conv2D(4, 1)(x)", "line 2: it reads x, not the a before it"},
+      {"ReLU()\nx = F.max_pool2d(self.conv(x), 2)", "line 2: self.conv(x) would be left out"},
       {"# nothing\n", "has no layers"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal_of(text), HasSubstr(message));

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -57,6 +58,30 @@ def test_a_stopped_run_resumes_to_the_same_bits(stop, make_data, command, build,
         "model.safetensors",
         "state.safetensors",
     ]
+
+
+@pytest.mark.parametrize(("room", "file"), [(100, "tfevents"), (200_000, "state.safetensors")])
+def test_a_full_disk_is_an_error_that_keeps_the_checkpoint(
+    room, file, make_data, command, tmp_path
+):
+    def saved(run):
+        return {
+            path.name: path.read_bytes() for path in (tmp_path / run).iterdir() if path.is_file()
+        }
+
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    make_data(100)
+    line = ["train", "Sequential(Flatten(), Linear(200), Linear(3))", "data.npz", "--resume"]
+    command(*line, "--out", "whole", "--epochs", 2)
+    command(*line, "--out", "run", "--epochs", 1)
+    before = saved("run")
+    message = command(*line, "--out", "run", "--epochs", 2, status=1, preexec_fn=fill_disk).stderr
+    assert re.search(f"cannot write .*{file}.*: File too large", message)
+    assert saved("run") == before
+    command(*line, "--out", "run", "--epochs", 2)
+    assert saved("run") == saved("whole")
 
 
 def test_the_test_split_steers_nothing(make_data, command, tmp_path):

@@ -137,6 +137,41 @@ TEST_F(Training, LeavesAnExistingRunAloneUnlessTold) {
   EXPECT_REFUSED(run(again), "state.safetensors is missing");
 }
 
+TEST_F(Training, RefusesToResumeWithOtherSums) {
+  const TrainOptions again{.epochs = 1, .out = folder, .existing = ExistingRun::resume};
+  run(again, "Flatten()\nLinear(3)");
+  Model exact({"Flatten()\nLinear(3)"}, {.exact = true});
+  EXPECT_REFUSED(train(exact, data, again), "began with sums fast, not exact");
+}
+
+TEST_F(Training, KeepsTheCheckpointWhenTheStateIsDamaged) {
+  const TrainOptions again{
+      .epochs = 1, .patience = 1, .out = folder, .existing = ExistingRun::resume};
+  run(again, "Flatten()\nLinear(3)");
+  const std::string checkpoint = read_file(folder / "model.safetensors");
+  const NamedTensors good = read_safetensors(folder / "state.safetensors");
+  const std::pair<std::string, Tensor> faults[] = {
+      {"best/1.weight", Tensor::zeros({1})},
+      {"progress/counts", Tensor::from<int64_t>({5}, {1, 99, 0, 0, 1})},
+      {"progress/counts", Tensor::from<int64_t>({5}, {0, 0, 0, INT64_MAX, 0})}};
+  for (const auto& [name, tensor] : faults) {
+    NamedTensors state = good;
+    state.tensors.at(name) = tensor;
+    write_safetensors(folder / "state.safetensors", state);
+    EXPECT_REFUSED(run(again, "Flatten()\nLinear(3)"), name + " is damaged");
+    EXPECT_TRUE(read_file(folder / "model.safetensors") == checkpoint);
+  }
+}
+
+TEST_F(Training, RemovesWhatAKilledRunLeftOfAFile) {
+  // No process has the first number, and the second is always taken.
+  put(".transom-99999999-0.tmp", "");
+  put(".transom-1-0.tmp", "");
+  run({.epochs = 1, .out = folder}, "Flatten()\nLinear(3)");
+  EXPECT_FALSE(files().contains(".transom-99999999-0.tmp"));
+  EXPECT_TRUE(files().contains(".transom-1-0.tmp"));
+}
+
 TEST_F(Training, StopsEarlyWithTheBestWeights) {
   data = bands(90, 1, /*truthful=*/false);
   Model model{"Flatten()", "Linear(64)", "ReLU()", "Linear(3)"};
@@ -231,6 +266,8 @@ TEST(Evaluate, MatchesClassesByName) {
   EXPECT_EQ(result.class_names, card.class_names);
   EXPECT_EQ(evaluate(network, card, Dataset(images, {2, 0, 2})).accuracy, 1);
   EXPECT_REFUSED(evaluate(network, card, Dataset(images, {0, 1, 1}, {"day", "noon"})), "'noon'");
+  EXPECT_REFUSED(evaluate(network, {.class_names = {"night", "day"}}, Dataset(images, {0, 1, 1})),
+                 "there are 2 class names, but the network has 3 outputs");
 }
 
 class Checkpoint : public test::InScratchFolder {

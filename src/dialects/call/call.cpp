@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "dialects/call/signature.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/integer_math.hpp"
 
 namespace transom {
 
@@ -59,9 +59,8 @@ std::optional<int64_t> Call::input_channels(const Shape& weights) const {
   if (weights.rank() != 4 || !weight_layout()) return std::nullopt;
   const bool is_torch = dialect() == Dialect::torch;
   if (bound_->signature->family == Family::transposed) return weights[is_torch ? 0 : 3];
-  // No picture has more groups than this, and the product cannot overflow.
-  const int64_t groups = std::clamp<int64_t>(bound_->value("groups").integer, 1, 1 << 16);
-  return weights[is_torch ? 1 : 2] * groups;
+  return checked_mul(weights[is_torch ? 1 : 2],
+                     std::max<int64_t>(bound_->value("groups").integer, 1));
 }
 
 std::vector<std::string> Call::defaults() const {

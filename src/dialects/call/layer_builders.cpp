@@ -6,21 +6,6 @@
 #include "transom/size_rules.hpp"
 
 namespace transom::call {
-namespace {
-
-Layer resized_layer(const Bound& call, const Shape& input, const Layer::Operation& operation,
-                    double rows, double columns) {
-  if (!(std::min(rows, columns) >= 1 && std::max(rows, columns) <= kMaxAxisSize)) {
-    fail("{}: the input {} would become {} rows by {} columns; each must be from 1 to {}",
-         call.signature->name(), to_string(input), rows, columns, kMaxAxisSize);
-  }
-  Layer layer = same_shape_layer(call, input, operation);
-  layer.output[height_axis(call, input)] = static_cast<int64_t>(rows);
-  layer.output[height_axis(call, input) + 1] = static_cast<int64_t>(columns);
-  return layer;
-}
-
-}  // namespace
 
 const Shape& required_weights(const Bound& call, const Shapes& shapes) {
   if (shapes.weights.rank() == 0) {
@@ -107,6 +92,18 @@ Layer batch_norm_layer(const Bound& call, const Shape& input, const layers::Batc
   if (shift) layer.parameters.push_back({"bias", shape, 0, 0});
   layer.parameters.push_back({"running_mean", shape, 0, 0, /*learned=*/false});
   layer.parameters.push_back({"running_var", shape, 1, 1, /*learned=*/false});
+  return layer;
+}
+
+Layer resized_layer(const Bound& call, const Shape& input, const Layer::Operation& operation,
+                    double rows, double columns) {
+  if (!(std::min(rows, columns) >= 1 && std::max(rows, columns) <= kMaxAxisSize)) {
+    fail("{}: the input {} would become {} rows by {} columns; each must be from 1 to {}",
+         call.signature->name(), to_string(input), rows, columns, kMaxAxisSize);
+  }
+  Layer layer = same_shape_layer(call, input, operation);
+  layer.output[height_axis(call, input)] = static_cast<int64_t>(rows);
+  layer.output[height_axis(call, input) + 1] = static_cast<int64_t>(columns);
   return layer;
 }
 

@@ -29,6 +29,9 @@ Layer reshape_layer(const Bound& call, const Shape& input, const Shape& output);
 Layer flatten_layer(const Bound& call, const Shape& input, int first, int last);
 Layer batch_norm_layer(const Bound& call, const Shape& input, const layers::BatchNorm& norm,
                        bool scale, bool shift);
+/// An operation that gives images of another height and width.
+Layer resized_layer(const Bound& call, const Shape& input, const Layer::Operation& operation,
+                    double rows, double columns);
 Layer zero_padding_layer(const Bound& call, const Shape& input, const layers::ZeroPadding& padding);
 Layer upsampling_layer(const Bound& call, const Shape& input, const layers::Upsampling& upsampling);
 

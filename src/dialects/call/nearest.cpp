@@ -4,6 +4,7 @@
 
 #include "dialects/call/signature.hpp"
 #include "runtime/fail.hpp"
+#include "tensor/strides.hpp"
 
 // Finds arguments that work by trying neighbours on the dialect itself, so that no rule is stated
 // twice and every suggestion is known to pass.
@@ -18,6 +19,10 @@ using call::Value;
 constexpr size_t kMaxSuggestions = 5;
 // Bounds the search for two changes at once, which takes about 10 microseconds a try.
 constexpr size_t kMaxTries = 20'000;
+// Every try copies the call. Real ones have a few hundred characters.
+constexpr size_t kLongestSearchedCall = 1000;
+// The most that any argument holds: TensorFlow's four pairs of padding, with their five lists.
+constexpr size_t kMostVariedValues = 13;
 
 struct Change {
   std::string parameter;
@@ -27,6 +32,12 @@ struct Change {
 
 Value integer_value(int64_t number) {
   return call::parse_value(std::to_string(number));
+}
+
+size_t count_values(const Value& value) {
+  size_t count = 1;
+  for (const Value& item : value.items) count += count_values(item);
+  return count;
 }
 
 /// Every small size, and those that an argument could be meant to match.
@@ -79,7 +90,9 @@ std::vector<Change> changes_of(const Bound& call, const Shape& input, const Shap
     const auto offer = [&](const Value& other, double distance) {
       changes.push_back({slot.name, other, distance});
     };
-    add_number_changes(slot.name, value, input, weights, changes);
+    if (count_values(value) <= kMostVariedValues) {
+      add_number_changes(slot.name, value, input, weights, changes);
+    }
     if (value.kind == Value::Kind::boolean)
       offer(call::parse_value(value.integer ? "False" : "True"), 1);
     if (value.kind == Value::Kind::real) {
@@ -104,6 +117,7 @@ std::vector<Change> changes_of(const Bound& call, const Shape& input, const Shap
   }
   std::stable_sort(changes.begin(), changes.end(),
                    [](const Change& a, const Change& b) { return a.distance < b.distance; });
+  changes.resize(std::min(changes.size(), kMaxTries));
   return changes;
 }
 
@@ -155,12 +169,6 @@ class Search {
                                  new_input ? "an input" : "weights",
                                  to_string(new_input ? input : weights), to_string(*output)));
     return true;
-  }
-
-  static Shape permuted(const Shape& shape, const Shape& axes) {
-    Shape result;
-    for (const int64_t axis : axes) result.push_back(shape[static_cast<int>(axis)]);
-    return result;
   }
 
   /// The other framework's order, swapped channel axes, or one axis that matches the input.
@@ -228,6 +236,7 @@ std::vector<std::string> Call::nearest_working(const Shape& input, const Shape& 
   // Without weights that it needs, or with weights that it has no use for, no argument helps.
   const bool has_weights = weights.rank() > 0;
   if (has_weights ? !weight_layout() : weight_layout() && !is_layer()) return {};
+  if (text().size() > kLongestSearchedCall) return {};
   return Search(*bound_, input, weights).run();
 }
 

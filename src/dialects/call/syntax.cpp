@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <utility>
 
 #include "dialects/call/tokens.hpp"
 #include "runtime/fail.hpp"
@@ -15,6 +16,10 @@ constexpr size_t kMaxCallLength = 10'000;
 constexpr int kMaxDepth = 32;
 // Ten times the printed form of a network with a thousand layers.
 constexpr size_t kMaxListLength = 1'000'000;
+// As many as an ONNX graph may have nodes. Each takes some kilobytes while a plan is made.
+constexpr size_t kMaxLayers = 100'000;
+// Each layer's name repeats those of the Sequentials around it. Real ones stay below 100 bytes.
+constexpr size_t kMaxNameLength = 256;
 
 using Kind = Token::Kind;
 
@@ -89,7 +94,9 @@ class Parser {
   Value value() {
     const size_t start = position_;
     std::optional<Value> found = literal();
-    if (found && (peek().is(",") || closes(peek()) || peek().kind == Kind::end)) return *found;
+    if (found && (peek().is(",") || closes(peek()) || peek().kind == Kind::end)) {
+      return std::move(*found);
+    }
     position_ = start;
     return expression();
   }
@@ -106,7 +113,9 @@ class Parser {
     const std::string_view text = peek().text;
     if (peek().kind == Kind::end) fail("expected {}, but the text ends", wanted);
     if (peek().kind != Kind::bad) fail("expected {}, but found `{:.40}`", wanted, text);
-    if (text[0] == '\'' || text[0] == '"') fail("a string has no closing {}", text[0]);
+    if (text[0] == '\'' || text[0] == '"') {
+      fail("a string has no closing {}, or a control character before it", text[0]);
+    }
     if (is_any(text.substr(0, 3), {"‘", "’", "“", "”"})) {
       fail("found the curly quote {}: write ' or \"", text.substr(0, 3));
     }
@@ -126,10 +135,12 @@ class Parser {
     --depth_;
   }
 
-  /// Skips `self.pool =`, `y, indices =`, `return` and Python's prompt.
-  void skip_assignment() {
+  /// Skips `self.pool =`, `y, indices =`, `return` and Python's prompt. Returns the first name
+  /// that is assigned to.
+  std::string_view skip_assignment() {
     while (accept(">")) continue;
     if (peek().kind == Kind::name && peek().text == "return") ++position_;
+    const size_t start = position_;
     for (size_t ahead = 0; position_ + ahead + 1 < tokens_.size(); ++ahead) {
       const Token& token = peek(ahead);
       if (token.line != peek().line || (token.kind == Kind::name && peek(ahead + 1).is("("))) break;
@@ -138,6 +149,7 @@ class Parser {
         ahead = -1;
       }
     }
+    return position_ > start ? tokens_[start].text : "";
   }
 
   /// A call, alone or inside Keras's `model.add(...)`.
@@ -155,13 +167,17 @@ class Parser {
     Syntax syntax{std::string(take().text)};
     if (!peek().is("(")) unexpected(fmt::format("`(` after {:.40}", syntax.name));
     syntax.arguments = arguments();
-    if (!peek().is("(") || !on_same_line() || has_label()) return syntax;
+    if (!peek().is("(") || !on_same_line() || label_length() > 0) return syntax;
     // A layer that is applied at once. Of its positional arguments only a size can be a literal.
     for (Argument& argument : arguments()) {
       if (argument.keyword.empty() && argument.value.kind == Value::Kind::list) {
         argument.keyword = "output_size";
       }
-      if (!argument.keyword.empty()) syntax.arguments.push_back(std::move(argument));
+      if (!argument.keyword.empty()) {
+        syntax.arguments.push_back(std::move(argument));
+      } else if (syntax.applied_to.empty()) {
+        syntax.applied_to = argument.value.text;
+      }
     }
     return syntax;
   }
@@ -205,8 +221,8 @@ class Parser {
     // These only wrap a list of sizes, and are the usual way to write an output shape.
     if (is_any(text, {"tf.stack", "tf.constant", "torch.Size"}) && peek().is("(") &&
         (peek(1).is("[") || peek(1).is("("))) {
-      const std::vector<Argument> inner = arguments();
-      if (inner[0].value.kind == Value::Kind::list) return inner[0].value;
+      std::vector<Argument> inner = arguments();
+      if (inner[0].value.kind == Value::Kind::list) return std::move(inner[0].value);
     }
     return std::nullopt;
   }
@@ -221,19 +237,14 @@ class Parser {
     }
     close(bracket);
     const bool only_grouping = bracket == ")" && list.items.size() == 1 && !comma;
-    return only_grouping ? list.items[0] : list;
+    return std::move(only_grouping ? list.items[0] : list);
   }
 
   Value expression() {
     const size_t start = position_;
     skip_expression(/*outermost=*/true);
     if (position_ == start) unexpected("a value");
-    Value found{Value::Kind::expression, ""};
-    for (size_t i = start; i < position_; ++i) {
-      if (i > start && tokens_[i - 1].text.end() != tokens_[i].text.begin()) found.text += ' ';
-      found.text += tokens_[i].text;
-    }
-    return found;
+    return {Value::Kind::expression, spelled(std::span(tokens_).subspan(start, position_ - start))};
   }
 
   /// Stops at a closing bracket, at an outermost comma, or where a comma is missing.
@@ -253,25 +264,43 @@ class Parser {
     }
   }
 
-  bool has_label() const { return peek().is("(") && peek(2).is(")") && peek(3).is(":"); }
+  /// How many tokens a label such as `(0):` or `(conv-1):` takes; 0 if none stands there.
+  size_t label_length(size_t ahead = 0) const {
+    if (!peek(ahead).is("(")) return 0;
+    size_t end = ahead + 1;
+    while (position_ + end < tokens_.size() && !opens(peek(end)) && !closes(peek(end))) ++end;
+    return end > ahead + 1 && peek(end).is(")") && peek(end + 1).is(":") ? end + 2 - ahead : 0;
+  }
+
+  /// Nothing where the layer has none.
+  std::optional<std::string> label() {
+    const size_t length = label_length();
+    if (length == 0) return std::nullopt;
+    const size_t start = std::exchange(position_, position_ + length);
+    return spelled(std::span(tokens_).subspan(start + 1, length - 3));
+  }
 
   /// Layers up to a closing bracket. `count` numbers those without a label.
   void list(const std::string& prefix, int& count) {
     while (peek().kind != Kind::end && !closes(peek())) {
       item_line_ = peek().line;
       if (accept(",") || accept(";")) continue;
-      const bool printed = has_label();
-      const std::string name =
-          prefix + (printed ? std::string(peek(1).text) : std::to_string(count));
-      if (printed) position_ += 4;
-      skip_assignment();
+      const std::optional<std::string> own_name = label();
+      const bool printed = own_name.has_value();
+      const std::string name = prefix + own_name.value_or(std::to_string(count));
+      check_length(name, kMaxNameLength, "a layer's name");
+      const std::string target(skip_assignment());
+      if (peek().kind == Kind::name && !peek(1).is("(")) {
+        fail("expected `(` after {:.40}. Put # in front of a title or a line that is no layer",
+             peek().text);
+      }
       if (last_part(peek().text) == "Sequential" && peek(1).is("(")) {
         // The outermost one adds nothing to the names.
         const bool outermost = depth_ == 0 && !printed;
         int inner_count = 0;
         sequential(outermost ? "" : name + ".", outermost ? count : inner_count);
         count += outermost ? 0 : 1;
-      } else if (peek(1).is("(") && peek(2).is("(") && peek(4).is(")") && peek(5).is(":")) {
+      } else if (peek(1).is("(") && label_length(2) > 0) {
         fail(
             "{:.40} is no Sequential: its forward() may use its layers in any order, and others "
             "besides. List them as they run, one a line",
@@ -279,7 +308,9 @@ class Parser {
       } else if (Syntax syntax = statement();
                  !is_any(last_part(syntax.name), {"Input", "InputLayer"})) {
         check_length(to_string(syntax), kMaxCallLength, "a call");
-        listed_.push_back({std::move(syntax), item_line_, name, printed});
+        if (listed_.size() == kMaxLayers)
+          fail("more than {} layers are past the limit", kMaxLayers);
+        listed_.push_back({std::move(syntax), item_line_, name, printed, target});
         ++count;
       }
     }
@@ -331,13 +362,14 @@ std::vector<ListedCall> parse_list(std::string_view text) {
 bool is_list(std::string_view text) {
   int depth = 0;
   int call_line = 0;
+  bool separated = false;
   for (const Token& token : tokenize(text.substr(0, kMaxCallLength))) {
-    if (depth == 0 && token.kind == Kind::name) {
-      if (last_part(token.text) == "Sequential" || (call_line && token.line > call_line))
-        return true;
-    }
+    const bool is_outer_name = depth == 0 && token.kind == Kind::name;
+    if (is_outer_name && last_part(token.text) == "Sequential") return true;
+    if (is_outer_name && call_line > 0 && (separated || token.line > call_line)) return true;
+    separated = token.is(";") || token.is(",");
     depth += opens(token) ? 1 : closes(token) ? -1 : 0;
-    if (depth == 0 && closes(token)) call_line = token.line;
+    if (depth == 0 && token.is(")")) call_line = token.line;
   }
   return false;
 }

@@ -32,6 +32,8 @@ struct Syntax {
   /// With its prefix, as written.
   std::string name;
   std::vector<Argument> arguments;
+  /// What a layer is applied to at once, as the `x` of `ReLU()(x)`; else empty.
+  std::string applied_to;
 };
 
 /// One layer of a list.
@@ -42,6 +44,8 @@ struct ListedCall {
   std::string name;
   /// It has the "(0):" that `print(model)` writes.
   bool printed = false;
+  /// The variable that its line assigns to, if any.
+  std::string target;
 };
 
 Syntax parse_call(std::string_view text);
@@ -50,7 +54,7 @@ Syntax parse_call(std::string_view text);
 /// begin with "line N: ".
 std::vector<ListedCall> parse_list(std::string_view text);
 
-/// Whether the text is meant for `parse_list`: it has a `Sequential`, or a call on a later line.
+/// Whether the text is meant for `parse_list`: it has a `Sequential`, or a second call.
 bool is_list(std::string_view text);
 
 /// A literal such as "3" or "'SAME'".

@@ -13,8 +13,10 @@ bool is_word(char c) {
   return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
-bool is_control(char c) {
-  return static_cast<unsigned char>(c) < ' ' || c == '\x7F';
+/// Terminals obey U+0080 to U+009F too.
+bool starts_with_control(std::string_view rest) {
+  return static_cast<unsigned char>(rest[0]) < ' ' || rest[0] == '\x7F' ||
+         (rest.substr(0, 2) >= "\xC2\x80" && rest.substr(0, 2) <= "\xC2\x9F");
 }
 
 /// The length of the blank, line continuation or comment that `rest` begins with, else 0.
@@ -46,12 +48,12 @@ Token next_token(std::string_view rest) {
     return {Token::Kind::name, rest.substr(0, word_length(rest, /*number=*/false))};
   }
   if (first == '\'' || first == '"') {
-    for (size_t i = 1; i < rest.size() && !is_control(rest[i]); ++i) {
+    for (size_t i = 1; i < rest.size() && !starts_with_control(rest.substr(i)); ++i) {
       if (rest[i] == first) return {Token::Kind::string, rest.substr(0, i + 1)};
     }
     return {Token::Kind::bad, rest};
   }
-  if (is_control(first) || static_cast<unsigned char>(first) >= 0x80) {
+  if (starts_with_control(rest) || static_cast<unsigned char>(first) >= 0x80) {
     return {Token::Kind::bad, rest};
   }
   const bool comparison = std::string_view("=!<>").find(first) != std::string_view::npos &&
@@ -79,6 +81,15 @@ std::vector<Token> tokenize(std::string_view source) {
   }
   tokens.push_back({Token::Kind::end, source, line});
   return tokens;
+}
+
+std::string spelled(std::span<const Token> tokens) {
+  std::string text;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (i > 0 && tokens[i - 1].text.end() != tokens[i].text.begin()) text += ' ';
+    text += tokens[i].text;
+  }
+  return text;
 }
 
 }  // namespace transom::call

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,5 +22,8 @@ struct Token {
 /// Python's tokens, without comments. The last is `end`, or `bad` where the text stops being
 /// Python.
 std::vector<Token> tokenize(std::string_view source);
+
+/// The tokens' text on one line, with a space wherever the source has a gap.
+std::string spelled(std::span<const Token> tokens);
 
 }  // namespace transom::call

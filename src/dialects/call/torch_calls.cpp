@@ -235,8 +235,7 @@ Layers upsampling(const Bound& call, const Shapes& shapes) {
     if (!std::isfinite(scales.row_scale * scales.column_scale)) {
       fail("{}: the input {} has no pixels", call.signature->name(), to_string(shapes.input));
     }
-    return {
-        {scales, Layout::nchw, shapes.input, {shapes.input[0], shapes.input[1], size[0], size[1]}}};
+    return {resized_layer(call, shapes.input, scales, size[0], size[1])};
   }
   const Value& factor = call.value("scale_factor");
   const auto scale = [&](size_t axis) {

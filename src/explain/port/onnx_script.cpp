@@ -165,8 +165,10 @@ class OnnxWriter {
         {});
   }
 
-  /// No call comes down to one.
-  void operator()(const layers::GraphOperation& /*operation*/) {}
+  template <class Other>
+  void operator()(const Other& /*operation*/) const {
+    fail("{} cannot be ported to ONNX", source_.call.name());
+  }
 
   void operator()(const layers::Upsampling& upsampling) {
     script_.every_size = source_.grows;

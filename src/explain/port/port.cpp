@@ -1,6 +1,7 @@
 #include "explain/port/script.hpp"
 #include "explain/study.hpp"
-#include "runtime/fail.hpp"
+#include "network/layer_traits.hpp"
+#include "runtime/integer_math.hpp"
 
 namespace transom {
 namespace {
@@ -11,7 +12,7 @@ using explaining::Source;
 /// The index of the height, if the layer works on images; the width follows it.
 std::optional<int> height_axis(const Layer& layer) {
   if (layer.input.rank() != 4 && !explaining::window_axes(layer)) return std::nullopt;
-  return layer.input.rank() - (layer.layout == Layout::nchw ? 2 : 3);
+  return network::height_axis(layer);
 }
 
 bool grows(const Call& call, const Layer& layer, const Shape& weights) {
@@ -20,9 +21,8 @@ bool grows(const Call& call, const Layer& layer, const Shape& weights) {
   const std::optional<int> height = height_axis(layer);
   if (!height) return true;
   Shape larger = layer.input;
-  larger[*height] += kGrowth;
-  larger[*height + 1] += kGrowth;
   try {
+    for (const int axis : {*height, *height + 1}) larger[axis] = checked_add(larger[axis], kGrowth);
     return call.resolve(larger, weights)[0].output != layer.output;
   } catch (const Error&) {
     return false;

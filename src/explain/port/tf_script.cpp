@@ -309,8 +309,10 @@ struct TfWriter {
                        {.pad_before = padding.left, .pad_after = padding.right}}}));
   }
 
-  /// No call comes down to one.
-  void operator()(const layers::GraphOperation& /*operation*/) const {}
+  template <class Other>
+  void operator()(const Other& /*operation*/) const {
+    fail("{} cannot be ported to TensorFlow", source.call.name());
+  }
 
   void operator()(const layers::Upsampling& upsampling) const {
     const ImageAxes size = name_axes(layer.output, layer.layout);

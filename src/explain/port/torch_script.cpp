@@ -2,6 +2,7 @@
 
 #include "explain/port/script.hpp"
 #include "geometry/layout.hpp"
+#include "runtime/fail.hpp"
 
 namespace transom::explaining {
 namespace {
@@ -212,8 +213,10 @@ struct TorchWriter {
                padding.bottom);
   }
 
-  /// No call comes down to one.
-  void operator()(const layers::GraphOperation& /*operation*/) const {}
+  template <class Other>
+  void operator()(const Other& /*operation*/) const {
+    fail("{} cannot be ported to PyTorch", source.call.name());
+  }
 
   void operator()(const layers::Upsampling& upsampling) const {
     const ImageAxes size = name_axes(layer.output, layer.layout);

@@ -6,6 +6,7 @@
 
 #include "geometry/divisor.hpp"
 #include "network/layer_kernel.hpp"
+#include "network/layer_traits.hpp"
 #include "network/onnx/writer.hpp"
 #include "ops/images.hpp"
 
@@ -167,7 +168,8 @@ class Exporter {
     }
     // Resize may round a fraction the other way.
     for (int i = 0; i < 2; ++i) {
-      const int axis = i + (layout_ == Layout::nchw ? 2 : 1);
+      const int axis = network::height_axis(*layer_) + i;
+      writer_.check_room(static_cast<double>(layer_->output[axis]) * sizeof(int64_t));
       Integers sources;
       for (int64_t output = 0; output < layer_->output[axis]; ++output) {
         sources.push_back(network::nearest_source(output, layer_->input[axis], scales[i]));
@@ -249,7 +251,9 @@ class Exporter {
     Pooling plain = pooling;
     plain.divisor = Divisor::input_taps;
     const int64_t columns = pooling.geometry.width.output;
-    const Tensor factors = Tensor::empty({pooling.geometry.height.output, columns});
+    const Shape shape{pooling.geometry.height.output, columns};
+    writer_.check_room(static_cast<double>(shape.elements()) * sizeof(float));
+    const Tensor factors = Tensor::empty(shape);
     for (int64_t i = 0; i < factors.elements(); ++i) {
       factors.data<float>()[i] = static_cast<float>(divisor_of(plain, i / columns, i % columns)) /
                                  static_cast<float>(divisor_of(pooling, i / columns, i % columns));
@@ -277,7 +281,7 @@ std::string to_onnx(const Network& network, const Shape& input) {
   one[0] = 1;
   const std::vector<network::Step> steps = steps_for(graph, one);
   const std::vector<network::LayerParameters> parameters =
-      bind_parameters(graph, steps, network.options());
+      bind_parameters(graph, steps, network.options(), /*copies=*/2);
   Exporter exporter(network.layout());
   for (size_t i = 0; i < steps.size(); ++i) {
     const network::Node& node = graph.nodes[steps[i].node];

@@ -15,20 +15,13 @@ constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
 
 const Operator* find_operator(std::string_view name) {
-  for (const auto table :
-       {window_operators(), math_operators(), shape_operators(), resize_operators()}) {
+  for (const auto table : {window_operators(), math_operators(), shape_operators(),
+                           resize_operators(), constant_operators()}) {
     for (const Operator& candidate : table) {
       if (candidate.name == name) return &candidate;
     }
   }
   return nullptr;
-}
-
-/// A name from the file, fit for a terminal.
-std::string printable(std::string name) {
-  std::replace_if(
-      name.begin(), name.end(), [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
-  return name;
 }
 
 /// Such as "Conv(group=1, strides=[2, 2])".
@@ -101,7 +94,7 @@ class Importer {
   }
 
   static Port port_of(const ValueInfo& info) {
-    return {printable(info.name), info.shape,
+    return {strings::printable(info.name), info.shape,
             dtype_from(info.element_type).value_or(DType::float32)};
   }
 
@@ -197,7 +190,7 @@ class Importer {
              {.is_known = is_known, .is_positions = node.op == "MaxPool" && i == 1});
     }
     graph_.nodes.push_back(
-        {.name = printable(node.name.empty() ? node.outputs[0] : node.name),
+        {.name = strings::printable(node.name.empty() ? node.outputs[0] : node.name),
          .text = text_of(node),
          .origin = fmt::format("{}, {}", source_, describe(node)),
          .inputs = std::move(numbers),

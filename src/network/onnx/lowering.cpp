@@ -66,11 +66,14 @@ std::vector<int64_t> Lowering::integers(size_t index) const {
   if (is_floating(inputs[index].dtype) && inputs[index].shape.elements() > 0) {
     fail("input {} must hold integers, but is {}", index + 1, name_of(inputs[index].dtype));
   }
+  spend(inputs[index].shape.elements());
   return inputs[index].known.to_vector<int64_t>();
 }
 
 std::vector<double> Lowering::reals(size_t index) const {
-  return has(index) ? inputs[index].known.to_vector<double>() : std::vector<double>();
+  if (!has(index)) return {};
+  spend(inputs[index].shape.elements());
+  return inputs[index].known.to_vector<double>();
 }
 
 double Lowering::real(size_t index, double fallback) const {
@@ -153,6 +156,32 @@ Value Lowering::combine(Operation operation, const Value& left, const Value& rig
              broadcast_shapes(left.shape, right.shape));
 }
 
+Value Lowering::fold(const Values& operands, DType dtype,
+                     const std::function<double(const double*)>& function) const {
+  Shape shape;
+  for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape);
+  const int64_t count = shape.elements();
+  spend(static_cast<double>(count) * (operands.size() + 1));
+  std::vector<std::vector<double>> columns;
+  for (const Value& operand : operands) {
+    columns.push_back(network::broadcast(operand.known, shape).to_vector<double>());
+  }
+  const Tensor result = Tensor::empty(shape, DType::float64);
+  auto* const results = result.data<double>();
+  std::vector<double> arguments(operands.size());
+  for (int64_t i = 0; i < count; ++i) {
+    for (size_t k = 0; k < columns.size(); ++k) arguments[k] = columns[k][i];
+    results[i] = function(arguments.data());
+  }
+  return Value::of(result.to(dtype));
+}
+
+void Lowering::spend_on_taps(double taps) const {
+  // A tap and its start take six values' room, and are copied on their way into a kernel.
+  constexpr double kValuesPerTap = 16;
+  spend(taps * kValuesPerTap);
+}
+
 Value scalar(double value, DType dtype) {
   return Value::of(Tensor::full({}, value, dtype));
 }
@@ -190,23 +219,6 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
     shape.push_back(first == 1 ? second : first);
   }
   return shape;
-}
-
-Value fold(const Values& operands, DType dtype,
-           const std::function<double(const double*)>& function) {
-  Shape shape;
-  for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape);
-  std::vector<Tensor> columns;
-  for (const Value& operand : operands) {
-    columns.push_back(network::broadcast(operand.known.to(DType::float64), shape).contiguous());
-  }
-  const Tensor result = Tensor::empty(shape, DType::float64);
-  std::vector<double> arguments(operands.size());
-  for (int64_t i = 0; i < shape.elements(); ++i) {
-    for (size_t k = 0; k < columns.size(); ++k) arguments[k] = columns[k].data<const double>()[i];
-    result.data<double>()[i] = function(arguments.data());
-  }
-  return Value::of(result.to(dtype));
 }
 
 }  // namespace transom::onnx

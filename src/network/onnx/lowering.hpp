@@ -50,6 +50,17 @@ class Lowering {
   Value slice(const Value& x, int axis, int64_t start, int64_t count, int64_t step = 1) const;
   Value map(const layers::Function& function, const Value& x) const;
   Value combine(Operation operation, const Value& left, const Value& right) const;
+  /// Applies `function` to the elements of known values, broadcast together. Doubles hold every
+  /// size.
+  Value fold(const Values& operands, DType dtype,
+             const std::function<double(const double*)>& function) const;
+  /// A known value in another type.
+  Value convert(const Value& x, DType dtype) const { return builder_.convert(x, dtype); }
+
+  /// An operator that makes a tensor or a table itself must first say so, as in `network::Budget`.
+  void spend(double values) const { builder_.budget.spend(values); }
+  /// The same for the taps of a `layers::Resampling`.
+  void spend_on_taps(double taps) const;
 
  private:
   network::Builder& builder_;
@@ -67,9 +78,5 @@ bool contains(const Shape& axes, int axis);
 int64_t elements_between(const Shape& shape, int begin, int end);
 /// As in NumPy.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
-
-/// Applies `function` to the elements of known values, broadcast together. Doubles hold every size.
-Value fold(const Values& operands, DType dtype,
-           const std::function<double(const double*)>& function);
 
 }  // namespace transom::onnx

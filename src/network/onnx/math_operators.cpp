@@ -104,7 +104,7 @@ Values batch_normalization(const Lowering& op) {
       fail("input {} must have a value for each of the {} channels, but is {}", index, channels,
            to_string(values.shape));
     }
-    tensors[name] = values.known.to(DType::float32);
+    tensors[name] = op.convert(values, DType::float32).known;
   }
   return {op.add(layers::BatchNorm{1, op.node.real("epsilon", 1e-5F)}, {x}, x.shape,
                  std::move(tensors))};

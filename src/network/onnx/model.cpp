@@ -7,8 +7,8 @@
 namespace transom::onnx {
 namespace {
 
-// The largest CNNs have a few thousand nodes.
-constexpr size_t kMaxNodes = 100'000;
+// Of the graph and its nodes together. An entry of two bytes in the file takes hundreds in memory.
+constexpr size_t kMaxEntries = 1'000'000;
 
 bool is_default_domain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";
@@ -89,6 +89,12 @@ class ModelParser {
   }
 
  private:
+  void count_entry() {
+    if (++entries_ <= kMaxEntries) return;
+    fail("it has more than {} nodes, tensors, inputs, outputs and attributes, which is the limit",
+         kMaxEntries);
+  }
+
   void parse_opset(std::string_view message) {
     std::string domain;
     int64_t version = 0;
@@ -108,6 +114,7 @@ class ModelParser {
   void parse_graph(std::string_view message) {
     namespace field = graph_field;
     for (Fields fields(message); fields.next();) {
+      count_entry();
       if (fields.number() == field::kSparseInitializer) model_.unsupported.insert("sparse tensors");
       // clang-format off
       switch (fields.number()) {
@@ -132,6 +139,9 @@ class ModelParser {
     NodeProto& node = model_.nodes.emplace_back();
     std::string domain;
     for (Fields fields(message); fields.next();) {
+      if (fields.number() != node_field::kName && fields.number() != node_field::kOpType) {
+        count_entry();
+      }
       // clang-format off
       switch (fields.number()) {
         case node_field::kInput:     node.inputs.push_back(fields.text()); break;
@@ -176,6 +186,7 @@ class ModelParser {
   Model model_;
   TensorReader tensors_;
   bool imports_opset_ = false;
+  size_t entries_ = 0;
 };
 
 }  // namespace

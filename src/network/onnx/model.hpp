@@ -13,6 +13,9 @@
 
 namespace transom::onnx {
 
+// The largest CNNs have a few thousand nodes.
+constexpr size_t kMaxNodes = 100'000;
+
 struct Attribute {
   AttributeType type{};
   /// A single number is a list of one.

@@ -50,6 +50,7 @@ std::span<const Operator> window_operators();
 std::span<const Operator> math_operators();
 std::span<const Operator> shape_operators();
 std::span<const Operator> resize_operators();
+std::span<const Operator> constant_operators();
 
 enum class Reduction : uint8_t { mean, sum, max };
 

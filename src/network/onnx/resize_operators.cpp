@@ -36,6 +36,11 @@ class Sampler {
 
   bool crops() const { return coordinates_ == "tf_crop_and_resize"; }
 
+  double most_taps(const ResizedAxis& axis) const {
+    const int64_t covered = antialias_ ? std::max(axis.inputs, axis.outputs) : axis.outputs;
+    return static_cast<double>(covered) * (is_linear_ ? 2 : 1);
+  }
+
   layers::Resampling operator()(const ResizedAxis& axis) const {
     layers::Resampling result{.axis = axis.axis, .fill = fill_};
     for (int64_t i = 0; i < axis.outputs; ++i) {
@@ -110,7 +115,8 @@ class Sampler {
 
 int64_t checked_size(double size) {
   if (!(size >= 0 && size <= kLongestAxis)) {
-    fail("an axis would have {} elements, but must have from 0 to {}", size, kLongestAxis);
+    fail("an axis would have {} elements, but must have from 0 up to the limit of {}", size,
+         kLongestAxis);
   }
   return static_cast<int64_t>(size);
 }
@@ -180,11 +186,13 @@ Values resize(const Lowering& op) {
   const bool is_early = op.opset < 11 || op.node.op == "Upsample";
   const Sampler sampler(op.node, is_early);
   std::vector<ResizedAxis> axes = resized_axes(op, is_early, sampler.crops());
+  std::erase_if(axes, [](const ResizedAxis& axis) {
+    return axis.scale == 1 && axis.outputs == axis.inputs && axis.start == 0 && axis.end == 1;
+  });
+  for (const ResizedAxis& axis : axes) op.spend_on_taps(sampler.most_taps(axis));
   Value x = op.floats();
   // The width first: the pass over the height then handles whole rows.
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    const bool is_whole = axis->start == 0 && axis->end == 1;
-    if (axis->scale == 1 && axis->outputs == axis->inputs && is_whole) continue;
     checked_size(static_cast<double>(axis->inputs));
     if (axis->inputs == 0 && axis->outputs > 0) fail("the input {} is empty", to_string(x.shape));
     Shape shape = x.shape;

@@ -49,7 +49,9 @@ std::vector<std::vector<size_t>> find_sources(const Model& model) {
     }
   }
   for (const ValueInfo& output : model.outputs) {
-    if (!makers.contains(output.name)) fail("nothing makes the output '{}'", excerpt(output.name));
+    if (output.name.empty() || !makers.contains(output.name)) {
+      fail("nothing makes the output '{}'", excerpt(output.name));
+    }
   }
   std::vector<std::vector<size_t>> sources;
   for (const NodeProto& node : model.nodes) {

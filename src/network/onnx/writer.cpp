@@ -3,8 +3,9 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "io/bytes.hpp"
-#include "network/onnx/fields.hpp"
+#include "network/onnx/model.hpp"
 #include "runtime/fail.hpp"
+#include "runtime/memory_limit.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom::onnx {
@@ -67,26 +68,32 @@ std::string ModelWriter::unique(const std::string& name) {
   return earlier == 0 ? name : unique(fmt::format("{}_{}", name, earlier));
 }
 
+void ModelWriter::check_room(double bytes) const {
+  const double total = static_cast<double>(weight_bytes_) + bytes;
+  if (total > kMostWeightBytes) {
+    fail("the weights take {} or more, but the limit of one ONNX file is {} MiB",
+         memory_in_words(total), kMostWeightBytes >> 20);
+  }
+  check_memory("holding the weights and their file", 2 * total);
+}
+
 std::string ModelWriter::constant(const std::string& name, const Tensor& tensor) {
+  check_room(static_cast<double>(tensor.elements()) * size_of(tensor.dtype()));
+  weight_bytes_ += tensor.elements() * size_of(tensor.dtype());
   return constants_.emplace_back(unique(name), tensor.contiguous()).first;
 }
 
 std::string ModelWriter::node(const std::string& name, const std::string& op,
                               const std::vector<std::string>& inputs,
                               const Attributes& attributes) {
+  if (nodes_.size() == kMaxNodes)
+    fail("it takes more than {} nodes, which is the limit", kMaxNodes);
   return nodes_.emplace_back(Node{unique(name), op, inputs, attributes}).result;
 }
 
 std::string ModelWriter::finish(const Shape& input, const std::string& result, const Shape& output,
                                 const std::map<std::string, std::string>& metadata) {
   if (nodes_.empty() || nodes_.back().result != result) node("copy", "Identity", {result});
-  int64_t weight_bytes = 0;
-  for (const auto& [name, tensor] : constants_) weight_bytes += std::ssize(bytes_of(tensor));
-  if (weight_bytes > kMostWeightBytes) {
-    fail("the weights take {} MiB, but one ONNX file holds at most {}", weight_bytes >> 20,
-         kMostWeightBytes >> 20);
-  }
-
   std::string bytes;
   pbf_writer model(bytes);
   model.add_int64(model_field::kIrVersion, kIrVersion);

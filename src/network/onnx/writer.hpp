@@ -22,6 +22,9 @@ class ModelWriter {
   std::string node(const std::string& name, const std::string& op,
                    const std::vector<std::string>& inputs, const Attributes& attributes = {});
 
+  /// Throws unless further weights of this size would fit in the file and in memory.
+  void check_room(double bytes) const;
+
   /// The first axis of both shapes is left free.
   std::string finish(const Shape& input, const std::string& result, const Shape& output,
                      const std::map<std::string, std::string>& metadata);
@@ -38,6 +41,7 @@ class ModelWriter {
 
   std::vector<Node> nodes_;
   std::vector<std::pair<std::string, Tensor>> constants_;
+  int64_t weight_bytes_ = 0;
   std::map<std::string, int> uses_{{"input", 1}, {"output", 1}};
 };
 
