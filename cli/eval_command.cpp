@@ -76,7 +76,7 @@ std::string as_json(const Evaluation& result) {
       json["confusion"].push_back(result.confusion.slice(0, row, row + 1).to_vector<int64_t>());
     }
   }
-  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace

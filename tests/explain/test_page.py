@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
@@ -143,3 +144,18 @@ def test_markup_in_a_call_stays_text(open_page):
     page = open_page(call, "4x4")
     expect(page.locator("h1")).to_have_text(call)
     expect(page.locator("#x")).to_have_count(0)
+
+
+def test_markup_in_the_name_of_a_layer_or_node_stays_text(open_page, tmp_path):
+    name = '</td></h3><img id="x" src="x.png"><script>throw 1</script>&amp;'
+    (tmp_path / "a.net").write_text(f"('{name}'): ReLU()")
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 19]> g (float[1,1,2,2] x) => (float y) {y = Relu(x)}'
+    )
+    model.graph.node[0].name = name
+    onnx.save(model, tmp_path / "a.onnx")
+    for file, shown in (("a.net", f"'{name}'"), ("a.onnx", name)):
+        page = open_page(file, "1x1x2x2")
+        expect(cell(page, "layers", 1, 0)).to_have_text(shown)
+        expect(page.locator("h3").last).to_contain_text(shown)
+        expect(page.locator("#x")).to_have_count(0)
