@@ -158,6 +158,20 @@ TEST(Accuracy, FiltersThatCancelAnOffsetHideNoOutlier) {
   }
 }
 
+/// The same marker in every channel adds up under a blur, where the data around it do not.
+TEST(Accuracy, FiltersOfOneSignHideNoMarker) {
+  Dice dice(4);
+  for (const Variant& variant : kVariants) {
+    const Convolution layer = layer_of(variant, 8, 256, 16);
+    const Tensor weights = magnitudes(bell_curve(layer.weight_shape(), 1));
+    const ConvPlan plan(layer, weights, {}, {.algorithm = variant.algorithm});
+    const Tensor input = bell_curve(layer.input_shape(), 2);
+    for (const float marker : {4.F, 25.F, 100.F, 150.F, 200.F}) {
+      check_outlier(plan, weights, input, marker, 1, 256, dice);
+    }
+  }
+}
+
 TEST(Accuracy, ALargeChannelWithSmallWeightsHidesNoOutlier) {
   const Convolution layer = square_layer(1, 12, 32, 16, 3);
   const Tensor weights = bell_curve(layer.weight_shape(), 1);

@@ -12,17 +12,23 @@ namespace {
 // quarter of what is promised.
 constexpr float kMostEnergyRatio = 4096;
 
-// Terms that do not cancel add up to about their root sum of squares. A pixel's outputs are kept if
-// one reaches this share of that sum for the whole tile, whose rounding errors are up to 4e-6 of
-// it.
-constexpr float kLeastOutputShare = 1.0F / 32;
+// Terms of one sign add up to sqrt(channels) times their root sum of squares, as when a blur meets
+// a no-data marker. While the energy ratio times the channels is below this, even that moves other
+// outputs by at most 1e-4 of the largest.
+constexpr float kMostEvenRatio = 4096;
+
+/// A pixel's outputs are kept if one reaches this share of what its tile has summed. The rounding
+/// errors of those sums grow with the root of their length, and stay under 1e-4 of that share.
+float least_output_share(int64_t channels) {
+  return std::sqrt(static_cast<float>(std::max<int64_t>(channels, 64))) / 192;
+}
 
 // Outputs are recomputed this many at a time: a tile of the direct kernel.
 constexpr int kRecomputedAtOnce = 6;
 
 static_assert(kMostOutputs * kMostOutputs <= 16, "a verdict has a bit for each output");
 
-Verdict judge(const float* energies, const Pass& pass) {
+Verdict judge(const float* energies, const Pass& pass, int64_t channels) {
   const Tiling down = pass.down;
   const Tiling across = pass.across;
   const int64_t row_step = pass.down.dilation * pass.pixel_columns;
@@ -51,7 +57,8 @@ Verdict judge(const float* energies, const Pass& pass) {
   const float enough = std::isfinite(total)
                            ? std::max(total / kMostEnergyRatio, 2 * taps * kFaintEnergy)
                            : std::numeric_limits<float>::quiet_NaN();
-  if (least * taps >= enough) return verdict;
+  const float even = total / kMostEvenRatio * channels;
+  if (least * taps >= std::max(enough, even)) return verdict;
 
   float row_sums[kMostPoints][kMostOutputs];
   for (int row = 0; row < down.inputs(); ++row) {
@@ -64,7 +71,11 @@ Verdict judge(const float* energies, const Pass& pass) {
   pass.for_each_output([&](int index, int y, int x) {
     float window = 0;
     for (int tap = 0; tap < down.taps; ++tap) window += row_sums[y * down.stride + tap][x];
-    if (!(window >= enough)) (window == 0 ? verdict.bias_only : verdict.drowned) |= 1 << index;
+    if (window >= enough) {
+      verdict.uneven |= window < even;
+    } else {
+      (window == 0 ? verdict.bias_only : verdict.drowned) |= 1 << index;
+    }
   });
   return verdict;
 }
@@ -137,7 +148,7 @@ void Guard::measure(const Pass& pass, int64_t pixels) const {
   task_.simd->winograd.energies(pass.pixels, pixels, &weights_.scales[pass.group * inputs], inputs,
                                 energies_);
   for (size_t i = 0; i < pass.tiles.size(); ++i) {
-    verdicts_[i] = judge(energies_ + pass.tiles[i].first_pixel, pass);
+    verdicts_[i] = judge(energies_ + pass.tiles[i].first_pixel, pass, inputs);
   }
 }
 
@@ -166,17 +177,24 @@ void Guard::repair_drowned(const Pass& pass) const {
 void Guard::repair_cancelled(const Pass& pass, int64_t unit) const {
   const ChannelUnits& units = weights_.direct.units();
   const int64_t first = (unit - pass.units.begin) * units.width();
-  const int64_t channels = units.within_group(unit).size();
-  const float gain = kLeastOutputShare * weights_.gains[unit];
+  const Range channels{first, first + units.within_group(unit).size()};
+  const float share = least_output_share(task_.correlation.group_inputs());
+  // A bias that cancels the sums tells how large they were.
+  float largest_bias = 0;
+  for (int64_t i = channels.begin; i < channels.end; ++i) {
+    largest_bias = std::max(largest_bias, std::abs(pass.bias[i]));
+  }
   const int last_y = pass.down.outputs - 1;
   const int last_x = pass.across.outputs - 1;
   Recomputation recomputation(task_, weights_, pass, {unit, unit + 1}, windows_);
   for (size_t i = 0; i < pass.tiles.size(); ++i) {
     const Tile& tile = pass.tiles[i];
     const Verdict verdict = verdicts_[i];
-    const float least = gain * verdict.magnitude;
+    float summed = std::max(weights_.gains[unit] * verdict.magnitude, largest_bias);
+    if (verdict.uneven) summed = std::max(summed, largest_product(pass, i, channels));
+    const float least = share * summed;
     const auto stands_out = [&](const float* output) {
-      return std::any_of(output + first, output + first + channels,
+      return std::any_of(output + channels.begin, output + channels.end,
                          [&](float value) { return std::abs(value) >= least; });
     };
     // An outlier that misses any window of a tile misses that of a corner, whose output then
@@ -196,6 +214,17 @@ void Guard::repair_cancelled(const Pass& pass, int64_t unit) const {
     });
   }
   recomputation.finish();
+}
+
+float Guard::largest_product(const Pass& pass, int64_t tile, Range channels) const {
+  return task_.simd->passes.peak(
+      {.data = pass.products.data + tile * pass.products.element_stride + channels.begin,
+       .images = 1,
+       .rows = 1,
+       .columns = pass.down.points() * pass.across.points(),
+       .channels = channels.size(),
+       .column_stride = pass.products.line_stride,
+       .channel_stride = 1});
 }
 
 }  // namespace transom::cpu::winograd

@@ -19,6 +19,8 @@ struct Verdict {
   uint16_t drowned;
   /// The root of the tile's energy.
   float magnitude;
+  /// Some pixels are so much larger than others that it matters whether their terms line up.
+  bool uneven;
 };
 
 /// The guard of one block, with its scratch memory.
@@ -34,6 +36,7 @@ class Guard {
  private:
   void repair_drowned(const Pass& pass) const;
   void repair_cancelled(const Pass& pass, int64_t unit) const;
+  float largest_product(const Pass& pass, int64_t tile, Range channels) const;
 
   const Task& task_;
   const Weights& weights_;

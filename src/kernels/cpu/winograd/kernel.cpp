@@ -88,6 +88,7 @@ class Winograd final : public BlockKernel {
                       group,
                       own,
                       bias_ + channels.begin,
+                      scratch.products,
                       crop(result, {0, result.images}, {0, result.rows}, {0, result.columns},
                            {channels.begin - first_channel, channels.end - first_channel})};
       list_pixels(block, group, input, scratch);

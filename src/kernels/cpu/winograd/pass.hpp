@@ -24,6 +24,8 @@ struct Pass {
   int64_t group;
   Range units;
   const float* bias;
+  /// What the output transform reads, by point, tile and channel.
+  Grid<float> products;
   ImageView<float> result;
 
   /// Output `y`, `x` of a tile; null beyond the block.
