@@ -11,7 +11,7 @@
 #include "io/formats.hpp"
 #include "io/messages.hpp"
 #include "io/strings.hpp"
-#include "transom/tensor_files.hpp"
+#include "runtime/memory_limit.hpp"
 
 namespace transom {
 namespace {
@@ -72,7 +72,8 @@ class ArchiveReader {
     }
   }
 
-  /// The content of the file that `next` named.
+  /// The size and the content of the file that `next` named.
+  int64_t member_bytes() const { return member_bytes_; }
   Bytes read() {
     Bytes bytes;
     bytes.reserve(member_bytes_ + 1);
@@ -118,15 +119,22 @@ class ArchiveReader {
   int64_t member_bytes_ = 0;
 };
 
+/// Meets any limit before something is unpacked. Only a zip file can be listed without that.
+void check_limits(const fs::path& zip, const NameFilter& wanted) {
+  ArchiveReader listing(zip);
+  int64_t bytes = 0;
+  while (const std::optional<std::string> name = listing.next()) {
+    if (wanted(*name)) bytes += listing.member_bytes();
+  }
+  check_memory("its content", static_cast<double>(bytes));
+}
+
 }  // namespace
 
 std::vector<ArchiveMember> read_archive(const fs::path& path, const NameFilter& wanted) {
   const bool lists_quickly = format_of_file(path) == Format::zip;
   return naming_file(path.native(), [&] {
-    if (lists_quickly) {
-      // Meets any limit before something is unpacked.
-      for (ArchiveReader listing(path); listing.next();) continue;
-    }
+    if (lists_quickly) check_limits(path, wanted);
     ArchiveReader reader(path);
     std::vector<ArchiveMember> members;
     while (const std::optional<std::string> name = reader.next()) {

@@ -62,6 +62,11 @@ void take_bytes(png_structp png, png_bytep destination, size_t count) {
   if (count > rest.size()) png_error(png, "the file is cut short");
   std::memcpy(destination, rest.data(), count);
   rest.remove_prefix(count);
+  // libpng takes memory for a whole chunk on the word of its header.
+  const bool is_chunk_header = (png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0;
+  if (is_chunk_header && png_get_uint_32(destination) > rest.size()) {
+    png_error(png, "the file is cut short");
+  }
 }
 
 void append_bytes(png_structp png, png_bytep bytes, size_t count) {

@@ -129,6 +129,7 @@ FILES = {
     "claim.zip": (lambda: zip_claiming(HUGE), "limit of 4 GiB"),
     "claim.npz": (lambda: zip_claiming(HUGE), "limit of 4 GiB"),
     "many.zip": (lambda: zip_claiming(10**8, 1000, 5 * 10**6), "limit of 4 GiB"),
+    "memory.zip": (lambda: zip_claiming(10**8, 30, 5 * 10**6), MEMORY),
     "claim.tar": (lambda: tar_header("a.png", HUGE), "limit of 4 GiB"),
     "unpacks.tar.gz": (lambda: gzip_of_zeros(tar_header("a", 5000 << 20), 5000), "limit of 4 GiB"),
     "memory.tar.gz": (lambda: gzip_of_zeros(tar_header("a.png", 2000 << 20), 2000), MEMORY),

@@ -117,6 +117,8 @@ TEST(Png, RefusesCutDamagedAndOversizedFiles) {
   };
   EXPECT_REFUSED(decode_image(claiming(10'000)), "cannot hold 10000x10000 pixels");
   EXPECT_REFUSED(decode_image(claiming(1'000'000)), "past the limit");
+  EXPECT_REFUSED(decode_image(png.substr(0, kPngHeaderEnd) + big_endian(2'000'000'000) + "eXIf"),
+                 "cut short");
   png[png.size() - 25] ^= 1;
   EXPECT_REFUSED(decode_image(png), "cannot decode the PNG");
   EXPECT_REFUSED(decode_image("GIF89a"), "neither a PNG nor a JPEG");
