@@ -5,6 +5,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 
+#include <array>
 #include <clocale>
 #include <optional>
 
@@ -20,7 +21,13 @@ namespace fs = std::filesystem;
 
 // ImageNet has 1.3 million files, and is far past the limit on bytes.
 constexpr int64_t kMaxMembers = 2'000'000;
-constexpr size_t kMaxNameBytes = 4096;  // The longest path that Linux opens.
+constexpr size_t kMaxNameBytes = 4096;    // The longest path that Linux opens.
+constexpr int64_t kBlockBytes = 1 << 16;  // Few calls, and a buffer that stays in cache.
+
+// A tar.gz shows its size only by being unpacked, which takes seconds to reach the limit. Images
+// pack to a fifth and blank ones to a fiftieth, so a long stretch far beyond that is no data set.
+constexpr int64_t kMaxGzipRatio = 200;
+constexpr int64_t kLongStretchBytes = int64_t{128} << 20;
 
 /// libarchive gives names in the thread's locale, and none where that cannot spell them.
 class Utf8Locale {
@@ -47,14 +54,14 @@ class ArchiveReader {
     archive_read_support_format_tar(archive_.get());
     // This reader takes sizes from the central directory. NumPy writes none before the data.
     archive_read_support_format_zip_seekable(archive_.get());
-    constexpr size_t kBlockBytes = 1 << 16;
     check(archive_read_open_filename(archive_.get(), path.c_str(), kBlockBytes));
   }
 
-  /// The name of the next regular file, or nothing after the last.
+  /// The name of the next regular file or link, or nothing after the last.
   std::optional<std::string> next() {
     archive_entry* entry = nullptr;
     while (true) {
+      if (members_ > 0 && is_gzipped()) skip_member();
       const int status = archive_read_next_header(archive_.get(), &entry);
       if (status == ARCHIVE_EOF) return std::nullopt;
       if (status != ARCHIVE_WARN) check(status);
@@ -66,20 +73,21 @@ class ArchiveReader {
       const size_t length = name != nullptr ? std::strlen(name) : 0;
       if (length > kMaxNameBytes) fail("a name in it is past the limit of {} bytes", kMaxNameBytes);
       count_unpacked(static_cast<int64_t>(length));
-      if (archive_entry_filetype(entry) != AE_IFREG) continue;
+      is_link_ =
+          archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry) != nullptr;
+      if (archive_entry_filetype(entry) != AE_IFREG && !is_link_) continue;
       if (name == nullptr) fail("a member's name is not UTF-8");
       return name;
     }
   }
 
-  /// The size and the content of the file that `next` named.
+  /// Of the file that `next` named.
   int64_t member_bytes() const { return member_bytes_; }
+  bool is_link() const { return is_link_; }
   Bytes read() {
     Bytes bytes;
     bytes.reserve(member_bytes_ + 1);
-    bytes.fill(member_bytes_, [&](char* destination, int64_t room) {
-      return check(archive_read_data(archive_.get(), destination, room));
-    });
+    bytes.fill(member_bytes_, [&](char* to, int64_t room) { return read_some(to, room); });
     if (bytes.size() != member_bytes_) fail("the archive is damaged: a member's size is wrong");
     return bytes;
   }
@@ -90,6 +98,24 @@ class ArchiveReader {
     const auto size = static_cast<int64_t>(fs::file_size(path, error));
     if (error) fail("{}", error.message());
     return size;
+  }
+
+  bool is_gzipped() const { return archive_filter_code(archive_.get(), 0) == ARCHIVE_FILTER_GZIP; }
+
+  int64_t read_some(char* destination, int64_t room) {
+    constexpr int kFile = -1;  // The last of libarchive's filters.
+    const int64_t unpacked = archive_filter_bytes(archive_.get(), 0);
+    if (unpacked > kLongStretchBytes &&
+        unpacked / kMaxGzipRatio > archive_filter_bytes(archive_.get(), kFile)) {
+      fail("it is packed past the limit of {} to 1: unpack it first", kMaxGzipRatio);
+    }
+    return check(archive_read_data(archive_.get(), destination, std::min(room, kBlockBytes)));
+  }
+
+  /// libarchive would unpack the rest of it unwatched.
+  void skip_member() {
+    std::array<char, kBlockBytes> unwanted;
+    while (read_some(unwanted.data(), kBlockBytes) > 0) continue;
   }
 
   int64_t check(int64_t status) const {
@@ -117,6 +143,7 @@ class ArchiveReader {
   int64_t unpacked_bytes_ = 0;
   int64_t members_ = 0;
   int64_t member_bytes_ = 0;
+  bool is_link_ = false;
 };
 
 /// Meets any limit before something is unpacked. Only a zip file can be listed without that.
@@ -138,7 +165,10 @@ std::vector<ArchiveMember> read_archive(const fs::path& path, const NameFilter& 
     ArchiveReader reader(path);
     std::vector<ArchiveMember> members;
     while (const std::optional<std::string> name = reader.next()) {
-      members.push_back({*name, wanted(*name) ? reader.read() : Bytes()});
+      members.push_back({*name});
+      if (!wanted(*name)) continue;
+      if (reader.is_link()) fail("{} is a link: unpack the archive first", excerpt(*name));
+      members.back().bytes = reader.read();
     }
     return members;
   });

@@ -22,7 +22,7 @@ using NameFilter = std::function<bool(const std::string&)>;
 /// A zip file's directory is at its end.
 constexpr std::string_view kPipedZipAdvice = "a zip or .npz cannot come from a pipe: name the file";
 
-/// The regular files of a zip, tar or tar.gz archive, read into memory.
+/// The files of a zip, tar or tar.gz archive, read into memory. A wanted link is refused.
 std::vector<ArchiveMember> read_archive(const std::filesystem::path& path,
                                         const NameFilter& wanted);
 

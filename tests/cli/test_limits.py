@@ -133,6 +133,11 @@ FILES = {
     "claim.tar": (lambda: tar_header("a.png", HUGE), "limit of 4 GiB"),
     "unpacks.tar.gz": (lambda: gzip_of_zeros(tar_header("a", 5000 << 20), 5000), "limit of 4 GiB"),
     "memory.tar.gz": (lambda: gzip_of_zeros(tar_header("a.png", 2000 << 20), 2000), MEMORY),
+    "many.tar.gz": (lambda: gzip_of_zeros(tar_header("a", 200 << 20), 200) * 30, "limit of 200 to"),
+    "wanted.tar.gz": (
+        lambda: gzip_of_zeros(tar_header("a.png", 600 << 20), 600),
+        "limit of 200 to",
+    ),
     "twice.tar.gz": (
         lambda: gzip.compress(gzip_of_zeros(tar_header("a", 4000 << 20), 4000)),
         "limit of 1032 times its own size",

@@ -1,6 +1,7 @@
 """A newcomer's mistakes get a message that shows the way out."""
 
 import io
+import tarfile
 import zipfile
 
 import numpy as np
@@ -35,3 +36,20 @@ def test_an_archive_from_a_pipe(command):
     np.savez(arrays, np.zeros((2, 2)))
     piped = {"input": arrays.getvalue().decode("latin-1"), "encoding": "latin-1"}
     assert "name the file" in command("run", POOL, "-", status=1, **piped).stderr
+
+
+def test_an_archive_gives_each_image_once_or_says_why_not(command, tmp_path):
+    with tarfile.open(tmp_path / "updated.tar", "w") as archive:
+        for level in (0, 255):
+            Image.new("L", (2, 2), level).save(tmp_path / "a.png")
+            archive.add(tmp_path / "a.png", "a.png")
+    command("run", POOL, "updated.tar", "-o", "out.npy")
+    assert np.load(tmp_path / "out.npy").tolist() == [[[[1]]] * 3]
+
+    (tmp_path / "hard.png").hardlink_to(tmp_path / "a.png")
+    (tmp_path / "soft.png").symlink_to("a.png")
+    for link in ("hard.png", "soft.png"):
+        with tarfile.open(tmp_path / "linked.tar", "w") as archive:
+            for name in ("a.png", link):
+                archive.add(tmp_path / name, name)
+        assert f"{link} is a link" in command("run", POOL, "linked.tar", status=1).stderr
