@@ -106,7 +106,8 @@ void report_test(Model& model, const Network& network, const TrainCommandOptions
   try {
     const Dataset test = open_for(network, model.card, options.data, "test");
     if (test.split() != "test") return;
-    result = evaluate(model, test, {options.training.batch_size, options.training.loss});
+    result = evaluate(model, test,
+                      {options.training.batch_size, options.training.loss, /*confusion=*/false});
   } catch (const Error& error) {
     print_message("not tested: {}\n", error.what());
     return;
