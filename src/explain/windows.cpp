@@ -7,8 +7,8 @@
 namespace transom::explaining {
 namespace {
 
-// A walk this long takes a few hundredths of a second, and no picture has such a side.
-constexpr int64_t kLongestWalk = int64_t{1} << 22;
+// No picture has such a side, and JSON that lists this many unread cells takes megabytes.
+constexpr int64_t kLongestWalk = int64_t{1} << 18;
 
 /// Whether a forward window has a tap on each input. Marks where each run of taps begins
 /// and ends, and then sums, so that the kernel's size does not count.

@@ -61,7 +61,7 @@ struct Survey {
   bool is_untouched(int64_t position) const;
 };
 
-/// Nothing for an axis of millions of cells, which takes too long to walk.
+/// Nothing for an axis of over 2^18 cells, which takes too long to walk.
 std::optional<Survey> survey(const Layer& layer, const WindowAxis& axis);
 
 /// How few and how many inputs reach an output of a transposed convolution, away from its edges.

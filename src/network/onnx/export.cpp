@@ -279,6 +279,7 @@ std::string to_onnx(const Network& network, const Shape& input) {
   if (input.rank() < 2) fail("the input needs a batch axis, but is {}", to_string(input));
   Shape one = input;
   one[0] = 1;
+  if (one.elements() == 0) fail("the input {} has an empty axis", to_string(input));
   const std::vector<network::Step> steps = steps_for(graph, one);
   const std::vector<network::LayerParameters> parameters =
       bind_parameters(graph, steps, network.options(), /*copies=*/2);
