@@ -1,5 +1,6 @@
 #include "transom/call_plan.hpp"
 
+#include "geometry/validate.hpp"
 #include "network/layer_kernel.hpp"
 #include "ops/checks.hpp"
 #include "runtime/fail.hpp"
@@ -70,6 +71,7 @@ void CallPlan::State::plan(const Tensor& input) {
   };
   size_t planned = 1;
   if (const auto* operation = first.as<Convolution>()) {
+    validate(name, *operation);
     dtype = common_type(dtype, options.weights.dtype());
     if (options.bias.defined() && !is_floating(dtype))
       dtype = common_type(dtype, options.bias.dtype());
@@ -81,6 +83,7 @@ void CallPlan::State::plan(const Tensor& input) {
                         ConvPlanOptions{.memory_order = memory_order_of(input, first.layout),
                                         .exact = options.exact});
   } else if (const auto* window = first.as<Pooling>()) {
+    validate(name, *window);
     check_dtype(name, *window, dtype);
     pooling.emplace(*window, PoolPlanOptions{.dtype = dtype,
                                              .device = input.device(),

@@ -131,6 +131,10 @@ TEST(Call, RefusesPastItsLimits) {
   EXPECT_THAT(refusal_of("MaxPool2d(x" + std::string(4000, '(')), HasSubstr("nested more than 32"));
   EXPECT_THAT(refusal_of("MaxPool2d(2)" + std::string(10'000, ' ')),
               HasSubstr("at most 10000 bytes"));
+  const Tensor one = Tensor::zeros({1, 1, 1, 1});
+  EXPECT_THAT(test::refusal(
+                  [&] { CallPlan(Call::parse("F.conv2d(x, w, padding=1000000000)"), one, {one}); }),
+              HasSubstr("F.conv2d: the output would be"));
 }
 
 TEST(Call, AnswersDamagedTextWithAResultOrAnError) {
