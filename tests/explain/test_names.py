@@ -104,8 +104,8 @@ def test_names_pass_through_training_as_text(shown, tmp_path):
     shown("train", "a.net", "pictures", "--out", "run", "--epochs", 1)
     assert MARKUP in shown("run", "run/model.safetensors", "pictures")
     assert MARKUP in shown("eval", "run/model.safetensors", "pictures")
-    figures = json.loads(shown("eval", "run/model.safetensors", "pictures", "--json"))
-    assert figures["classes"] == [MARKUP, CONTROLS]
+    figures = shown("eval", "run/model.safetensors", "pictures", "--json").splitlines()[-1]
+    assert json.loads(figures)["classes"] == [MARKUP, CONTROLS]
     # TensorBoard renders Markdown only in text summaries, and never in a tag.
     tags = EventAccumulator(str(tmp_path / "run/logs")).Reload().Tags()
     assert f"feature_maps/'{MARKUP}'" in tags["images"] and not tags["tensors"]
