@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch._prims_common import suggest_memory_format
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.modules.utils import _pair
 from torch.nn.utils import parametrize
 
 import transom.torch as functional
@@ -46,9 +47,23 @@ def _arranged(input: Tensor, *weights: Tensor) -> Tensor:
     return input if channel_step > max(pixel_steps) else _packed(input)
 
 
+def _pads_as_it_says(layer: nn.Conv2d) -> bool:
+    """Outside 'zeros' mode PyTorch pads as the constructor was told, whatever is assigned later."""
+    if layer.padding_mode == "zeros":
+        return True
+    if isinstance(layer.padding, str):
+        same = layer.padding == "same"
+        sizes = zip(layer.weight.shape[2:], _pair(layer.dilation), strict=True)
+        totals = [same * (kernel - 1) * dilation for kernel, dilation in sizes]
+    else:
+        totals = [2 * padding for padding in _pair(layer.padding)]
+    sides = [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+    return sides == list(layer._reversed_padding_repeated_twice)
+
+
 class Conv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Any:
-        if not _suits(input):
+        if not _suits(input) or not _pads_as_it_says(self):
             return super().forward(input)
         weight = self.weight
         options = self.stride, self.padding, self.dilation, self.groups

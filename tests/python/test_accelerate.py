@@ -200,3 +200,11 @@ def test_two_processes_under_torchrun_train_as_one_does(tmp_path):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first, runpy.run_path(script)["train"]())
+
+
+def test_padding_that_is_assigned_later_has_pytorchs_effect():
+    layer = nn.Conv2d(2, 2, 3, padding=1, padding_mode="reflect")
+    layer.padding = (2, 2)
+    x = torch.randn(1, 2, 8, 8)
+    expected = layer(x)
+    torch.testing.assert_close(accelerate(layer)(x), expected)
