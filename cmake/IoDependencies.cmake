@@ -29,9 +29,7 @@ if(PROJECT_NAME STREQUAL "transom")
   list(APPEND TRANSOM_IO_LIBRARIES
     $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:protozero::protozero>)
   # libarchive brings 31 MB of ICU with it. This keeps it out of programs that open no archive.
-  if(NOT APPLE)
-    list(PREPEND TRANSOM_IO_LIBRARIES -Wl,--as-needed)
-  endif()
+  list(PREPEND TRANSOM_IO_LIBRARIES -Wl,--as-needed)
 endif()
 
 set(transom_missing)

@@ -6,6 +6,10 @@
 
 namespace transom {
 
+/// A running float32 sum of like terms drifts by about 1e-8 of itself with each. Windows of up to
+/// this many taps are summed that way, as the frameworks do, and longer ones more carefully.
+constexpr int64_t kLongestRunningSum = 512;
+
 /// What the sum of the window at an output's `row` and `column` is divided by.
 constexpr int64_t divisor_of(const Pooling& pooling, int64_t row, int64_t column) {
   if (pooling.divisor == Divisor::fixed) return pooling.fixed_divisor;

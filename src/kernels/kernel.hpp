@@ -60,7 +60,7 @@ std::shared_ptr<const ConvKernel> plan_conv(const ConvProblem& problem);
 std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem);
 }  // namespace reference
 
-/// Vector kernels. These return null for a type that they leave to the plain loops.
+/// Vector kernels. These return null for what they leave to the plain loops, such as most types.
 namespace cpu {
 std::shared_ptr<const ConvKernel> plan_conv(const ConvProblem& problem);
 std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem);

@@ -4,6 +4,8 @@
 #include "ops/checks.hpp"
 #include "ops/images.hpp"
 #include "runtime/fail.hpp"
+#include "runtime/memory_limit.hpp"
+#include "tensor/strides.hpp"
 
 namespace transom {
 namespace {
@@ -54,11 +56,8 @@ void check_inputs(const Convolution& convolution, const Fusion& fusion, const Ex
 }
 
 bool same_view(const Tensor& a, const Tensor& b) {
-  if (a.raw_data() != b.raw_data() || a.shape() != b.shape()) return false;
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
-  }
-  return true;
+  return a.raw_data() == b.raw_data() && a.shape() == b.shape() &&
+         same_strides(a.shape(), a.strides(), b.strides());
 }
 
 void run_kernel(const ConvKernel* kernel, Layout layout, const Tensor& input, const Tensor& output,
@@ -84,6 +83,9 @@ ConvPlan::ConvPlan(const Convolution& convolution, const Tensor& weights, const 
   output_shape_ = fused_shape(convolution, fusion_, dtype_);
   if (convolution.geometry.batch == 0) return;
 
+  // A broadcast view may stand for any number of weights.
+  if (device_.is_cpu())
+    check_memory("a copy of the weights", 1.0 * weights.elements() * size_of(dtype_));
   ConvProblem problem{convolution.geometry, convolution.transposed,
                       oihw_view(weights, convolution.weight_layout), bias, options};
   problem.options.memory_order = options.memory_order.value_or(convolution.layout);

@@ -8,6 +8,7 @@
 #include "ops/checks.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/random.hpp"
+#include "tensor/strides.hpp"
 #include "transom/one_shot.hpp"
 
 namespace transom {
@@ -35,16 +36,6 @@ Strides draw_strides(const Shape& shape, const Shape& noise_shape) {
         kOp, to_string(noise_shape), to_string(shape));
   }
   return strides;
-}
-
-/// The axes from the widest stride to the narrowest.
-Shape axes_in_memory(const Tensor& tensor) {
-  Shape axes;
-  for (int axis = 0; axis < tensor.rank(); ++axis) axes.push_back(axis);
-  std::stable_sort(&axes[0], &axes[0] + axes.rank(), [&](int a, int b) {
-    return std::abs(tensor.strides()[a]) > std::abs(tensor.strides()[b]);
-  });
-  return axes;
 }
 
 /// `values` is row-major without gaps, and `draws` has a stride for each of its axes.
@@ -84,19 +75,13 @@ Tensor drop_and_scale(const Tensor& input, double rate, double scale, uint64_t s
   const Strides draws = draw_strides(input.shape(), noise_shape);
   if (input.rank() == 0) return drop_and_scale(input.reshape({1}), rate, scale, seed).reshape({});
 
-  const Shape order = axes_in_memory(input);
-  Shape restore = order;
-  Strides ordered_draws = draws;
-  for (int i = 0; i < order.rank(); ++i) {
-    restore[static_cast<int>(order[i])] = i;
-    ordered_draws[i] = draws[static_cast<int>(order[i])];
-  }
+  const Shape order = memory_order(input.shape(), input.strides());
   const Tensor result = input.permute(order).clone();
   visit_dtype(result.dtype(), [&]<class T>(std::type_identity<T>) {
     if constexpr (!std::is_integral_v<T>)
-      drop_in_place<T>(result, ordered_draws, rate, scale, seed);
+      drop_in_place<T>(result, permuted(draws, order), rate, scale, seed);
   });
-  return result.permute(restore);
+  return result.permute(inverse(order));
 }
 
 Tensor drop(const Tensor& input, double rate, uint64_t seed, const Shape& noise_shape) {

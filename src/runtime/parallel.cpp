@@ -10,6 +10,7 @@
 #include <fstream>
 #include <string>
 
+#include "runtime/denormals.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom {
@@ -73,6 +74,7 @@ int threads_for(double cycles) {
 void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* context) {
   threads = static_cast<int>(std::min<int64_t>({threads, tasks, num_threads()}));
   if (threads <= 1 || omp_in_parallel() != 0) {
+    const DenormalMode mode(/*flush=*/false);
     for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
     return;
   }
@@ -86,6 +88,7 @@ void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* co
 
 #pragma omp parallel num_threads(threads)
   {
+    const DenormalMode mode(/*flush=*/false);
     const int worker = omp_get_thread_num();
     try {
       for (int i = 0; i < threads; ++i) {

@@ -15,7 +15,7 @@ void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* co
 
 /// Calls `body(task, worker)` for each task in [0, tasks) on up to `threads` threads. No two
 /// running calls have the same `worker`, which is below `threads`. An exception stops the remaining
-/// tasks and is rethrown here.
+/// tasks and is rethrown here. Every task starts with denormals kept, whatever the caller has set.
 template <class Body>
 void parallel_for(int64_t tasks, int threads, const Body& body) {
   run_tasks(

@@ -7,6 +7,7 @@
 
 #include "runtime/parallel.hpp"
 #include "tensor/memory.hpp"
+#include "tensor/strides.hpp"
 #include "transom/tensor.hpp"
 
 namespace transom {
@@ -50,32 +51,17 @@ void copy_run(const void* source, void* destination, Loop run) {
   }
 }
 
-/// The axes from the widest stride to the narrowest.
-Shape memory_order(const Tensor& tensor) {
-  Shape axes;
-  for (int axis = 0; axis < tensor.rank(); ++axis) axes.push_back(axis);
-  const auto width = [&](int64_t axis) {
-    return std::abs(tensor.strides()[static_cast<int>(axis)]);
-  };
-  std::sort(&axes[0], &axes[0] + axes.rank(), [&](int64_t a, int64_t b) {
-    return width(a) != width(b) ? width(a) > width(b) : a < b;
-  });
-  return axes;
-}
-
 /// A new tensor of the same shape, without gaps, whose axes lie in the same order in memory.
 Tensor empty_like(const Tensor& tensor, DType dtype, Device device) {
-  const Shape order = memory_order(tensor);
-  Shape inverse = order;
-  for (int i = 0; i < order.rank(); ++i) inverse[static_cast<int>(order[i])] = i;
-  return Tensor::empty(tensor.permute(order).shape(), dtype, device).permute(inverse);
+  const Shape order = memory_order(tensor.shape(), tensor.strides());
+  return Tensor::empty(permuted(tensor.shape(), order), dtype, device).permute(inverse(order));
 }
 
 void copy_on_cpu(const Tensor& source, const Tensor& destination) {
   // Innermost first, in the destination's order, with neighbours that continue each other merged.
   std::array<Loop, Shape::kMaxRank> loops;
   int depth = 0;
-  const Shape order = memory_order(destination);
+  const Shape order = memory_order(destination.shape(), destination.strides());
   for (int i = order.rank() - 1; i >= 0; --i) {
     const int axis = static_cast<int>(order[i]);
     const Loop loop{source.shape()[axis], source.strides()[axis], destination.strides()[axis]};

@@ -128,7 +128,11 @@ void check_max_pooling(const Subject& subject, int trials) {
 void check_average_pooling(const Subject& subject, int trials) {
   RandomLayers random(2);
   for (int trial = 0; trial < trials && !::testing::Test::HasFailure(); ++trial) {
-    const Pooling layer = random.pooling(Kind::average, kLongestAxis);
+    Pooling layer = random.pooling(Kind::average, kLongestAxis);
+    if (trial % 50 == 0) {  // Windows too long for one running sum.
+      layer.geometry.adaptive = true;
+      layer.geometry.height = layer.geometry.width = {.input = 50, .output = 2};
+    }
     const DType dtype = random.one_in(12) ? DType::int64 : floating_type(random);
     SCOPED_TRACE(fmt::format("{} {}", name_of(dtype), describe(layer)));
     // A global average is summed in another order, which only whole numbers do not notice.

@@ -54,6 +54,19 @@ TEST(Accuracy, SumsOf2048ChannelsAreWithinTheBound) {
   }
 }
 
+TEST(Accuracy, AHugeFilterKeepsTheBound) {
+  const Axis whole = fitted({512, 512});
+  const Convolution depthwise{.geometry = {1, 16, 16, 16, whole, whole}, .layout = Layout::nhwc};
+  const Convolution narrow{.geometry = {1, 16, 1, 1, whole, whole}, .layout = Layout::nhwc};
+  for (const Convolution& layer : {depthwise, narrow}) {
+    const Tensor weights = Tensor::random(layer.weight_shape(), 1, 0, 1);
+    const Tensor input = Tensor::random(layer.input_shape(), 2, 0, 1);
+    const ConvPlan plan(layer, weights);
+    EXPECT_LT(relative_error(plan(input), in_float64(layer, input, weights)), 2e-5)
+        << plan.algorithm();
+  }
+}
+
 TEST_P(Accuracy, TermsThatCancelAreWithinTheBound) {
   for (const Variant& variant : kVariants) {
     const Convolution layer = layer_of(variant, 9, 32, 8);

@@ -1,9 +1,11 @@
 // Memory follows the job, however many shapes come by.
 
+#include <gmock/gmock.h>
 #include <malloc.h>
 
 #include "runtime/poison.hpp"
 #include "support/cases.hpp"
+#include "support/refusal.hpp"
 
 namespace transom::test {
 namespace {
@@ -57,6 +59,13 @@ TEST_F(Heap, TenThousandChangingShapesLeaveNothingBehind) {
   call(case_count(10'000));
   // A cache of 16 bytes a call would show.
   EXPECT_LT(bytes_in_use() - before, 128 << 10);
+}
+
+TEST(Limits, BroadcastWeightsThatFitNowhereAreRefused) {
+  static constexpr float kOne = 1;
+  const Convolution layer = square_layer(1, 64, 1 << 30, 1, 63);
+  const Tensor weights = Tensor::borrow(&kOne, layer.weight_shape(), {0, 0, 0, 0});
+  EXPECT_THAT(refusal([&] { ConvPlan(layer, weights); }), testing::HasSubstr("has a limit of"));
 }
 
 TEST_F(Heap, APlanHoldsOnlyItsPackedWeights) {

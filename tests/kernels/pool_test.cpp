@@ -97,6 +97,21 @@ TEST(Pool, TheAverageOfAWholePictureKeepsItsAccuracy) {
   EXPECT_NEAR(torch::adaptive_avg_pool2d(input, {.output_size = 1}).at({0, 1, 0, 0}), 0.1, 2e-6);
 }
 
+TEST_P(Pool, AMillionLikeValuesKeepTheirAverage) {
+  Dice dice(3);
+  for (const Shape& shape :
+       {Shape{1, 1, 1 << 20, 1}, Shape{1, 4100, 2, 35}, Shape{1, 2, 16000, 3}}) {
+    const Pooling pooling{
+        .geometry = {1, shape[3], {.input = shape[1]}, {.input = shape[2]}, /*adaptive=*/true},
+        .kind = Pooling::Kind::average,
+        .layout = Layout::nhwc};
+    const Tensor input = fenced(Tensor::full(shape, 0.1), random_memory(dice), dice);
+    const Tensor wanted = Tensor::full(pooling.output_shape(), 0.1);
+    EXPECT_LT(relative_error(pool(pooling, input), wanted), 2e-5) << shape;
+    EXPECT_TRUE(same_bits(pool(pooling, input.to(DType::float16)), wanted.to(DType::float16)));
+  }
+}
+
 TEST(Pool, ScratchMemoryStaysSmallOnAHugeImage) {
   for (const int64_t kernel : {2, 13, 2000, 4096}) {
     for (const Layout order : {Layout::nhwc, Layout::nchw}) {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <thread>
 
+#include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
 #include "support/cases.hpp"
 
@@ -70,6 +71,22 @@ TEST_F(Threads, OneTwoAndFiveGiveTheSameBits) {
       EXPECT_TRUE(same_bits(actual[i], expected[i]))
           << "layer " << i << ", " << threads << " threads";
     }
+  }
+}
+
+TEST_F(Threads, ACallerThatFlushesDenormalsChangesNoResult) {
+  const Tensor input = Tensor::full({4, 16, 64, 64}, 0x1p-140);
+  const Tensor expected = Tensor::full({4, 16, 32, 32}, 0x1p-140);
+  for (const int threads : {1, 2}) {
+    set_num_threads(threads);
+    Tensor maxima, averages;
+    {
+      const DenormalMode mode(/*flush=*/true);
+      maxima = torch::max_pool2d(input, {.kernel_size = 2});
+      averages = torch::avg_pool2d(input, {.kernel_size = 2});
+    }
+    EXPECT_TRUE(same_bits(maxima, expected));
+    EXPECT_TRUE(same_bits(averages, expected));
   }
 }
 

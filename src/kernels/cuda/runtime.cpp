@@ -82,7 +82,8 @@ DeviceScope::DeviceScope(Device device) : inner_(device.index) {
 }
 
 DeviceScope::~DeviceScope() {
-  if (outer_ != inner_) cudaSetDevice(outer_);
+  // A failure is cleared, so that later calls are not blamed.
+  if (outer_ != inner_ && cudaSetDevice(outer_) != cudaSuccess) cudaGetLastError();
 }
 
 void drain(Device device) noexcept {
@@ -116,7 +117,7 @@ void copy(const Tensor& source, const Tensor& destination) {
     return copy(source.to(Device::cpu()), destination);
   }
   const DeviceScope scope(to.is_cpu() ? from : to);
-  const Shape axes = axes_by_stride(destination);
+  const Shape axes = memory_order(destination.shape(), destination.strides());
   const Tensor ordered_source = source.permute(axes);
   const Tensor ordered = destination.permute(axes);
   if (from == to) {

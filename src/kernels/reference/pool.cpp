@@ -46,15 +46,15 @@ void find_maxima(const Pooling& pooling, const Tensor& input, const Tensor& outp
 }
 
 /// Integers are truncated toward zero. The average of no values is 0.
-template <class T>
-T divide(Sum<T> sum, int64_t divisor) {
+template <class T, class Total>
+T divide(Total sum, int64_t divisor) {
   if (divisor == 0) return static_cast<T>(0.0F);
   if constexpr (std::is_integral_v<T>) {
     // Dividing the most negative number by -1 would trap.
     return static_cast<T>(divisor == -1 ? static_cast<int64_t>(-sum)
                                         : static_cast<int64_t>(sum) / divisor);
   } else {
-    return static_cast<T>(sum / static_cast<Sum<T>>(divisor));
+    return static_cast<T>(static_cast<Sum<T>>(sum / static_cast<Total>(divisor)));
   }
 }
 
@@ -69,13 +69,17 @@ void find_averages(const Pooling& pooling, const Tensor& input, const Tensor& ou
     const Window columns = pool_window(geometry.width, geometry.adaptive, column);
     const int64_t divisor = divisor_of(pooling, strip.row, column);
     for (int64_t channel = strip.first_channel; channel < strip.end_channel; ++channel) {
-      Sum<T> sum = 0;
-      for (int64_t i = 0, y = rows.first; i < rows.count; ++i, y += rows.step) {
-        for (int64_t j = 0, x = columns.first; j < columns.count; ++j, x += columns.step) {
-          sum += static_cast<Sum<T>>(*from.at(strip.image, y, x, channel));
+      const auto average = [&](auto sum) {
+        for (int64_t i = 0, y = rows.first; i < rows.count; ++i, y += rows.step) {
+          for (int64_t j = 0, x = columns.first; j < columns.count; ++j, x += columns.step) {
+            sum += static_cast<Sum<T>>(*from.at(strip.image, y, x, channel));
+          }
         }
-      }
-      *to.at(strip.image, strip.row, column, channel) = divide<T>(sum, divisor);
+        return divide<T>(sum, divisor);
+      };
+      using LongSum = std::conditional_t<std::is_integral_v<T>, Sum<T>, double>;
+      *to.at(strip.image, strip.row, column, channel) =
+          rows.count * columns.count > kLongestRunningSum ? average(LongSum{}) : average(Sum<T>{});
     }
   }
 }

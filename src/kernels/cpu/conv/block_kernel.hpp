@@ -153,8 +153,12 @@ Offer offer_winograd(const Task& task);
 /// For the outputs of a transposed convolution that no tap reaches.
 std::unique_ptr<BlockKernel> make_bias_only(const Task& task);
 
-/// An algorithm declines a task whose smallest block needs more scratch memory than this, and no
-/// block is made larger than this: far beyond any core's own cache, and under the 8 MiB promised.
+/// The most terms that a lane adds up in one running sum, for the algorithms that cannot cut it
+/// into pieces. On random data that is off by under 1e-5.
+constexpr int64_t kLongestLaneSum = 8192;
+
+/// Blocks are cut until they need less scratch memory than this, or are one granule. It is far
+/// beyond any core's own cache.
 constexpr int64_t kMostScratchBytes = 6 << 20;
 
 }  // namespace transom::cpu

@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "kernels/cpu/conv/choice.hpp"
-#include "kernels/cpu/conv/denormals.hpp"
 #include "kernels/cpu/conv/partition.hpp"
 #include "kernels/cpu/conv/staging.hpp"
+#include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
 
 namespace transom::cpu {

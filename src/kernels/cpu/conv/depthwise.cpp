@@ -107,6 +107,7 @@ Offer offer_depthwise(const Task& task) {
   if (task.correlation.group_inputs() != 1 || task.correlation.group_outputs() != 1) {
     return Offer::refuse("a group has more than one input or output channel");
   }
+  if (task.correlation.taps() > kLongestLaneSum) return Offer::refuse("its sums would be too long");
   return Offer::of<Depthwise>(task);
 }
 

@@ -248,6 +248,9 @@ Offer offer_narrow(const Task& task) {
   if (task.correlation.group_outputs() > 4 * kFewChannels) {
     return Offer::refuse("a group has more than 16 output channels");
   }
+  if (task.correlation.depth() > kLongestLaneSum * task.simd->tiles.lanes) {
+    return Offer::refuse("its sums would be too long");
+  }
   return Offer::of<Narrow>(task);
 }
 

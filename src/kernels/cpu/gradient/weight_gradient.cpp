@@ -3,9 +3,9 @@
 #include <atomic>
 #include <cmath>
 
-#include "kernels/cpu/conv/denormals.hpp"
 #include "kernels/cpu/gradient/gradients.hpp"
 #include "kernels/cpu/gradient/weight_sums.hpp"
+#include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
 
 namespace transom::cpu {

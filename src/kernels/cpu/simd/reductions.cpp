@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <tuple>
 
+#include "geometry/divisor.hpp"
 #include "kernels/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,8 +20,7 @@ namespace {
 
 enum class Operation {
   /// Half the instructions of `max`, but blind to NaN. It also multiplies the taps in pairs and
-  /// sums
-  /// the products, on units that would be idle; if that is NaN, `max` does the work again.
+  /// sums the products, on units that would be idle; if that is NaN, `max` does the work again.
   quick_max,
   max,
   locate_max,
@@ -27,6 +28,8 @@ enum class Operation {
   /// For a divisor that is a power of two. The frameworks divide, and for any other divisor
   /// multiplying by the reciprocal would round differently.
   scaled_sum,
+  /// For a window too long for one running sum.
+  long_average,
 };
 
 // In place of a window's size: whatever the reduction says, or that with one row.
@@ -102,6 +105,44 @@ HWY_INLINE hn::Vec<D> quick_maxima(D d, const Reduction<float>& r, const float* 
   return probes[0];
 }
 
+/// `long_average` on `kVectors` vectors side by side: sums of sums of sums, each as long as the
+/// cube root of the window.
+template <int kVectors, class D>
+HWY_INLINE void long_averages(D d, const Reduction<float>& r, const float* first, float* output) {
+  constexpr int64_t kWidth = hn::MaxLanes(D());
+  const auto piece = static_cast<int64_t>(std::cbrt(static_cast<double>(r.rows) * r.columns)) + 32;
+  hn::Vec<D> sums[3][kVectors];
+  TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) sums[0][v] = sums[1][v] = sums[2][v] =
+      hn::Zero(d);
+  const auto carry = [&](int level) TRANSOM_VECTOR_LAMBDA {
+    TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[level + 1][v] = hn::Add(sums[level + 1][v], sums[level][v]);
+      sums[level][v] = hn::Zero(d);
+    }
+  };
+  int64_t taps = 0;
+  int64_t pieces = 0;
+  for (int64_t row = 0; row < r.rows; ++row) {
+    for (int64_t column = 0; column < r.columns; ++column) {
+      const float* tap = first + row * r.row_step + column * r.column_step;
+      TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[0][v] = hn::Add(sums[0][v], hn::LoadU(d, tap + v * kWidth));
+      }
+      if (++taps < piece) continue;
+      taps = 0;
+      carry(0);
+      if (++pieces < piece) continue;
+      pieces = 0;
+      carry(1);
+    }
+  }
+  carry(0);
+  carry(1);
+  TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
+    hn::StoreU(hn::Div(sums[2][v], hn::Set(d, r.divisor)), d, output + v * kWidth);
+  }
+}
+
 /// The other operations on `kVectors` vectors side by side.
 template <Operation kOperation, int kSize, int kVectors, class D, class T>
 HWY_INLINE void reduce_vectors(D d, const Reduction<T>& r, const T* first, T* output) {
@@ -124,7 +165,6 @@ HWY_INLINE void reduce_vectors(D d, const Reduction<T>& r, const T* first, T* ou
       const V value = hn::LoadU(d, tap + v * kWidth);
       if constexpr (kSums) {
         results[v] = hn::Add(results[v], value);
-
       } else if constexpr (kOperation == Operation::max) {
         results[v] = max_keeping_first(d, results[v], value);
       } else {
@@ -174,6 +214,8 @@ HWY_NOINLINE bool reduce_sized(const Reduction<T>& reduction) {
   const auto reduce_at = [&]<int kCount>(const T* input, T* output) TRANSOM_VECTOR_LAMBDA {
     if constexpr (kOperation == Operation::quick_max) {
       probe = hn::Add(probe, quick_maxima<kSize, kCount>(d, r, input, output));
+    } else if constexpr (kOperation == Operation::long_average) {
+      long_averages<kCount>(d, r, input, output);
     } else {
       reduce_vectors<kOperation, kSize, kCount>(d, r, input, output);
     }
@@ -199,7 +241,8 @@ HWY_NOINLINE bool reduce_sized(const Reduction<T>& reduction) {
 template <Operation kOperation, int kVectors, class D, class T>
 bool reduce_window(const Reduction<T>& r) {
   // Unrolled taps are not worth their code where they are seldom used.
-  if constexpr (kOperation != Operation::max || !std::is_floating_point_v<T>) {
+  if constexpr (kOperation != Operation::long_average &&
+                (kOperation != Operation::max || !std::is_floating_point_v<T>)) {
     if constexpr (kOperation != Operation::average) {
       if (r.rows == 2 && r.columns == 2) return reduce_sized<kOperation, 2, kVectors, D>(r);
     }
@@ -245,7 +288,11 @@ void locate_max(const Reduction<float>& r) {
 
 void average(const Reduction<float>& r) {
   const bool power_of_two = r.divisor > 0 && std::has_single_bit(static_cast<uint64_t>(r.divisor));
-  power_of_two ? reduce<Operation::scaled_sum>(r) : reduce<Operation::average>(r);
+  if (r.rows * r.columns > kLongestRunningSum) {
+    reduce<Operation::long_average>(r);
+  } else {
+    power_of_two ? reduce<Operation::scaled_sum>(r) : reduce<Operation::average>(r);
+  }
 }
 
 /// Every second element of dense rows, for at least a vector of them.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kernels/cpu/conv/denormals.hpp"
+#include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
 
 namespace transom::cpu {

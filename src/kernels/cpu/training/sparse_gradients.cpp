@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "kernels/cpu/arena.hpp"
-#include "kernels/cpu/conv/denormals.hpp"
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/training/row_sums.hpp"
+#include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/random.hpp"
 #include "transom/runtime.hpp"

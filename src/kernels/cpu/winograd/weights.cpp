@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "kernels/cpu/conv/denormals.hpp"
+#include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
 
 namespace transom::cpu::winograd {
@@ -47,7 +47,7 @@ Weights::Weights(const Task& task, int64_t points)
 
 void Weights::pack(const Task& task, const TiledAxis& down, const TiledAxis& across, int threads) {
   const Correlation& correlation = task.correlation;
-  const ChannelUnits units = Panels::units_of(task);
+  const ChannelUnits& units = direct.units();
   const int64_t inputs = correlation.group_inputs();
   const int64_t channels = correlation.geometry.in_channels;
   transformed.allocate();

@@ -126,6 +126,7 @@ template <class T, int kLanes>
 struct AnyAveragePool {
   /// Unsigned, so that integer sums wrap.
   using Sum = std::conditional_t<kIsFloating<T>, Wide<T>, uint64_t>;
+  using LongSum = std::conditional_t<kIsFloating<T>, double, uint64_t>;
 
   ThreadMap map;
   Pooling pooling;
@@ -137,8 +138,16 @@ struct AnyAveragePool {
     const PoolGeometry& geometry = pooling.geometry;
     const Window rows = pool_window(geometry.height, geometry.adaptive, place.row);
     const Window columns = pool_window(geometry.width, geometry.adaptive, place.column);
+    if (rows.count * columns.count > kLongestRunningSum)
+      return average<LongSum>(place, rows, columns);
+    average<Sum>(place, rows, columns);
+  }
+
+  template <class Total>
+  TRANSOM_THREAD void average(const Place<int64_t>& place, const Window& rows,
+                              const Window& columns) const {
     const int64_t stride = columns.step * input.column_stride;
-    Sum sums[kLanes] = {};
+    Total sums[kLanes] = {};
     for (int64_t i = 0; i < rows.count; ++i) {
       const T* address =
           input.at(place.image, rows.first + i * rows.step, columns.first, place.channel);
@@ -149,16 +158,21 @@ struct AnyAveragePool {
       }
     }
     const int64_t divisor = divisor_of(pooling, place.row, place.column);
+    Sum averages[kLanes];
     TRANSOM_UNROLL
-    for (Sum& sum : sums) sum = divide(sum, divisor);
-    Lanes<T, kLanes>::from(sums).store(
+    for (int lane = 0; lane < kLanes; ++lane) averages[lane] = divide(sums[lane], divisor);
+    Lanes<T, kLanes>::from(averages).store(
         output.at(place.image, place.row, place.column, place.channel));
   }
 
-  TRANSOM_THREAD static Sum divide(Sum sum, int64_t divisor) {
+  template <class Total>
+  TRANSOM_THREAD static Sum divide(Total sum, int64_t divisor) {
     if (divisor == 0) return 0;
-    if (!kIsFloating<T> && divisor == -1) return -sum;  // The quotient could overflow.
-    return static_cast<Wide<T>>(sum) / static_cast<Wide<T>>(divisor);
+    if constexpr (kIsFloating<T>) {
+      return static_cast<Sum>(sum / static_cast<Total>(divisor));
+    } else {
+      return divisor == -1 ? -sum : static_cast<int64_t>(sum) / divisor;  // -1 could overflow.
+    }
   }
 };
 

@@ -1,18 +1,9 @@
 #pragma once
 
 #include "kernels/cuda/threads/thread_map.hpp"
+#include "tensor/strides.hpp"
 
 namespace transom::cuda {
-
-/// The axes of a tensor from the widest stride to the narrowest.
-inline Shape axes_by_stride(const Tensor& tensor) {
-  Shape axes;
-  for (int axis = 0; axis < tensor.rank(); ++axis) axes.push_back(axis);
-  std::stable_sort(&axes[0], &axes[0] + axes.rank(), [&](int64_t a, int64_t b) {
-    return std::abs(tensor.strides()[a]) > std::abs(tensor.strides()[b]);
-  });
-  return axes;
-}
 
 /// One thread an element, in the order of the destination's memory.
 template <class Word>
@@ -43,7 +34,7 @@ template <class Grid, class Word>
 void copy_words(const Tensor& source, const Tensor& destination) {
   StridedCopy<Word> copy{static_cast<const Word*>(source.raw_data()),
                          static_cast<Word*>(destination.raw_data())};
-  const Shape axes = axes_by_stride(destination);
+  const Shape axes = memory_order(destination.shape(), destination.strides());
   for (int i = axes.rank() - 1; i >= 0; --i) {
     const auto axis = static_cast<int>(axes[i]);
     if (source.shape()[axis] == 1) continue;

@@ -6,17 +6,19 @@
 #include <xmmintrin.h>
 #endif
 
-namespace transom::cpu {
+namespace transom {
 
 /// Sets, while it lives, whether this thread treats denormal numbers as zero. One denormal operand
-/// costs some CPUs over a hundred cycles. The mode is set either way, so that workers compute the
-/// same bits as a caller who has set it for reasons of their own.
+/// costs some CPUs over a hundred cycles.
 class DenormalMode {
  public:
-  explicit DenormalMode(bool flush) : saved_(read()) {
-    write(flush ? saved_ | kFlushBits : saved_ & ~kFlushBits);
+  explicit DenormalMode(bool flush)
+      : saved_(read()), changes_((saved_ & kFlushBits) != (flush ? kFlushBits : 0)) {
+    if (changes_) write(flush ? saved_ | kFlushBits : saved_ & ~kFlushBits);
   }
-  ~DenormalMode() { write(saved_); }
+  ~DenormalMode() {
+    if (changes_) write(saved_);
+  }
   DenormalMode(const DenormalMode&) = delete;
   DenormalMode& operator=(const DenormalMode&) = delete;
 
@@ -48,6 +50,7 @@ class DenormalMode {
 #endif
 
   uint64_t saved_;
+  bool changes_;
 };
 
-}  // namespace transom::cpu
+}  // namespace transom
