@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 
 #include "runtime/integer_math.hpp"
 #include "runtime/poison.hpp"
