@@ -113,8 +113,9 @@ std::optional<Network> network::parse_checkpoint(const Bytes& bytes, std::string
     }
     return read;
   });
-  const Network network = Network::parse(named.metadata.at(kNetworkKey), source);
-  return network.with({.weights = std::move(named)});
+  auto graph = std::make_shared<const Graph>(
+      read_net(named.metadata.at(kNetworkKey), source, NetText::trained));
+  return Network(std::move(graph), {}).with({.weights = std::move(named)});
 }
 
 }  // namespace transom

@@ -136,7 +136,11 @@ Inference infer_shapes(const Graph& graph, const Shape& input);
 /// The steps of the whole graph. Throws the mismatch, if there is one.
 std::vector<Step> steps_for(const Graph& graph, const Shape& input);
 
+/// A checkpoint's weights were trained on its layers in the order listed, whatever variables the
+/// text names. In other text, a variable that says otherwise is a mistake.
+enum class NetText : uint8_t { written, trained };
+
 /// Reads the text of a .net file. Messages begin with `source`.
-Graph read_net(std::string_view text, std::string_view source);
+Graph read_net(std::string_view text, std::string_view source, NetText kind = NetText::written);
 
 }  // namespace transom::network

@@ -24,8 +24,8 @@ Values lower_call(const Call& call, Value value, Builder& builder) {
 
 class NetReader {
  public:
-  NetReader(std::vector<call::ListedCall> listed, std::string_view source)
-      : listed_(std::move(listed)), source_(source) {
+  NetReader(std::vector<call::ListedCall> listed, std::string_view source, NetText kind)
+      : listed_(std::move(listed)), source_(source), kind_(kind) {
     for (size_t i = 0; i < listed_.size() && !dialect_; ++i) {
       dialect_ = call::evident_dialect(listed_[i].syntax);
     }
@@ -61,7 +61,7 @@ class NetReader {
            call.name());
     }
     if (!names_.insert(item.name).second) fail("a second layer is named {}", item.name);
-    check_chain(*bound, item);
+    if (kind_ == NetText::written) check_chain(*bound, item);
     check_layout(call, bound->signature->family, item.line);
     note_assumptions(call, bound->signature->family, item);
     graph_.nodes.push_back(
@@ -73,7 +73,8 @@ class NetReader {
          .call = call});
   }
 
-  /// Pasted Python may name what a layer reads, which must be what the one before it gives.
+  /// Pasted Python may name what a layer reads. That must not be the result of an earlier layer
+  /// than the last. A name that no layer assigns is a placeholder, as `x` is in a single call.
   void check_chain(const call::Bound& call, const call::ListedCall& item) {
     const std::string last_target = std::exchange(last_target_, item.target);
     std::string input = item.syntax.applied_to;
@@ -84,9 +85,13 @@ class NetReader {
       fail("{:.60} would be left out: write each layer on a line of its own", input);
     }
     if (!input.empty() && !last_target.empty() && input != last_target) {
-      fail("it reads {:.60}, not the {:.60} before it. For branches, use an ONNX model", input,
-           last_target);
+      if (targets_.contains(input)) {
+        fail("it reads {:.60}, not the {:.60} before it. For branches, use an ONNX model", input,
+             last_target);
+      }
+      assume("its input is the result of the layer before it.", item.line);
     }
+    targets_.insert(item.target);
   }
 
   void check_layout(const Call& call, Family family, int line) {
@@ -117,17 +122,21 @@ class NetReader {
       }
       if (!defaults.empty()) notes.push_back(defaults + ", which print(model) leaves out.");
     }
-    for (const std::string& note : notes) {
-      std::string& lines = assumed_[note];
-      lines += (lines.empty() ? "" : ", ") + std::to_string(item.line);
-    }
+    for (const std::string& note : notes) assume(note, item.line);
+  }
+
+  void assume(const std::string& note, int line) {
+    std::string& lines = assumed_[note];
+    lines += (lines.empty() ? "" : ", ") + std::to_string(line);
   }
 
   std::vector<call::ListedCall> listed_;
   std::string_view source_;
+  NetText kind_;
   std::optional<Dialect> dialect_;
   Graph graph_;
   std::set<std::string> names_;
+  std::set<std::string> targets_;
   std::string last_target_;
   /// The first line that needs a layout; 0 before it.
   int layout_line_ = 0;
@@ -138,7 +147,7 @@ class NetReader {
 
 }  // namespace
 
-Graph read_net(std::string_view text, std::string_view source) {
+Graph read_net(std::string_view text, std::string_view source, NetText kind) {
   std::vector<call::ListedCall> listed;
   try {
     listed = call::parse_list(text);
@@ -146,7 +155,7 @@ Graph read_net(std::string_view text, std::string_view source) {
     fail("{}, {}", source, error.what());
   }
   if (listed.empty()) fail("{} has no layers: write one a line, such as Conv2d(32, 3)", source);
-  Graph graph = NetReader(std::move(listed), source).read();
+  Graph graph = NetReader(std::move(listed), source, kind).read();
   graph.text = text;
   return graph;
 }

@@ -83,6 +83,12 @@ TEST(NetFile, SaysWhatItAssumesOfAPrintedPooling) {
           HasSubstr("line 2: ceil_mode=False, count_include_pad=True, divisor_override=None")));
 }
 
+TEST(NetFile, TakesANameThatNoLayerAssignsForAPlaceholder) {
+  const Network network = Network::parse("y = F.relu(x)\ny = F.max_pool2d(x, 2)");
+  EXPECT_EQ(network(Tensor::zeros({1, 3, 8, 8})).shape(), Shape({1, 3, 4, 4}));
+  EXPECT_THAT(network.graph().notes, ElementsAre(HasSubstr("line 2: its input is the result")));
+}
+
 TEST(NetFile, NamesTheLineThatIsWrong) {
   const std::pair<const char*, const char*> cases[] = {
       {"ReLU()\n\n# c\nConv2(4, 3)", "a.net, line 4: Conv2 is no function or layer"},
@@ -96,7 +102,7 @@ TEST(NetFile, NamesTheLineThatIsWrong) {
       {"F.conv2d(x, w)", "no weights of its own"},
       {"MaxPool2d(2, return_indices=True)", "cannot use indices"},
       {"(a): ReLU()\n(a): ReLU()", "a second layer is named a"},
-      {"a = Conv2D(4, 3)(x)\nb = Conv2D(4, 1)(x)", "line 2: it reads x, not the a before it"},
+      {"a = ReLU()(x)\nb = ReLU()(a)\nReLU()(a)", "line 3: it reads a, not the b before it"},
       {"ReLU()\nx = F.max_pool2d(self.conv(x), 2)", "line 2: self.conv(x) would be left out"},
       {"# nothing\n", "has no layers"},
   };

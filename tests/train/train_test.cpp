@@ -285,6 +285,15 @@ TEST_F(Checkpoint, OfVersionOneStillLoads) {
               testing::Pointwise(testing::FloatNear(1e-5), {-1.961173, 1.433498}));
 }
 
+TEST_F(Checkpoint, KeepsTheOrderOfLayersThatItWasTrainedIn) {
+  NamedTensors named = read_safetensors(tiny);
+  named.metadata["transom.network"] +=
+      "\na = Identity()(x)\nb = Identity()(a)\nIdentity()(a)\nIdentity()(F.relu(b))";
+  write_safetensors(folder / "branched", named);
+  const Tensor input = Tensor::random({1, 1, 4, 6}, 1);
+  EXPECT_EQ(load(folder / "branched")(input).to_vector(), load(tiny)(input).to_vector());
+}
+
 TEST_F(Checkpoint, SaysWhatIsWrongWithOtherFiles) {
   const auto changed = [&](const std::string& key, const std::string& value) {
     NamedTensors named = read_safetensors(tiny);
