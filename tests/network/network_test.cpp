@@ -84,7 +84,7 @@ TEST(NetFile, SaysWhatItAssumesOfAPrintedPooling) {
 }
 
 TEST(NetFile, TakesANameThatNoLayerAssignsForAPlaceholder) {
-  const Network network = Network::parse("y = F.relu(x)\ny = F.max_pool2d(x, 2)");
+  const Network network = Network::parse("y = ReLU()(x)\ny = F.max_pool2d(x, 2)");
   EXPECT_EQ(network(Tensor::zeros({1, 3, 8, 8})).shape(), Shape({1, 3, 4, 4}));
   EXPECT_THAT(network.graph().notes, ElementsAre(HasSubstr("line 2: its input is the result")));
 }

@@ -71,9 +71,13 @@ class BlockedPool final : public PoolKernel {
     cycles_ =
         outputs * ((taps + 2) * (fills_vectors ? 1.5 : 3) / kernels_.lanes + (locates_ ? 2 : 0));
     choose_blocks();
-    Arena counter;
-    lay_out(counter);
-    scratch_bytes_ = counter.used();
+    scratch_bytes_ = count_scratch();
+    // The first pass of a very tall window keeps that many rows of each of the block's columns.
+    while (scratch_bytes_ > 2 * kMostBlockBytes && separable_ && !averages() &&
+           block_[kColumns] > 1) {
+      halve(kColumns);
+      scratch_bytes_ = count_scratch();
+    }
   }
 
   void run(const Tensor& input, const Tensor& output, const Tensor& indices,
@@ -159,6 +163,11 @@ class BlockedPool final : public PoolKernel {
            across_.span(size[kColumns]);
   }
 
+  void halve(size_t axis) {
+    pieces_[axis] = std::min(2 * pieces_[axis], ceil_div(whole_[axis], granule(axis)));
+    block_[axis] = piece_of(whole_[axis], granule(axis), pieces_[axis], 0).size();
+  }
+
   void choose_blocks() {
     block_ = whole_;
     const int threads = threads_for(cycles_);
@@ -169,8 +178,7 @@ class BlockedPool final : public PoolKernel {
       const bool has_segments = axis == kRows || axis == kColumns;
       while ((footprint(block_) > limit && block_[axis] > std::max(least, granule(axis))) ||
              (has_segments && block_[axis] > kLongestSide)) {
-        pieces_[axis] = std::min(2 * pieces_[axis], ceil_div(whole_[axis], granule(axis)));
-        block_[axis] = piece_of(whole_[axis], granule(axis), pieces_[axis], 0).size();
+        halve(axis);
       }
     };
     // Neighbouring blocks both make the first pass over the inputs that their windows share.
@@ -189,6 +197,12 @@ class BlockedPool final : public PoolKernel {
         footprint(block_) * sizeof(T) > kMostBlockBytes) {
       shrink(kChannels, 1);
     }
+  }
+
+  int64_t count_scratch() const {
+    Arena counter;
+    lay_out(counter);
+    return counter.used();
   }
 
   Scratch lay_out(Arena& arena) const {
