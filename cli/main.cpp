@@ -31,7 +31,7 @@ CLI::Option* add_number(CLI::App& command, const std::string& name, Target& targ
           is_open ? fmt::format("of {} or more", least) : fmt::format("from {} to {}", least, most),
           text));
     }
-    target = *number;
+    target = *number;  // NOLINT(bugprone-optional-value-conversion): not every target is optional.
   };
   return command.add_option_function<std::string>(name, read, help)->type_name("N");
 }

@@ -62,7 +62,7 @@ class OnednnRunner final : public Runner {
   }
 
   dnnl::primitive_desc convolution(const Layer& l, bool own_layout) const {
-    const auto make = [&]<class Primitive>(Primitive /*kind*/, dnnl::algorithm algorithm) {
+    const auto make = [&]<class Primitive>(const Primitive& /*kind*/, dnnl::algorithm algorithm) {
       const Tag images = own_layout ? Tag::any : Tag::nhwc;
       return dnnl::primitive_desc(typename Primitive::primitive_desc(
           engine_, dnnl::prop_kind::forward_inference, algorithm, floats(input_dims_, images),

@@ -1,4 +1,5 @@
 #include <memory>
+#include <tuple>
 
 #include "exchange.hpp"
 #include "runtime/fail.hpp"
@@ -98,7 +99,7 @@ nb::object to_capsule(Tensor tensor) {
       delete static_cast<Exported*>(PyCapsule_GetPointer(self, "dltensor"));
     }
   }));
-  static_cast<void>(exported.release());
+  std::ignore = exported.release();  // The capsule owns it now.
   return capsule;
 }
 

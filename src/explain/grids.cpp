@@ -252,6 +252,7 @@ class Grids {
                          step > 1 ? fmt::format(" in steps of {}", step) : "");
     };
     std::vector<Fact> lines;
+    lines.reserve(channels_.size());
     for (const int64_t channel : channels_) {
       lines.push_back({fmt::format("channel {}", channel),
                        {arithmetic(sample_, at_->row, at_->column, channel)}});

@@ -24,8 +24,7 @@ std::string counted(Count count, std::string_view noun) {
 std::string byte_size(Count bytes) {
   if (bytes < 1024) return with_commas(bytes) + " B";
   std::string_view prefixes = "KMGTPE";
-  for (bytes /= 1024; bytes >= 1024 && prefixes.size() > 1; bytes /= 1024)
-    prefixes.remove_prefix(1);
+  while ((bytes /= 1024) >= 1024 && prefixes.size() > 1) prefixes.remove_prefix(1);
   return fmt::format("{:.1f} {}iB", static_cast<double>(bytes), prefixes[0]);
 }
 

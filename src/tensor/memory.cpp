@@ -38,7 +38,7 @@ std::shared_ptr<void> try_allocate(int64_t bytes) {
   void* start = std::malloc(space);
   if (start == nullptr) return {};
   if (counted > 0) counted_bytes += counted;
-  const std::shared_ptr<void> block(start, [counted](void* memory) {
+  std::shared_ptr<void> block(start, [counted](void* memory) {
     std::free(memory);
     if (counted > 0) counted_bytes -= counted;
   });
@@ -46,7 +46,7 @@ std::shared_ptr<void> try_allocate(int64_t bytes) {
   poison(start, bytes + kCacheLineBytes);
   std::align(kCacheLineBytes, bytes, start, space);
   unpoison(start, bytes);
-  return {block, start};
+  return {std::move(block), start};
 }
 
 }  // namespace

@@ -213,7 +213,7 @@ Layers zero_padding(const Bound& call, const Shapes& shapes) {
   constexpr std::string_view kWanted =
       "a number, (rows, columns) or ((top, bottom), (left, right))";
   // A number stands for both items of a pair, at either depth.
-  const auto item = [&](const Value& pair, size_t index) -> const Value& {
+  const auto item = [&](const Value& pair, size_t index) -> Value {
     if (pair.kind != Value::Kind::integer && pair.items.size() != 2)
       call.refuse("padding", kWanted);
     return pair.items.empty() ? pair : pair.items[index];

@@ -220,6 +220,7 @@ std::vector<Descriptor> suggestions(const Descriptor& graph, cudnnBackendHeurMod
   if (room == 0) return {};
   std::vector<Descriptor> configurations;
   std::vector<cudnnBackendDescriptor_t> raw;
+  raw.reserve(room);
   for (int64_t i = 0; i < room; ++i) {
     raw.push_back(
         configurations.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).keep(heuristics).raw());

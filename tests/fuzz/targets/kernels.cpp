@@ -109,8 +109,8 @@ void try_convolution(Dice& dice) {
                         std::max(static_cast<double>(g.height.input) * g.width.input,
                                  static_cast<double>(g.height.output) * g.width.output);
   if (!is_small(layer, pixels * weight_count) || weight_count > kMostElements) {
-    ConvWeightGradientPlan{layer};
-    ConvInputGradientPlan{layer, weights};
+    const ConvWeightGradientPlan for_weights(layer);
+    const ConvInputGradientPlan for_input(layer, weights);
     return;
   }
   const int64_t part = dice.between(0, 5);
@@ -146,7 +146,7 @@ void try_pooling(Dice& dice) {
       const PoolPlan plan(pooling, {.dtype = dtype, .memory_order = order, .indices = indices});
       ASSERT_LE(plan.scratch_bytes(), (8 << 20) + 4 * count(pooling.input_shape()))
           << plan.algorithm();
-      PoolGradientPlan{pooling};
+      const PoolGradientPlan for_input(pooling);
     } else if (dice.one_in(4)) {
       check_pool_gradient(pooling, dice);
     } else {

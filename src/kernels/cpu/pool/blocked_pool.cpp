@@ -172,7 +172,7 @@ class BlockedPool final : public PoolKernel {
     block_ = whole_;
     const int threads = threads_for(cycles_);
     // Several blocks a thread let the others make up for one that is held up.
-    const double limit = std::min<double>(kBlockBytes / sizeof(T),
+    const double limit = std::min<double>(double{kBlockBytes} / sizeof(T),
                                           footprint(whole_) / (threads == 1 ? 1 : 4 * threads));
     const auto shrink = [&](size_t axis, int64_t least) {
       const bool has_segments = axis == kRows || axis == kColumns;
