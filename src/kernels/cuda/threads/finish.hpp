@@ -46,23 +46,23 @@ struct FinishDense {
   template <int kCount>
   TRANSOM_THREAD void finish(int64_t first) const {
     const auto terms = Lanes<T, kCount>::load(sums + first);
-    const auto added = Lanes<T, kCount>::load_or_zero(residual + first, residual != nullptr);
+    const auto added = Lanes<T, kCount>::load_if_given(residual, first);
     int64_t runs = first;
     int64_t place_in_run = by_run.take(runs);
     int64_t channel = by_channels.take(runs);
     Wide<T> values[kCount];
     if (run == 1 && channels % kCount == 0) {
-      const auto offsets = Lanes<T, kCount>::load_or_zero(bias + channel, bias != nullptr);
+      const auto offsets = Lanes<T, kCount>::load_if_given(bias, channel);
       TRANSOM_UNROLL
       for (int lane = 0; lane < kCount; ++lane) values[lane] = offsets[lane];
     } else if (place_in_run + kCount <= run) {
-      const Wide<T> offset = Lanes<T, 1>::load_or_zero(bias + channel, bias != nullptr)[0];
+      const Wide<T> offset = Lanes<T, 1>::load_if_given(bias, channel)[0];
       TRANSOM_UNROLL
       for (Wide<T>& value : values) value = offset;
     } else {
       TRANSOM_UNROLL
       for (Wide<T>& value : values) {
-        value = Lanes<T, 1>::load_or_zero(bias + channel, bias != nullptr)[0];
+        value = Lanes<T, 1>::load_if_given(bias, channel)[0];
         if (++place_in_run < run) continue;
         place_in_run = 0;
         channel = channel + 1 == channels ? 0 : channel + 1;
@@ -89,7 +89,7 @@ struct FinishAny {
   TRANSOM_THREAD void operator()(int64_t thread) const {
     using Vector = Lanes<T, kLanes>;
     const Place<int64_t> place = map(thread);
-    const auto offsets = Vector::load_or_zero(bias + place.channel, bias != nullptr);
+    const auto offsets = Vector::load_if_given(bias, place.channel);
     const int side = fusion.max_pool_2x2 ? 2 : 1;
     Wide<T> values[kLanes] = {};
     for (int tap = 0; tap < side * side; ++tap) {

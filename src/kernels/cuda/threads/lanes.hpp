@@ -114,6 +114,11 @@ struct Lanes {
     return lanes;
   }
 
+  /// Zeros if `values` is null.
+  TRANSOM_THREAD static Lanes load_if_given(const T* values, int64_t offset) {
+    return load_or_zero(values != nullptr ? values + offset : nullptr, values != nullptr);
+  }
+
   /// Rounds to T.
   template <class Value>
   TRANSOM_THREAD static Lanes from(const Value (&values)[kLanes]) {
