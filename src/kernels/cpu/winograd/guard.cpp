@@ -23,6 +23,10 @@ float least_output_share(int64_t channels) {
   return std::sqrt(static_cast<float>(std::max<int64_t>(channels, 64))) / 192;
 }
 
+// The largest of a tile's products is about this many times their usual size even where no terms
+// line up. Taking it at face value would send the corners of small, deep maps the direct way.
+constexpr float kUsualPeak = 4;
+
 // Outputs are recomputed this many at a time: a tile of the direct kernel.
 constexpr int kRecomputedAtOnce = 6;
 
@@ -191,7 +195,7 @@ void Guard::repair_cancelled(const Pass& pass, int64_t unit) const {
     const Tile& tile = pass.tiles[i];
     const Verdict verdict = verdicts_[i];
     float summed = std::max(weights_.gains[unit] * verdict.magnitude, largest_bias);
-    if (verdict.uneven) summed = std::max(summed, largest_product(pass, i, channels));
+    if (verdict.uneven) summed = std::max(summed, largest_product(pass, i, channels) / kUsualPeak);
     const float least = share * summed;
     const auto stands_out = [&](const float* output) {
       return std::any_of(output + channels.begin, output + channels.end,
