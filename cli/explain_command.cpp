@@ -66,12 +66,9 @@ void explain_command(const CommandOptions& options, const std::optional<OutputCe
 }
 
 void port_command(const CommandOptions& options, PortTarget target) {
-  const std::variant<Call, Network> what = read_call_or_network(options.subject.what);
-  const auto* call = std::get_if<Call>(&what);
-  if (call == nullptr) fail("port takes one call, not a network: give one of its lines");
-  const Shape weights = weights_operand(*call, options.subject).shape;
-  print_result(
-      port(*call, input_shape(options.input, input_rules(what, weights)), weights, target));
+  const Call call = parse_for_port(options.subject.what, target);
+  const Shape weights = weights_operand(call, options.subject).shape;
+  print_result(port(call, input_shape(options.input, input_rules(call, weights)), weights, target));
 }
 
 }  // namespace transom::cli

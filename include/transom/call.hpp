@@ -21,8 +21,10 @@ enum class Dialect : uint8_t { torch, tf, keras };
 /// text is parsed, never evaluated; docs/calls.md has the syntax. `CallPlan` runs a call.
 class Call {
  public:
-  /// Throws for bad syntax, and for a name or an argument that the framework does not have.
-  static Call parse(std::string_view text);
+  /// Throws for bad syntax, for a name or an argument that the framework does not have, and for
+  /// text that would be left out. A name that two frameworks share, such as `Flatten`, is
+  /// `likely`'s unless the text shows otherwise.
+  static Call parse(std::string_view text, std::optional<Dialect> likely = {});
   explicit Call(std::shared_ptr<const call::Bound> bound) : bound_(std::move(bound)) {}
 
   /// With the usual prefix, such as "nn.MaxPool2d".
@@ -49,6 +51,11 @@ class Call {
   std::vector<std::string> defaults() const;
   /// What was assumed in reading the text, a sentence each.
   const std::vector<std::string>& notes() const;
+
+  /// Throws if training would not obey an argument, such as `kernel_regularizer`.
+  void check_trainable() const;
+  /// Throws if the ranges of its `Parameter`s do not stand for the initialiser that it names.
+  void check_seedable() const;
 
   /// Makes the framework's checks on shapes alone. A function that convolves needs `weights`; for
   /// a layer they are checked if given. The first result is the operation itself, and any others

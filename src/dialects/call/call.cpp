@@ -9,8 +9,8 @@ namespace transom {
 
 using call::Family;
 
-Call Call::parse(std::string_view text) {
-  return Call(std::make_shared<const call::Bound>(call::bind(call::parse_call(text))));
+Call Call::parse(std::string_view text, std::optional<Dialect> likely) {
+  return Call(std::make_shared<const call::Bound>(call::bind(call::parse_call(text), {likely})));
 }
 
 std::string Call::name() const {
@@ -76,6 +76,14 @@ std::vector<std::string> Call::defaults() const {
 
 const std::vector<std::string>& Call::notes() const {
   return bound_->notes;
+}
+
+void Call::check_trainable() const {
+  if (!bound_->training_fault.empty()) fail("{}: {}", name(), bound_->training_fault);
+}
+
+void Call::check_seedable() const {
+  if (!bound_->seeding_fault.empty()) fail("{}: {}", name(), bound_->seeding_fault);
 }
 
 std::vector<Layer> Call::resolve(const Shape& input, const Shape& weights) const {

@@ -63,6 +63,9 @@ struct Bound {
   Syntax syntax;
   std::vector<Slot> slots;
   std::vector<std::string> notes;
+  /// Why it cannot be trained, or start from seeded weights, as it is written; else empty.
+  std::string training_fault;
+  std::string seeding_fault;
 
   /// Null if the signature has no such parameter.
   const Slot* slot(std::string_view name) const;

@@ -1,3 +1,4 @@
+#include "dialects/call/syntax.hpp"
 #include "explain/port/script.hpp"
 #include "explain/study.hpp"
 #include "network/layer_traits.hpp"
@@ -81,6 +82,14 @@ std::string function(const Layer& layer, std::vector<std::string> lines) {
 }
 
 }  // namespace
+
+Call parse_for_port(std::string_view text, PortTarget target) {
+  if (!strings::contains(text, "(") || call::is_list(text)) {
+    fail("port takes one call, not a network: give one of its lines, such as \"MaxPool2d(2)\"");
+  }
+  if (target == PortTarget::onnx) return Call::parse(text);
+  return Call::parse(text, target == PortTarget::torch ? Dialect::keras : Dialect::torch);
+}
 
 std::string port(const Call& call, const Shape& input, const Shape& weights, PortTarget target) {
   Source source{call, explaining::resolve_or_advise(call, input, weights)};
