@@ -1,15 +1,20 @@
 # What transom::transom links beyond the operators. Read by the build and by the installed package.
 find_package(PNG QUIET)
 find_package(JPEG QUIET)
+find_package(TIFF 4.5 QUIET)
+find_package(GIF 5.1 QUIET)
 find_package(ZLIB QUIET)
 find_package(LibArchive QUIET)
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(TRANSOM_EXIF QUIET IMPORTED_TARGET libexif)
+  pkg_check_modules(TRANSOM_WEBP QUIET IMPORTED_TARGET libwebpdemux libwebp)
+  pkg_check_modules(TRANSOM_LEPTONICA QUIET IMPORTED_TARGET lept)
 endif()
 
 set(TRANSOM_IO_LIBRARIES
-  PNG::PNG JPEG::JPEG PkgConfig::TRANSOM_EXIF ZLIB::ZLIB LibArchive::LibArchive)
+  PNG::PNG JPEG::JPEG TIFF::TIFF GIF::GIF PkgConfig::TRANSOM_WEBP PkgConfig::TRANSOM_LEPTONICA
+  PkgConfig::TRANSOM_EXIF ZLIB::ZLIB LibArchive::LibArchive)
 set(transom_needed ${TRANSOM_IO_LIBRARIES})
 
 # The installed package needs neither the header-only libraries nor those of the command.
@@ -43,8 +48,10 @@ if(transom_missing)
   message(FATAL_ERROR
     "Transom's file formats need libraries that were not found: ${transom_missing}.\n"
     "  Debian, Ubuntu: apt install pkg-config libpng-dev libjpeg-dev libexif-dev zlib1g-dev"
+    " libtiff-dev libgif-dev libwebp-dev libleptonica-dev"
     " libarchive-dev nlohmann-json3-dev libprotozero-dev libcurl4-openssl-dev libssl-dev\n"
     "  conda-forge:    conda install pkg-config libpng libjpeg-turbo libexif zlib libarchive"
+    " libtiff giflib libwebp-base leptonica"
     " nlohmann_json protozero libcurl openssl\n"
     "The operators alone need none of them: configure with -DTRANSOM_OPS_ONLY=ON.\n")
 endif()
