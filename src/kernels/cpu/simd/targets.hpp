@@ -8,7 +8,16 @@
 // refinements of AVX-512 add nothing for float32, and the kernels keep vectors in arrays, which the
 // scalable targets (SVE, RVV) do not allow.
 #define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_NEON_WITHOUT_AES | HWY_EMU128 | HWY_SCALAR))
+
+#include <hwy/detect_targets.h>
+
+// HWY_NEON needs the AES instructions, which a Raspberry Pi 4 lacks. Highway 1.0.3 has no target
+// for plain NEON, and falls back on HWY_NEON there.
+#ifndef HWY_NEON_WITHOUT_AES
+#define HWY_NEON_WITHOUT_AES 0
+#define HWY_CHOOSE_NEON_WITHOUT_AES(function) nullptr
+#endif
 
 // The version of a function that was compiled for a Highway target. Unlike Highway's own dispatch
 // this has no process-wide state, so plans for different targets can live side by side.
@@ -18,7 +27,8 @@
       {{HWY_AVX3, HWY_CHOOSE_AVX3(function)},                                 \
        {HWY_AVX2, HWY_CHOOSE_AVX2(function)},                                 \
        {HWY_SSE4, HWY_CHOOSE_SSE4(function)},                                 \
-       {HWY_NEON, HWY_CHOOSE_NEON(function)}},                                \
+       {HWY_NEON, HWY_CHOOSE_NEON(function)},                                 \
+       {HWY_NEON_WITHOUT_AES, HWY_CHOOSE_NEON_WITHOUT_AES(function)}},        \
       &HWY_STATIC_DISPATCH(function)))
 
 namespace transom::cpu {
