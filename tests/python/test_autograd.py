@@ -132,7 +132,9 @@ def test_random_windows(seed):
 
 def test_a_layer_large_enough_for_winograd_and_its_exact_twin():
     tensors = [with_ties(shape) for shape in ((4, 64, 28, 28), (64, 64, 3, 3), (64,))]
-    assert_gradients_match(lambda f, *t: f.conv2d(*t, padding=1), tensors)
+    # Whole numbers would take direct sums.
+    learned = [tensor + torch.rand_like(tensor) - 0.5 for tensor in tensors]
+    assert_gradients_match(lambda f, *t: f.conv2d(*t, padding=1), learned)
     tensors = [tensor.requires_grad_() for tensor in tensors]
     gradient = with_ties(tensors[0].shape)
     ours = torch.autograd.grad(T.conv2d(*tensors, padding=1, exact=True), tensors, gradient)

@@ -7,6 +7,8 @@
 #include <limits>
 #include <string_view>
 
+#include "kernels/cpu/winograd/hand_made.hpp"
+
 namespace transom::cpu {
 namespace {
 
@@ -61,6 +63,10 @@ Offer offer_in_each_width(const Algorithm& algorithm, const Task& task) {
 Estimate estimate(const Algorithm& algorithm, const Task& task, const ConvPlanOptions& options) {
   if (options.exact && !algorithm.sums_directly) return {.refusal = "exact sums were asked for"};
   Offer offer = offer_in_each_width(algorithm, task);
+  if (!algorithm.sums_directly && options.algorithm.empty() && !offer.kernels.empty() &&
+      winograd::has_hand_made_filter(task.correlation)) {
+    return {.refusal = "a filter of whole numbers or binary fractions needs exact sums"};
+  }
   Estimate best{.refusal = offer.kernels.empty() ? offer.refusal : "it has no such variant"};
   const bool names_variant = options.algorithm.size() > algorithm.name.size();
   for (std::unique_ptr<BlockKernel>& kernel : offer.kernels) {
