@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(transom VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "Convolution, transposed convolution and pooling")
 
-option(TRANSOM_OPS_ONLY "Build transom::ops alone, which needs only Highway, OpenMP and fmt" OFF)
+option(TRANSOM_OPS_ONLY "Build transom::ops alone, which needs only Highway and fmt" OFF)
 option(TRANSOM_TESTS "Build the tests" OFF)
 option(TRANSOM_FUZZ "Build the tests' fuzz targets with libFuzzer, which needs Clang" OFF)
 option(TRANSOM_BENCH "Build the benchmarks" OFF)
@@ -21,17 +21,17 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 include(GNUInstallDirs)
 include(cmake/Targets.cmake)
-include(cmake/OpsDependencies.cmake)
+transom_find_dependencies(Ops)
 
 transom_add_library(transom_ops EXPORT_NAME ops)
-target_link_libraries(transom_ops PRIVATE fmt::fmt hwy::hwy OpenMP::OpenMP_CXX)
+target_link_libraries(transom_ops PRIVATE fmt::fmt hwy::hwy Threads::Threads)
 target_compile_definitions(transom_ops PRIVATE TRANSOM_VERSION="${PROJECT_VERSION}")
 transom_add_sources(transom_ops src/runtime src/geometry src/tensor src/kernels/reference
   src/kernels/cpu src/ops src/dialects)
 add_subdirectory(src/kernels/cuda)
 
 if(NOT TRANSOM_OPS_ONLY)
-  include(cmake/IoDependencies.cmake)
+  transom_find_dependencies(Io)
   transom_add_library(transom EXPORT_NAME transom)
   target_link_libraries(transom PUBLIC transom_ops PRIVATE fmt::fmt ${TRANSOM_IO_LIBRARIES})
   transom_add_sources(transom src/io src/network src/train src/explain)

@@ -5,7 +5,8 @@ FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 CONFIGURE := cmake --preset release --log-level=WARNING
 COMPILE := cmake --build --preset release --parallel $(JOBS)
 
-.PHONY: all test test-sanitize test-arm test-conda fuzz soak demo bench wheel parity gpu-check lint clean
+.PHONY: all test test-sanitize test-races test-arm test-avx512 test-conda fuzz soak
+.PHONY: demo bench wheel parity gpu-check lint clean
 .NOTPARALLEL:
 
 all:
@@ -13,21 +14,26 @@ all:
 	$(CONFIGURE)
 	$(COMPILE) --target transom_cli
 
-# Tests run side by side, so their threads must not spin while they wait.
 test:
 	@scripts/setup build test
 	$(CONFIGURE) -DTRANSOM_TESTS=ON
 	$(COMPILE)
-	OMP_WAIT_POLICY=passive ctest --preset release --parallel $(JOBS) --no-tests=error
+	ctest --preset release --parallel $(JOBS) --no-tests=error
 
 test-sanitize:
 	@scripts/setup build test sanitize
 	cmake --preset sanitize --log-level=WARNING
 	cmake --build --preset sanitize --parallel $(JOBS)
-	OMP_WAIT_POLICY=passive ctest --preset sanitize --parallel $(JOBS) --no-tests=error
+	ctest --preset sanitize --parallel $(JOBS) --no-tests=error
+
+test-races:
+	scripts/test-races
 
 test-arm:
 	scripts/test-arm
+
+test-avx512:
+	scripts/test-avx512
 
 test-conda:
 	scripts/test-conda

@@ -1,5 +1,10 @@
 # What the CUDA back end links. Read by the build and by the installed package alike.
-find_package(CUDAToolkit 12 REQUIRED)
+find_package(CUDAToolkit 12 QUIET)
+if(NOT CUDAToolkit_FOUND)
+  string(APPEND transom_NOT_FOUND_MESSAGE
+    "Transom's CUDA back end needs the CUDA toolkit 12 or later. Set CUDAToolkit_ROOT to its folder.\n")
+  return()
+endif()
 
 # NVIDIA's wheels, which PyTorch installs, hold the library under its versioned name only.
 set(transom_cudnn_hints ${CUDNN_ROOT} $ENV{CUDNN_ROOT} ${CUDAToolkit_BIN_DIR}/..)
@@ -7,9 +12,10 @@ find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${transom_cudnn_hints} PATH_SUFF
 find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${transom_cudnn_hints}
   PATH_SUFFIXES lib lib64)
 if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
-  message(FATAL_ERROR
+  string(APPEND transom_NOT_FOUND_MESSAGE
     "Transom's CUDA back end needs cuDNN 9. Set CUDNN_ROOT to the folder that holds its include "
-    "and lib; beside PyTorch that is site-packages/nvidia/cudnn.")
+    "and lib; beside PyTorch that is site-packages/nvidia/cudnn.\n")
+  return()
 endif()
 
 if(NOT TARGET transom::cudnn)

@@ -45,7 +45,7 @@ foreach(library IN LISTS transom_needed)
 endforeach()
 if(transom_missing)
   list(JOIN transom_missing ", " transom_missing)
-  message(FATAL_ERROR
+  string(APPEND transom_NOT_FOUND_MESSAGE
     "Transom's file formats need libraries that were not found: ${transom_missing}.\n"
     "  Debian, Ubuntu: apt install pkg-config libpng-dev libjpeg-dev libexif-dev zlib1g-dev"
     " libtiff-dev libgif-dev libwebp-dev libleptonica-dev"

@@ -34,3 +34,12 @@ function(transom_add_sources target)
     target_sources(${target} PRIVATE ${sources})
   endforeach()
 endfunction()
+
+# Reads cmake/<part>Dependencies.cmake, and stops if it says that something is absent. Those files
+# do not stop by themselves, as the installed package reads them too and may be optional.
+macro(transom_find_dependencies part)
+  include(${PROJECT_SOURCE_DIR}/cmake/${part}Dependencies.cmake)
+  if(transom_NOT_FOUND_MESSAGE)
+    message(FATAL_ERROR "${transom_NOT_FOUND_MESSAGE}")
+  endif()
+endmacro()

@@ -15,7 +15,7 @@ endfunction()
 
 if(TRANSOM_OPS_ONLY)
   set(suites gradients/CMakeLists.txt kernels/CMakeLists.txt ops/CMakeLists.txt
-    support/CMakeLists.txt tensor/CMakeLists.txt)
+    runtime/CMakeLists.txt support/CMakeLists.txt tensor/CMakeLists.txt)
 else()
   file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 endif()

@@ -18,10 +18,11 @@ class PoolGradientKernel;
 struct GradientPlanOptions {
   DType dtype = DType::float32;
   Device device;
-  /// These three are as in `ConvPlanOptions`.
+  /// These four are as in `ConvPlanOptions`.
   std::optional<Layout> memory_order;
   bool exact = false;
   bool allow_tf32 = false;
+  Context context;
 };
 
 /// For the input of a convolution or transposed convolution.

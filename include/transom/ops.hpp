@@ -2,6 +2,7 @@
 
 // The operators: everything in the CMake target transom::ops.
 
+#include "transom/context.hpp"
 #include "transom/error.hpp"
 #include "transom/gradients.hpp"
 #include "transom/one_shot.hpp"

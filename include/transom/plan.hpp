@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "transom/context.hpp"
 #include "transom/operation.hpp"
 #include "transom/tensor.hpp"
 #include "transom/workspace.hpp"
@@ -49,6 +50,8 @@ struct ConvPlanOptions {
   /// On a GPU, let float32 products round their operands to TF32's 10 fraction bits, which is
   /// several times as fast. The CPU ignores it.
   bool allow_tf32 = false;
+  /// It is in force while the plan is made and whenever it runs.
+  Context context;
 };
 
 /// A convolution or transposed convolution, on the device and in the type of its weights.
@@ -80,6 +83,7 @@ class ConvPlan {
   Shape output_shape_;
   DType dtype_;
   Device device_;
+  Context context_;
   std::shared_ptr<const ConvKernel> kernel_;
 };
 
@@ -92,6 +96,8 @@ struct PoolPlanOptions {
   bool indices = false;
   /// "reference" insists on the plain loops.
   std::string algorithm;
+  /// As in `ConvPlanOptions`.
+  Context context;
 };
 
 /// Maxima, and their int64 positions as `Pooling::indexing` numbers them.
@@ -123,6 +129,7 @@ class PoolPlan {
   DType dtype_;
   Device device_;
   bool indices_;
+  Context context_;
   std::shared_ptr<const PoolKernel> kernel_;
 };
 

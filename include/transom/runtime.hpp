@@ -4,12 +4,16 @@
 #include <string_view>
 #include <vector>
 
+// The setters here change the defaults of the whole process. The getters also heed a `Context`
+// that is in force on the calling thread.
+
 namespace transom {
 
 std::string_view version();
 
 /// The most threads that one call uses. Results have the same bits for every count.
-/// Defaults to `OMP_NUM_THREADS`, else to the number of cores that the process may run on.
+/// Defaults to `OMP_NUM_THREADS`, else to the least of the physical cores, the affinity mask and
+/// the control group's CPU quota.
 int num_threads();
 void set_num_threads(int count);
 

@@ -13,6 +13,9 @@ void bind_operators(nb::module_& module);
 void bind_gradients(nb::module_& module);
 void bind_networks(nb::module_& module);
 
+/// From now on, runs tasks on PyTorch's workers if the process has loaded PyTorch.
+void share_pytorch_workers();
+
 /// Binds a function whose arguments may all be None.
 template <class Result, class... Args>
 void define(nb::module_& module, const char* name, Result (*function)(Args...)) {

@@ -41,6 +41,7 @@ void bind(nb::module_& module) {
   // A model that a program still holds when it exits is no leak worth a warning.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
+  share_pytorch_workers();
   module.def("version", version);
   module.def("instruction_set", instruction_set);
   module.def("cuda_device_count", cuda_device_count);

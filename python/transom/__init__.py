@@ -32,7 +32,11 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The most threads that one call uses: by default OpenMP's count, and 1 in a forked process."""
+    """The most threads that one call uses.
+
+    The default is `OMP_NUM_THREADS`, else the physical cores that the process may use. It is no
+    more than PyTorch's count at the first call, and so 1 in a DataLoader worker.
+    """
     return _extension.get_num_threads()
 
 

@@ -1,8 +1,7 @@
 """Modules that are loaded when they are first used.
 
-The extension takes the OpenMP runtime that the process has at that moment. Waiting lets it find
-PyTorch's whichever of the two is imported first, so that they share one set of worker threads
-instead of spinning against each other. The autograd functions import PyTorch, which is optional.
+The extension shares PyTorch's worker threads if it finds PyTorch loaded. Waiting lets it do so
+whichever of the two is imported first. The autograd functions import PyTorch, which is optional.
 """
 
 import importlib

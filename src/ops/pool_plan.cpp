@@ -85,7 +85,9 @@ PoolPlan::PoolPlan(const Pooling& pooling, const PoolPlanOptions& options)
       output_shape_(pooling.output_shape()),
       dtype_(options.dtype),
       device_(options.device),
-      indices_(options.indices) {
+      indices_(options.indices),
+      context_(options.context) {
+  const ContextScope scope(context_);
   validate(kOp, pooling);
   check_dtype(kOp, pooling, dtype_);
   if (indices_ && (pooling.kind != Pooling::Kind::max || !is_spatial(pooling.geometry))) {
@@ -101,6 +103,7 @@ PoolPlan::PoolPlan(const Pooling& pooling, const PoolPlanOptions& options)
 
 void PoolPlan::run(const Tensor& input, const Tensor& output, Workspace& workspace,
                    const Tensor& indices) const {
+  const ContextScope scope(context_);
   const Expected plan{"the plan", dtype_, device_};
   check_tensor(kOp, "input", input, pooling_.input_shape(), plan);
   check_tensor(kOp, "output", output, output_shape_, plan);
@@ -119,6 +122,7 @@ void PoolPlan::run(const Tensor& input, const Tensor& output, Workspace& workspa
 
 Tensor PoolPlan::operator()(const Tensor& input) const {
   if (indices_) return with_indices(input).values;
+  const ContextScope scope(context_);
   check_tensor(kOp, "input", input, pooling_.input_shape(), {"the plan", dtype_, device_});
   const Layout layout = pooling_.layout;
   Tensor output =
@@ -128,6 +132,7 @@ Tensor PoolPlan::operator()(const Tensor& input) const {
 }
 
 ValuesAndIndices PoolPlan::with_indices(const Tensor& input) const {
+  const ContextScope scope(context_);
   if (!indices_) refuse_indices();
   check_tensor(kOp, "input", input, pooling_.input_shape(), {"the plan", dtype_, device_});
   const Layout order = memory_order_of(input, pooling_.layout);

@@ -3,47 +3,20 @@
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
-#include <algorithm>
-#include <fstream>
-#include <limits>
-
 #include "runtime/fail.hpp"
+#include "runtime/machine.hpp"
+#include "runtime/settings.hpp"
 
 namespace transom {
 namespace {
 
+constexpr double kKiB = 1 << 10;
 constexpr double kMiB = 1 << 20;
 constexpr double kGiB = 1 << 30;
 
-/// The least number in the file `name` of a control group and of those above it. A container sees
-/// only the top of its path.
-double least_up_to_root(const std::string& root, std::string group, const char* name) {
-  double least = std::numeric_limits<double>::infinity();
-  for (group += '/'; !group.empty();) {
-    group.erase(group.rfind('/'));
-    double bytes = 0;
-    if (std::ifstream(root + group + name) >> bytes) least = std::min(least, bytes);
-    if (group.find('/') == std::string::npos) break;
-  }
-  return least;
-}
-
-/// Lines are "0::PATH" in version 2 of control groups, and "N:memory:PATH" in version 1.
-double control_group_limit() {
-  double least = std::numeric_limits<double>::infinity();
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string number, controller, path; std::getline(groups, number, ':') &&
-                                             std::getline(groups, controller, ':') &&
-                                             std::getline(groups, path);) {
-    if (controller.empty()) {
-      least = std::min(least, least_up_to_root("/sys/fs/cgroup", path, "/memory.max"));
-    } else if (controller == "memory") {
-      least = std::min(least,
-                       least_up_to_root("/sys/fs/cgroup/memory", path, "/memory.limit_in_bytes"));
-    }
-  }
-  return least;
-}
+// Smaller blocks are not counted against the process's limit: asking for it is a system call.
+constexpr int64_t kCountedBytes = 1 << 20;
+std::atomic<int64_t> counted_bytes{0};
 
 /// Linux grants more than this, and then kills the process that touches it.
 MemoryLimit physical_limit() {
@@ -51,14 +24,12 @@ MemoryLimit physical_limit() {
   sysinfo(&machine);
   const double installed = static_cast<double>(machine.totalram) * machine.mem_unit;
   const double swap = static_cast<double>(machine.totalswap) * machine.mem_unit;
-  const double share = control_group_limit();
+  const double share = control_group_bytes();
   if (share < installed) return {share + swap, "its control group"};
   return {installed + swap, "this machine"};
 }
 
-}  // namespace
-
-MemoryLimit memory_limit() {
+MemoryLimit process_limit() {
   static const MemoryLimit physical = physical_limit();
   rlimit addresses{};
   getrlimit(RLIMIT_AS, &addresses);
@@ -66,8 +37,55 @@ MemoryLimit memory_limit() {
   return capped < physical.bytes ? MemoryLimit{capped, "ulimit -v"} : physical;
 }
 
+/// Adds `bytes` to `count`, unless that would pass `limit`.
+bool try_add(std::atomic<int64_t>& count, int64_t bytes, double limit) {
+  for (int64_t before = count; static_cast<double>(before) + bytes <= limit;) {
+    if (count.compare_exchange_weak(before, before + bytes)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+MemoryBudget::MemoryBudget(int64_t bytes)
+    : bytes_(bytes), used_(std::make_shared<std::atomic<int64_t>>(0)) {
+  if (bytes < 1) fail("Context: memory_limit must be at least 1 byte, but is {}", bytes);
+}
+
+std::optional<MemoryCharge> MemoryCharge::make(int64_t bytes) {
+  MemoryCharge charge;
+  charge.bytes_ = bytes;
+  if (bytes >= kCountedBytes && !try_add(counted_bytes, bytes, process_limit().bytes)) return {};
+  if (const std::optional<MemoryBudget>& budget = current_settings().memory_limit) {
+    if (!try_add(*budget->used_, bytes, static_cast<double>(budget->bytes()))) {
+      charge.refund();
+      return {};
+    }
+    charge.budget_used_ = budget->used_;
+  }
+  return charge;
+}
+
+void MemoryCharge::refund() const {
+  if (bytes_ >= kCountedBytes) counted_bytes -= bytes_;
+  if (budget_used_) *budget_used_ -= bytes_;
+}
+
+MemoryLimit memory_limit() {
+  const MemoryLimit limit = process_limit();
+  const std::optional<MemoryBudget>& budget = current_settings().memory_limit;
+  if (!budget || static_cast<double>(budget->bytes()) >= limit.bytes) return limit;
+  return {static_cast<double>(budget->bytes()), "its context"};
+}
+
 void refuse_memory(std::string_view what, double bytes) {
-  const MemoryLimit limit = memory_limit();
+  const std::optional<MemoryBudget>& budget = current_settings().memory_limit;
+  if (budget && bytes > static_cast<double>(budget->bytes() - budget->used())) {
+    fail("out of memory: {} needs {}, but its context has a memory_limit of {}, with {} in use",
+         what, memory_in_words(bytes), memory_in_words(static_cast<double>(budget->bytes())),
+         memory_in_words(static_cast<double>(budget->used())));
+  }
+  const MemoryLimit limit = process_limit();
   fail("out of memory: {} needs {}{}, but the process has a limit of {}, set by {}", what,
        memory_in_words(bytes), bytes > limit.bytes ? "" : " beside what is in use",
        memory_in_words(limit.bytes), limit.name);
@@ -78,6 +96,8 @@ void check_memory(std::string_view what, double bytes) {
 }
 
 std::string memory_in_words(double bytes) {
+  if (bytes < kKiB) return fmt::format("{:.0f} bytes", bytes);
+  if (bytes < kMiB) return fmt::format("{:.0f} KiB", bytes / kKiB);
   return bytes < kGiB ? fmt::format("{:.0f} MiB", bytes / kMiB)
                       : fmt::format("{:.1f} GiB", bytes / kGiB);
 }

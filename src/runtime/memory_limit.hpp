@@ -1,5 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,8 +15,23 @@ struct MemoryLimit {
   std::string_view name;
 };
 
-/// The least of the machine's memory, the control group's share of it, and `ulimit -v`.
+/// The least of the machine's memory, the control group's share of it, `ulimit -v` and the
+/// context's limit.
 MemoryLimit memory_limit();
+
+/// A block's part of the limits of the process and of the context in force.
+class MemoryCharge {
+ public:
+  /// Nothing if the block does not fit beside the others.
+  static std::optional<MemoryCharge> make(int64_t bytes);
+
+  /// To be called once, from any thread, when the block is freed.
+  void refund() const;
+
+ private:
+  int64_t bytes_ = 0;
+  std::shared_ptr<std::atomic<int64_t>> budget_used_;
+};
 
 /// Throws an `Error` that names the limit, for a need that could not be met. `what` is the subject
 /// of its sentence, such as "the picture".

@@ -1,107 +1,108 @@
 #include "runtime/parallel.hpp"
 
-#include <omp.h>
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
-#include <cstdio>
 #include <exception>
-#include <fstream>
-#include <string>
+#include <functional>
+#include <utility>
 
 #include "runtime/denormals.hpp"
+#include "runtime/settings.hpp"
+#include "runtime/thread_count.hpp"
+#include "runtime/worker_pool.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom {
 namespace {
 
-// Bounds the table of shares on the stack, and catches a count that is really something else.
-constexpr int kMaxThreads = 256;
+/// A call from inside a parallel task runs on that task's thread. The others are busy, and a host's
+/// executor could deadlock if its own threads waited for it.
+constinit thread_local bool in_parallel_task = false;
 
-// Starting and joining a team that is still spinning takes about 2 microseconds, and one that has
-// gone to sleep ten times that. A thread must get about 10 microseconds of work to pay.
-constexpr double kCyclesPerThread = 30'000;
+/// The tasks of one call. Each thread walks its own stretch of them, which suits the prefetcher and
+/// finds the same cache on the next run, and then helps the others.
+class Job {
+ public:
+  Job(int64_t tasks, int threads, TaskFunction function, const void* context)
+      : function_(function), context_(context), threads_(threads) {
+    for (int i = 0; i < threads; ++i) shares_[i] = {tasks * i / threads, tasks * (i + 1) / threads};
+  }
 
-std::atomic<int> chosen_threads{0};
+  /// Runs tasks until all have been taken, so any one worker can do the whole job.
+  void operator()(int worker) {
+    const DenormalMode mode(/*flush=*/false);
+    const detail::Settings* own_settings = exchange_settings(&settings_);
+    const bool was_in_task = std::exchange(in_parallel_task, true);
+    try {
+      for (int i = 0; i < threads_ && !all_taken_; ++i) {
+        Share& share = shares_[(worker + i) % threads_];
+        for (int64_t task = 0; !failed_ && share.take(task);) function_(context_, task, worker);
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+    // This spares the others a look at every share, which adds up on many cores.
+    if (!all_taken_) all_taken_ = true;
+    in_parallel_task = was_in_task;
+    exchange_settings(own_settings);
+  }
 
-/// Linux marks a process that has forked and not yet run another program: PF_FORKNOEXEC among the
-/// flags, the ninth field of its status line. The second field is a name in brackets.
-bool loaded_in_forked_child() {
-  constexpr unsigned kForkedWithoutExec = 0x40;
-  std::string status;
-  std::getline(std::ifstream("/proc/self/stat"), status);
-  unsigned flags = 0;
-  const char* after_name = status.c_str() + (status.rfind(')') + 1);
-  return std::sscanf(after_name, "%*s %*s %*s %*s %*s %*s %u", &flags) == 1 &&
-         (flags & kForkedWithoutExec) != 0;
-}
+  void rethrow_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
 
-// libgomp's workers do not survive fork, and the child would wait for them for ever. The handler is
-// registered on loading, as the team may have been started by another library, such as PyTorch.
-std::atomic<bool> in_forked_child{loaded_in_forked_child()};
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
+ private:
+  /// The consecutive tasks that one thread starts with, on a cache line of their own.
+  struct alignas(64) Share {
+    int64_t next;
+    int64_t end;
 
-/// The consecutive tasks that one thread starts with, on a cache line of their own.
-struct alignas(64) Share {
-  int64_t next;
-  int64_t end;
+    bool take(int64_t& task) {
+      const std::atomic_ref counter(next);
+      if (counter.load(std::memory_order_relaxed) >= end) return false;
+      task = counter.fetch_add(1, std::memory_order_relaxed);
+      return task < end;
+    }
+  };
 
-  int64_t take() { return std::atomic_ref(next).fetch_add(1, std::memory_order_relaxed); }
+  const detail::Settings& settings_ = current_settings();
+  TaskFunction function_;
+  const void* context_;
+  int threads_;
+  std::atomic<bool> all_taken_{false};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr failure_;
+  std::array<Share, kMaxThreads> shares_;
 };
+
+/// Null for our own workers.
+Executor* host_executor() {
+  if (const auto& executor = current_settings().executor) return executor.get();
+  Framework* host = framework();
+  return host != nullptr && host->has_workers_for(num_threads()) ? host : nullptr;
+}
 
 }  // namespace
 
-int num_threads() {
-  if (in_forked_child) return 1;
-  static const int default_threads = std::min(omp_get_max_threads(), kMaxThreads);
-  const int chosen = chosen_threads.load(std::memory_order_relaxed);
-  return chosen > 0 ? chosen : default_threads;
-}
-
-void set_num_threads(int count) {
-  if (count < 1 || count > kMaxThreads) {
-    fail("set_num_threads: the count must be from 1 to {}, but is {}", kMaxThreads, count);
-  }
-  chosen_threads = count;
-}
-
-int threads_for(double cycles) {
-  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, num_threads()));
-}
-
 void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* context) {
-  threads = static_cast<int>(std::min<int64_t>({threads, tasks, num_threads()}));
-  if (threads <= 1 || omp_in_parallel() != 0) {
+  threads =
+      in_parallel_task ? 1 : static_cast<int>(std::min<int64_t>({threads, tasks, num_threads()}));
+  Executor* executor = threads > 1 ? host_executor() : nullptr;
+  // More threads than CPUs could only take turns, each holding up a task while it waits for one.
+  if (threads > 1 && executor == nullptr) threads = std::min(threads, usable_cpus());
+  if (threads <= 1) {
     const DenormalMode mode(/*flush=*/false);
     for (int64_t task = 0; task < tasks; ++task) function(context, task, 0);
     return;
   }
 
-  // Each thread walks its own stretch of memory, which suits the prefetcher and finds the same
-  // cache on the next run, and then helps the others.
-  std::array<Share, kMaxThreads> shares;
-  for (int i = 0; i < threads; ++i) shares[i] = {tasks * i / threads, tasks * (i + 1) / threads};
-  std::atomic<bool> failed{false};
-  std::exception_ptr failure;
-
-#pragma omp parallel num_threads(threads)
-  {
-    const DenormalMode mode(/*flush=*/false);
-    const int worker = omp_get_thread_num();
-    try {
-      for (int i = 0; i < threads; ++i) {
-        Share& share = shares[(worker + i) % threads];
-        for (int64_t task = share.take(); task < share.end && !failed; task = share.take()) {
-          function(context, task, worker);
-        }
-      }
-    } catch (...) {
-      if (!failed.exchange(true)) failure = std::current_exception();
-    }
+  Job job(tasks, threads, function, context);
+  if (executor != nullptr) {
+    executor->run(threads, std::ref(job));
+  } else {
+    run_with_workers(threads, usable_cpus() - 1, std::ref(job));
   }
-  if (failure) std::rethrow_exception(failure);
+  job.rethrow_failure();
 }
 
 }  // namespace transom

@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <atomic>
 #include <cstdlib>
 
 #include "runtime/fail.hpp"
@@ -24,24 +23,19 @@ void ask_for_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t by
 #endif
 }
 
-// Smaller blocks are not counted against the limit: asking for it is a system call.
-constexpr int64_t kCountedBytes = 1 << 20;
-std::atomic<int64_t> counted_bytes{0};
-
 /// Null if the block does not fit beside the others.
 std::shared_ptr<void> try_allocate(int64_t bytes) {
-  const int64_t counted = bytes < kCountedBytes ? 0 : bytes;
-  if (counted > 0 && static_cast<double>(counted_bytes) + counted > memory_limit().bytes) return {};
+  const std::optional<MemoryCharge> charge = MemoryCharge::make(bytes);
+  if (!charge) return {};
   // Aligned by hand: glibc's aligned_alloc splits its blocks, so that a freed tensor is often too
   // small for the next one of the same size, whose pages then have to be faulted in afresh.
   size_t space = bytes + kCacheLineBytes;
   void* start = std::malloc(space);
-  if (start == nullptr) return {};
-  if (counted > 0) counted_bytes += counted;
-  std::shared_ptr<void> block(start, [counted](void* memory) {
+  std::shared_ptr<void> block(start, [charge = *charge](void* memory) {
     std::free(memory);
-    if (counted > 0) counted_bytes -= counted;
+    charge.refund();
   });
+  if (start == nullptr) return {};
   ask_for_huge_pages(start, bytes);
   poison(start, bytes + kCacheLineBytes);
   std::align(kCacheLineBytes, bytes, start, space);

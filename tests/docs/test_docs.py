@@ -126,7 +126,7 @@ class Reader:
             source += f"int main() {{\n{body}\n}}\n"
         (self.folder / "page.cpp").write_text(source)
         compiler = [os.environ.get("CXX", "c++"), "-std=c++20", f"-I{ROOT / 'include'}"]
-        libraries = [self.build / "libtransom.a", self.build / "libtransom_ops.a", "-fopenmp"]
+        libraries = [self.build / "libtransom.a", self.build / "libtransom_ops.a"]
         libraries += shlex.split(self.run(["pkg-config", "--libs", *PACKAGES], "pkg-config"))
         self.run([*compiler, "page.cpp", "-o", "page", *libraries], blocks[0].place)
         self.check_program(blocks, ["./page"])

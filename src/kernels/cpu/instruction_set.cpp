@@ -12,6 +12,7 @@
 #include <cstdlib>
 
 #include "runtime/fail.hpp"
+#include "runtime/settings.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom {
@@ -32,18 +33,11 @@ std::string letters_and_digits(std::string_view name) {
   return plain;
 }
 
-int64_t target_named(std::string_view name) {
-  for (const int64_t target : cpu::usable_targets()) {
-    if (letters_and_digits(name_of_target(target)) == letters_and_digits(name)) return target;
-  }
-  fail("the instruction set '{}' is not available; this CPU and build have {}", name,
-       fmt::join(instruction_sets(), ", "));
-}
-
 std::atomic<int64_t>& choice() {
   static std::atomic<int64_t> target = [] {
     const char* name = std::getenv("TRANSOM_ISA");
-    return name != nullptr && *name != '\0' ? target_named(name) : cpu::usable_targets().front();
+    return name != nullptr && *name != '\0' ? cpu::target_named(name)
+                                            : cpu::usable_targets().front();
   }();
   return target;
 }
@@ -55,8 +49,17 @@ const std::vector<int64_t>& cpu::usable_targets() {
   return targets;
 }
 
+int64_t cpu::target_named(std::string_view name) {
+  for (const int64_t target : usable_targets()) {
+    if (letters_and_digits(name_of_target(target)) == letters_and_digits(name)) return target;
+  }
+  fail("the instruction set '{}' is not available; this CPU and build have {}", name,
+       fmt::join(instruction_sets(), ", "));
+}
+
 int64_t cpu::chosen_target() {
-  return choice().load(std::memory_order_relaxed);
+  const int64_t of_context = current_settings().simd_target;
+  return of_context != 0 ? of_context : choice().load(std::memory_order_relaxed);
 }
 
 std::string instruction_set() {
@@ -70,7 +73,7 @@ std::vector<std::string> instruction_sets() {
 }
 
 void set_instruction_set(std::string_view name) {
-  choice() = target_named(name);
+  choice() = cpu::target_named(name);
 }
 
 }  // namespace transom

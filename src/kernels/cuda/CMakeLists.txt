@@ -8,7 +8,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
 endif()
 enable_language(CUDA)
-include(${PROJECT_SOURCE_DIR}/cmake/CudaDependencies.cmake)
+transom_find_dependencies(Cuda)
 
 # An object library keeps the CUDA language to this folder: what links transom::ops is plain C++.
 add_library(transom_cuda OBJECT

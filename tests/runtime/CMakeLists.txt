@@ -1,0 +1,1 @@
+transom_add_tests(runtime_tests transom::ops)
