@@ -1,6 +1,7 @@
 // Typed numbers: tidying the text, and Python's brackets. Plain rows are read in text_rows.cpp.
 
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "io/bytes.hpp"
@@ -54,6 +55,8 @@ std::string tidy(std::string_view text) {
   while (!text.empty()) {
     const bool after_space = result.empty() || contains(" \t\n", {&result.back(), 1});
     if (text.front() == '#' && after_space && starts_comment(text)) {
+      // A tab before a comment opens no cell.
+      result.erase(result.find_last_not_of(" \t") + 1);
       text.remove_prefix(std::min(text.find_first_of("\r\n"), text.size()));
       continue;
     }
@@ -103,6 +106,7 @@ class BracketReader {
         close();
       } else if (contains(" \t\n,;", next)) {
         if (next == ";" && depth_ == rank_) stop("';' cannot separate rows inside nested brackets");
+        if (next == "," && depth_ > 0) check_item_before();
       } else if (depth_ == 0) {
         break;
       } else {
@@ -121,6 +125,13 @@ class BracketReader {
  private:
   [[noreturn]] void stop(std::string_view problem) const {
     fail("line {}: {}", 1 + std::count(text_.begin(), text_.begin() + at_, '\n'), problem);
+  }
+
+  void check_item_before() const {
+    const char before = text_[text_.find_last_not_of(" \t\n", at_ - 1)];
+    if (before == ',' || contains(kOpeners, {&before, 1})) {
+      stop("a comma follows no number; write nan for a missing value");
+    }
   }
 
   void open() {
@@ -209,6 +220,35 @@ void check_ending(std::string_view ending) {
   }
 }
 
+/// A type after a literal, as in "dtype=np.uint8)", must hold its numbers, which are not converted.
+void check_stated_type(std::string_view ending, const Tensor& tensor) {
+  struct Type {
+    std::string_view names;
+    double min;
+    double max;
+  };
+  constexpr Type kWholeTypes[] = {{" bool bool_ ", 0, 1},
+                                  {" uint8 ", 0, UINT8_MAX},
+                                  {" int8 ", INT8_MIN, INT8_MAX},
+                                  {" uint16 ", 0, UINT16_MAX},
+                                  {" int16 ", INT16_MIN, INT16_MAX},
+                                  {" uint32 ", 0, UINT32_MAX},
+                                  {" int32 ", INT32_MIN, INT32_MAX},
+                                  {" uint64 ", 0, 0x1p64},
+                                  {" int64 int long ", -0x1p63, 0x1p63}};
+  const std::vector<std::string_view> words = strings::words(ending, " \t\n=.,()<>'\"");
+  for (const Type& type : kWholeTypes) {
+    const auto name = std::find_if(words.begin(), words.end(), [&](std::string_view word) {
+      return contains(type.names, fmt::format(" {} ", word));
+    });
+    if (name == words.end()) continue;
+    for (const double number : tensor.to_vector<double>()) {
+      if (number == std::trunc(number) && number >= type.min && number <= type.max) continue;
+      fail("{} cannot hold {}; write the number that is meant, or remove the type", *name, number);
+    }
+  }
+}
+
 /// As in MATLAB's [1 2; 3 4]. A line that goes on in Python ends with a comma.
 bool has_rows(std::string_view list) {
   list = trim(list);
@@ -234,6 +274,7 @@ Tensor parse_literal(std::string_view text, size_t start, Layout layout) {
   const std::string_view shape = shape_argument(reader.rest());
   if (!shape.empty()) ending.erase(shape.data() - reader.rest().data(), shape.size());
   check_ending(ending);
+  check_stated_type(ending, nested);
   const Tensor tensor = with_stated_shape(nested, shape);
   return contains(ending, "float") ? tensor.to(DType::float64) : tensor;
 }

@@ -22,16 +22,23 @@ struct Row {
   int64_t line;
 };
 
-/// The lines that hold more than separators.
-std::vector<Row> lines_of(std::string_view text) {
-  std::vector<Row> rows;
+struct Lines {
+  /// Those that hold more than separators.
+  std::vector<Row> filled;
+  /// Those that hold nothing else, and are not blank.
+  std::vector<Row> hollow;
+};
+
+Lines lines_of(std::string_view text) {
+  Lines lines;
   for (int64_t line = 1; !text.empty(); ++line) {
-    const size_t end = std::min(text.find('\n'), text.size());
-    if (!trim(text.substr(0, end), kPunctuation).empty())
-      rows.push_back({text.substr(0, end), line});
-    text.remove_prefix(std::min(end + 1, text.size()));
+    const std::string_view row = text.substr(0, text.find('\n'));
+    if (!trim(row, " ").empty()) {
+      (trim(row, kPunctuation).empty() ? lines.hollow : lines.filled).push_back({row, line});
+    }
+    text.remove_prefix(std::min(row.size() + 1, text.size()));
   }
-  return rows;
+  return lines;
 }
 
 bool marks_missing_value(std::string_view word) {
@@ -128,7 +135,8 @@ class Mark {
 class Table {
  public:
   void add(const Row& row) {
-    has_semicolons_ |= separator_of(row.text) == ';';
+    // Where a point groups thousands, spreadsheets put semicolons or tabs between cells.
+    point_may_group_ |= separator_of(row.text) == ';' || contains(trim(row.text), "\t");
     const Cells channels = split(trim(row.text, " |"), "|");
     for (const std::string_view channel : channels) add_cells(cells_of(channel), row.line);
     if (rows_++ == 0) channels_ = std::ssize(channels);
@@ -138,6 +146,9 @@ class Table {
     }
   }
 
+  /// Whether a number is written as digits alone.
+  bool has_whole_cell() const { return has_whole_cell_; }
+
   Tensor finish(Layout layout) const {
     if (comma_.seen() && point_.seen()) {
       fail(
@@ -146,8 +157,7 @@ class Table {
           comma_.first().line, excerpt(comma_.first().text));
     }
     comma_.check_is_decimal();
-    // Spreadsheets put semicolons between cells where a point groups thousands.
-    if (has_semicolons_) point_.check_is_decimal();
+    if (point_may_group_) point_.check_is_decimal();
     if (channels_ == 1) return numbers_.tensor({rows_, columns_});
     if (columns_ == 1)
       fail("'|' may separate columns or channels here; put commas between columns");
@@ -175,6 +185,7 @@ class Table {
 
   void add_cell(std::string_view cell, int64_t line) {
     if (cell.empty()) fail("line {}: a cell is empty; write nan for a missing value", line);
+    has_whole_cell_ |= cell.find_first_not_of("+-0123456789") == std::string_view::npos;
     point_.note(cell, line);
     comma_.note(cell, line);
     if (numbers_.add(cell)) return;
@@ -190,7 +201,8 @@ class Table {
   int64_t indent_ = 0;
   Mark comma_{','};
   Mark point_{'.'};
-  bool has_semicolons_ = false;
+  bool point_may_group_ = false;
+  bool has_whole_cell_ = false;
 };
 
 /// Semicolons end rows in "1 2; 3 4", but separate the cells of a table with several lines.
@@ -254,24 +266,106 @@ void check_for_numbered_columns(const std::vector<Row>& rows) {
       rows.front().line, excerpt(rows.front().text));
 }
 
+/// As in "1 500" or "-12 345 678,9".
+bool has_spaced_thousands(std::string_view cell) {
+  const Cells groups = split(cell.substr(0, cell.find_first_of(".,")), " ");
+  const auto is_group = [](std::string_view group) {
+    return group.size() == 3 && trim(group, "0123456789").empty();
+  };
+  return groups.size() > 1 && is_number(groups[0]) && trim(groups[0], "+-").size() <= 3 &&
+         std::all_of(groups.begin() + 1, groups.end(), is_group) &&
+         std::count(cell.begin(), cell.end(), ' ') + 1 == std::ssize(groups);
+}
+
+/// Between tabs, or the semicolons of a table, a space may stand inside a number.
+void check_for_spaced_thousands(const std::vector<Row>& rows, bool had_heading) {
+  const std::string_view separators = rows.size() > 1 || had_heading ? "\t;" : "\t";
+  for (const Row& row : rows) {
+    const std::string_view text = trim(row.text, " \t;");
+    if (!contains(text, " ") || text.find_first_of(separators) == std::string_view::npos) continue;
+    for (const std::string_view cell : split(text, separators)) {
+      if (!has_spaced_thousands(trim(cell, " \""))) continue;
+      fail(
+          "line {}: the space in '{}' may mark thousands or separate numbers; remove it, or use "
+          "one separator",
+          row.line, excerpt(trim(cell)));
+    }
+  }
+}
+
+/// The separator of a table. One column shows none, unless its heading names a second.
+char separator_of(const std::vector<Row>& rows, const Row* heading) {
+  const bool has_one_cell = cells_of(rows.front().text).size() == 1;
+  const char own = separator_of(rows.front().text);
+  return own == ' ' && has_one_cell && heading ? separator_of(heading->text) : own;
+}
+
+/// pandas writes NaN as an empty cell, so a column of them at the edge looks like spare separators.
+/// Only a row of `names` that has none for it tells them apart.
+void check_for_empty_columns(const std::vector<Row>& rows, char separator, const Row* names) {
+  // No program puts a space after the separator and leaves a cell empty.
+  if (separator == ' ' || contains(trim(rows.front().text), std::string{separator, ' '})) return;
+  for (const bool last : {false, true}) {
+    const auto is_empty_there = [&](const Row& row) {
+      const std::string_view text = trim(row.text, " \"");
+      return last ? text.ends_with(separator) : text.starts_with(separator);
+    };
+    if (!std::all_of(rows.begin(), rows.end(), is_empty_there)) continue;
+    if (names && (last || is_empty_there(*names))) continue;
+    fail(
+        "line {}: the {} column is empty; write nan for missing values, or remove the {} that {} "
+        "each row",
+        rows.front().line, last ? "last" : "first",
+        separator == '\t' ? "tab" : fmt::format("'{}'", separator), last ? "ends" : "begins");
+  }
+}
+
+/// A row of empty cells is how pandas writes a row of NaN, and how spreadsheets write no row. Those
+/// after the line `begin` and before the line `end` are refused.
+void check_for_empty_rows(const std::vector<Row>& hollow, char separator, int64_t begin,
+                          int64_t end) {
+  for (const Row& row : hollow) {
+    // In a table of one column, the cell is written as "".
+    const bool has_cells = contains(row.text, std::string(1, separator == ' ' ? '"' : separator));
+    if (has_cells && row.line > begin && row.line < end) {
+      fail("line {}: the row's cells are empty; write nan for missing values, or remove the line",
+           row.line);
+    }
+  }
+}
+
 }  // namespace
 
 Tensor parse_rows(std::string_view text, Layout layout) {
-  std::vector<Row> rows = lines_of(text);
+  Lines lines = lines_of(text);
+  std::vector<Row>& rows = lines.filled;
   if (rows.empty()) fail("there are no numbers");
   const int64_t columns = std::ssize(strings::words(rows.back().text, kPunctuation));
   const auto first = std::find_if(rows.begin(), rows.end() - 1,
                                   [&](const Row& row) { return !is_heading(row, columns); });
   const bool had_heading = first != rows.begin();
-  if (had_heading) check_for_numbered_rows(first[-1], *first);
+  const Row above = had_heading ? first[-1] : Row{};
+  if (had_heading) check_for_numbered_rows(above, *first);
   // A heading with a name for each column leaves no doubt about the row below it.
-  const bool has_names = had_heading && separator_of(first[-1].text) != ' ' &&
-                         cells_of(first[-1].text).size() == cells_of(first->text).size();
+  const bool has_names = had_heading && separator_of(above.text) != ' ' &&
+                         cells_of(above.text).size() == cells_of(first->text).size();
   rows.erase(rows.begin(), first);
   if (!has_names) check_for_numbered_columns(rows);
+  check_for_spaced_thousands(rows, had_heading);
   if (semicolons_end_rows(rows, had_heading)) rows = split_at_semicolons(rows);
   Table table;
   for (const Row& row : rows) table.add(row);
+
+  const char separator = separator_of(rows, had_heading ? &above : nullptr);
+  check_for_empty_columns(rows, separator, has_names ? &above : nullptr);
+  // pandas writes every number of a table with a row of NaN as a fraction. Around other tables,
+  // empty rows are a spreadsheet's margin.
+  if (table.has_whole_cell()) {
+    check_for_empty_rows(lines.hollow, separator, has_names ? above.line : rows.front().line,
+                         rows.back().line);
+  } else {
+    check_for_empty_rows(lines.hollow, separator, above.line, INT64_MAX);
+  }
   return table.finish(layout);
 }
 
