@@ -3,7 +3,7 @@
 #include <set>
 #include <utility>
 
-#include "dialects/call/signature.hpp"
+#include "dialects/call/checks.hpp"
 #include "network/graph.hpp"
 #include "runtime/fail.hpp"
 
@@ -22,12 +22,21 @@ Values lower_call(const Call& call, Value value, Builder& builder) {
   return {value};
 }
 
+/// The variables that a line reads and assigns. Either may be empty.
+struct Link {
+  std::string input;
+  std::string target;
+};
+
 class NetReader {
  public:
-  NetReader(std::vector<call::ListedCall> listed, std::string_view source, NetText kind)
-      : listed_(std::move(listed)), source_(source), kind_(kind) {
+  NetReader(std::vector<call::ListedCall> listed, std::string_view source, bool lenient)
+      : listed_(std::move(listed)), source_(source), lenient_(lenient) {
     for (size_t i = 0; i < listed_.size() && !dialect_; ++i) {
       dialect_ = call::evident_dialect(listed_[i].syntax);
+    }
+    if (!dialect_ && !lenient_ && call::has_keras_context(listed_[0].syntax)) {
+      dialect_ = Dialect::keras;
     }
     graph_.layout =
         dialect_.value_or(Dialect::torch) == Dialect::torch ? Layout::nchw : Layout::nhwc;
@@ -53,45 +62,54 @@ class NetReader {
 
  private:
   void add(const call::ListedCall& item, const std::string& origin) {
-    const auto bound = std::make_shared<const call::Bound>(
-        call::bind(item.syntax, {.dialect = dialect_, .in_network = true}));
+    const auto bound =
+        std::make_shared<const call::Bound>(call::bind(item.syntax, {.dialect = dialect_,
+                                                                     .in_network = true,
+                                                                     .is_first = names_.empty(),
+                                                                     .lenient = lenient_}));
     const Call call(bound);
     if (call.weight_layout() && !call.is_layer()) {
       fail("{} has no weights of its own: in a network, write a layer such as Conv2d(32, 3)",
            call.name());
     }
     if (!names_.insert(item.name).second) fail("a second layer is named {}", item.name);
-    if (kind_ == NetText::written) check_chain(*bound, item);
+    if (!lenient_) check_chain(*bound, item.line);
     check_layout(call, bound->signature->family, item.line);
     note_assumptions(call, bound->signature->family, item);
     graph_.nodes.push_back(
         {.name = item.name,
-         .text = call.text(),
+         // A run state holds a fingerprint of this text, so shorthand keeps its prefix here.
+         .text = to_string(bound->syntax),
          .origin = origin,
          .inputs = {graph_.nodes.size()},
          .lower = [call](const Values& in, Builder& out) { return lower_call(call, in[0], out); },
          .call = call});
   }
 
-  /// Pasted Python may name what a layer reads. That must not be the result of an earlier layer
-  /// than the last. A name that no layer assigns is a placeholder, as `x` is in a single call.
-  void check_chain(const call::Bound& call, const call::ListedCall& item) {
-    const std::string last_target = std::exchange(last_target_, item.target);
-    std::string input = item.syntax.applied_to;
-    for (const char* name : {"input", "x"}) {
-      if (!call.is_none(name)) input = call.value(name).text;
-    }
-    if (input.find('(') != std::string::npos) {
-      fail("{:.60} would be left out: write each layer on a line of its own", input);
-    }
-    if (!input.empty() && !last_target.empty() && input != last_target) {
-      if (targets_.contains(input)) {
-        fail("it reads {:.60}, not the {:.60} before it. For branches, use an ONNX model", input,
-             last_target);
+  /// Pasted Python may name what a layer reads, which must be the result of the layer before it. A
+  /// name that nothing assigns is a placeholder, as `x` is in a single call.
+  void check_chain(const call::Bound& call, int line) {
+    const call::Value* operand = call::input_operand(call);
+    const Link link{operand ? operand->text : "", call.syntax.target};
+    const Link last = std::exchange(last_link_, link);
+    if (names_.size() == 1) {
+      first_input_ = link.input;
+      for (const call::Syntax& input : call.syntax.input) targets_.insert(input.target);
+    } else if (!link.input.empty() && link.input != last.target) {
+      // One that overwrites the last result with the first input is a placeholder, not a branch.
+      const bool rereads_input =
+          link.input == first_input_ && !last.target.empty() && link.target != last.target;
+      const bool follows_bare_layer = last.input.empty() && last.target.empty();
+      if (rereads_input || (targets_.contains(link.input) && !follows_bare_layer)) {
+        fail("it reads {:.60}, not the {:.60} before it. For branches, use an ONNX model",
+             link.input, last.target.empty() ? "layer" : last.target);
       }
-      assume("its input is the result of the layer before it.", item.line);
+      if (!last.target.empty()) assume("its input is the result of the layer before it.", line);
     }
-    targets_.insert(item.target);
+    if (link.input.empty() && link.target.starts_with("self.")) {
+      assume("each layer runs once, in this order, as the text does not show forward().", line);
+    }
+    targets_.insert(link.target);
   }
 
   void check_layout(const Call& call, Family family, int line) {
@@ -132,12 +150,13 @@ class NetReader {
 
   std::vector<call::ListedCall> listed_;
   std::string_view source_;
-  NetText kind_;
+  bool lenient_;
   std::optional<Dialect> dialect_;
   Graph graph_;
   std::set<std::string> names_;
   std::set<std::string> targets_;
-  std::string last_target_;
+  std::string first_input_;
+  Link last_link_;
   /// The first line that needs a layout; 0 before it.
   int layout_line_ = 0;
   bool input_is_known_ = false;
@@ -148,14 +167,15 @@ class NetReader {
 }  // namespace
 
 Graph read_net(std::string_view text, std::string_view source, NetText kind) {
+  const bool lenient = kind == NetText::trained;
   std::vector<call::ListedCall> listed;
   try {
-    listed = call::parse_list(text);
+    listed = call::parse_list(text, lenient);
   } catch (const Error& error) {
     fail("{}, {}", source, error.what());
   }
   if (listed.empty()) fail("{} has no layers: write one a line, such as Conv2d(32, 3)", source);
-  Graph graph = NetReader(std::move(listed), source, kind).read();
+  Graph graph = NetReader(std::move(listed), source, lenient).read();
   graph.text = text;
   return graph;
 }

@@ -78,6 +78,7 @@ struct Model::State {
   std::vector<ModelLayer> layers;
   std::vector<network::Step> steps;
   bool has_variables = false;
+  bool is_seeded = false;
   std::vector<Variable> variables;
   training::ProgramMemory memory;
   std::optional<training::Program> program;
@@ -140,6 +141,7 @@ void Model::State::attach_variables() {
         variables.push_back(make_variable(layer, parameter, values[variables.size()]));
       }
     }
+    is_seeded = !options.weights;
     options.weights.reset();
     has_variables = true;
   }
@@ -212,6 +214,13 @@ Shape Model::build(const Shape& input) {
 Tensor Model::forward(const Tensor& input, const Pass& pass) {
   check_defined(kOp, "input", input);
   build(input.shape());
+  for (const network::Node& node : state_->graph.nodes) {
+    if (!node.call) continue;
+    naming_file(node.origin, [&] {
+      if (state_->is_seeded) node.call->check_seedable();
+      if (pass.training) node.call->check_trainable();
+    });
+  }
   state_->can_go_back = false;
   Tensor output = state_->program->forward(input, pass);
   state_->can_go_back = pass.training;
@@ -254,6 +263,7 @@ void Model::load_state_dict(const NamedTensors& weights) {
       const Tensor& own = state.variables[i].value;
       if (own.raw_data() != values[i].raw_data()) own.copy_from(values[i]);
     }
+    state.is_seeded = false;
   } else {
     state.options.weights = weights;
     for (auto& [name, tensor] : state.options.weights->tensors) tensor = tensor.clone();

@@ -30,7 +30,7 @@ TEST(Call, ReadsPyTorchsPoolingHoweverItIsWritten) {
            "y = nn.MaxPool2d(3, ceil_mode=1)(x);",
            "F.max_pool2d(x, 3, None, 0, 1, True)",
            "max_pool2d(3, ceil_mode=True)",
-           "  return nn.functional.max_pool2d(F.relu(self.conv(x[:, ::2])), (3,), ceil_mode=True)",
+           "  return nn.functional.max_pool2d(self.conv(F.relu(x[:, ::2])), (3,), ceil_mode=True)",
            ">>> a = b['k'] = F.max_pool2d(input=x, kernel_size=(3), ceil_mode=True,)",
            "y: T = F.max_pool2d(\r\n  x,  # it's (N, C\r\n  3,\xC2\xA0 ceil_mode=True\r\n)",
        }) {

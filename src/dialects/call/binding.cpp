@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "dialects/call/signature.hpp"
+#include "dialects/call/checks.hpp"
+#include "dialects/call/initializers.hpp"
 #include "runtime/fail.hpp"
 
 // Finds the signature that a call names, and gives each argument to a parameter as Python would.
@@ -169,8 +170,9 @@ std::optional<size_t> slot_named(const std::vector<Bound::Slot>& slots, std::str
   return std::nullopt;
 }
 
-/// Keywords that the framework's functions or layers take beside those of the signature.
-bool is_ignored(std::string_view keyword, Dialect dialect) {
+/// Keywords that the framework's functions or layers take beside those of the signature. No
+/// operator reads them; settings.cpp does.
+bool is_setting(std::string_view keyword, Dialect dialect) {
   if (dialect == Dialect::tf) return is_among(keyword, "name use_cudnn_on_gpu");
   return dialect == Dialect::keras &&
          (is_among(keyword, "name dtype trainable input_shape input_dim batch_input_shape") ||
@@ -181,7 +183,7 @@ bool takes_keywords(const Signature& signature, const Syntax& syntax) {
   const std::vector<Bound::Slot> slots = slots_of(signature);
   return std::all_of(syntax.arguments.begin(), syntax.arguments.end(), [&](const Argument& given) {
     return given.keyword.empty() || slot_named(slots, given.keyword, signature.dialect()) ||
-           is_ignored(given.keyword, signature.dialect());
+           is_setting(given.keyword, signature.dialect());
   });
 }
 
@@ -239,7 +241,7 @@ void assign(Bound& call, size_t first_slot) {
       slot = next++;
     } else {
       slot = slot_named(call.slots, argument.keyword, signature.dialect());
-      if (!slot && is_ignored(argument.keyword, signature.dialect())) continue;
+      if (!slot && is_setting(argument.keyword, signature.dialect())) continue;
       if (!slot) refuse_keyword(call, argument.keyword);
     }
     if (call.slots[*slot].argument) {
@@ -272,18 +274,32 @@ void assign_arguments(Bound& call, bool in_network) {
                                           missing->name, call.signature->declaration);
   const bool may_shift = is_input_width(call.slots[0].name) && (positional == 1 || in_network) &&
                          missing == &call.slots[positional];
-  if (may_shift) assign(call, 1);
+  if (!may_shift) throw Error(message);
+  assign(call, 1);
   if (first_missing(call)) throw Error(message);
+  // With a prefix it is PyTorch's own layer, and more likely lacks an argument than not.
+  if (!prefix_of(call.syntax.name).empty() && !call.lenient) {
+    fail("{}. To have {} inferred, write {} without a prefix", message, call.slots[0].name,
+         last_part(call.syntax.name));
+  }
+  call.is_shorthand = true;
 }
 
-void note_initializers(Bound& call) {
-  for (const Bound::Slot& slot : call.slots) {
-    if (!slot.argument || !slot.name.ends_with("_initializer")) continue;
-    const std::string name = call.word(slot.name);
-    if (!is_among(name, "zeros ones") && "'" + name + "'" != slot.fallback->text) {
-      call.notes.push_back(fmt::format("Seeded values follow {}={}, not {}.", slot.name,
-                                       slot.fallback->text, to_string(call.value(slot.name))));
-    }
+/// Deals with all that the operator itself will not read.
+void check_rest(Bound& call, const BindOptions& options) {
+  const std::string untrained = training_fault(call);
+  if (call.lenient) {
+    if (!untrained.empty())
+      call.notes.push_back(fmt::format("Training passes over {}.", untrained));
+    return;
+  }
+  check_operands(call, options.in_network);
+  check_settings(call, options);
+  call.training_fault = untrained;
+  call.seeding_fault = seeding_fault(call);
+  if (!call.seeding_fault.empty()) {
+    call.notes.push_back(
+        fmt::format("Seeded values follow Keras's default, not {}.", call.seeding_fault));
   }
 }
 
@@ -306,23 +322,29 @@ std::optional<Dialect> evident_dialect(const Syntax& syntax) {
   return found.size() == 1 ? std::optional(found[0]->dialect()) : std::nullopt;
 }
 
+bool has_keras_context(const Syntax& syntax) {
+  return !syntax.adder.empty() || !syntax.input.empty();
+}
+
 Bound bind(const Syntax& syntax, const BindOptions& options) {
   const std::vector<const Signature*> found = meanings(syntax);
   if (found.empty()) refuse_name(syntax);
-  if (found.size() > 1 && !found[0]->is_layer()) {
+  const std::optional<Dialect> dialect =
+      !options.in_network && has_keras_context(syntax) ? Dialect::keras : options.dialect;
+  if (found.size() > 1 && !found[0]->is_layer() && !dialect) {
     fail("PyTorch and TensorFlow both have a {}: write {} or {}", syntax.name, found[0]->name(),
          found[1]->name());
   }
-  const bool wants_keras = options.dialect && options.dialect != Dialect::torch;
-  Bound call{wants_keras ? found.back() : found.front(), syntax};
-  if (found.size() > 1 && !options.dialect) {
+  Bound call{dialect && dialect != Dialect::torch ? found.back() : found.front(), syntax};
+  call.lenient = options.lenient;
+  if (found.size() > 1 && !dialect) {
     call.notes.push_back(fmt::format("{} is read as {}; write {} for Keras's.", syntax.name,
                                      found[0]->name(), found[1]->name()));
   }
   assign_arguments(call, options.in_network);
   call.syntax.name =
       fmt::format("{}.{}", prefix_of(call.signature->name()), last_part(syntax.name));
-  note_initializers(call);
+  check_rest(call, options);
   return call;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dialects/call/signature.hpp"
+#include "dialects/call/checks.hpp"
 #include "runtime/integer_math.hpp"
 
 namespace transom {
@@ -18,7 +18,7 @@ std::string Call::name() const {
 }
 
 std::string Call::text() const {
-  return to_string(bound_->syntax);
+  return bound_->text();
 }
 
 Dialect Call::dialect() const {
@@ -34,7 +34,8 @@ bool Call::is_layer() const {
 }
 
 bool Call::takes_images() const {
-  return bound_->signature->family < Family::features;
+  const std::optional<call::DeclaredInput>& declared = bound_->declared_input;
+  return bound_->signature->family < Family::features && !(declared && declared->sizes.size() == 2);
 }
 
 bool Call::is_max_pooling() const {
@@ -49,12 +50,16 @@ std::optional<WeightLayout> Call::weight_layout() const {
 }
 
 bool Call::names_bias() const {
-  return !is_layer() && bound_->value("bias").kind == call::Value::Kind::expression;
+  return bound_->names_bias();
 }
 
 std::optional<int64_t> Call::input_channels(const Shape& weights) const {
   for (const char* name : {"in_channels", "num_features"}) {
     if (bound_->value(name).integer > 0) return bound_->value(name).integer;
+  }
+  if (const auto& declared = bound_->declared_input; declared && declared->sizes.size() == 4) {
+    const int64_t channels = declared->sizes[layout() == Layout::nchw ? 1 : 3];
+    if (channels > 0) return channels;
   }
   if (weights.rank() != 4 || !weight_layout()) return std::nullopt;
   const bool is_torch = dialect() == Dialect::torch;
@@ -79,16 +84,23 @@ const std::vector<std::string>& Call::notes() const {
 }
 
 void Call::check_trainable() const {
-  if (!bound_->training_fault.empty()) fail("{}: {}", name(), bound_->training_fault);
+  if (bound_->training_fault.empty()) return;
+  fail("{}: training cannot obey {}. Remove it to train the layer without it", name(),
+       bound_->training_fault);
 }
 
 void Call::check_seedable() const {
-  if (!bound_->seeding_fault.empty()) fail("{}: {}", name(), bound_->seeding_fault);
+  if (bound_->seeding_fault.empty()) return;
+  fail(
+      "{}: seeded weights cannot follow {}. Give weights, or write 'glorot_uniform', 'he_uniform', "
+      "'lecun_uniform', 'zeros', 'ones', Constant(value) or RandomUniform(minval, maxval)",
+      name(), bound_->seeding_fault);
 }
 
 std::vector<Layer> Call::resolve(const Shape& input, const Shape& weights) const {
   if (input.rank() == 0) fail("{}: the input must have axes, but it is a scalar", name());
   input.elements();
+  call::check_declared_input(*bound_, input);
   if (weights.rank() > 0 && !weight_layout()) fail("{} takes no weights", name());
   std::vector<Layer> layers = bound_->signature->resolve(*bound_, {input, weights});
   for (const Layer& layer : layers) {

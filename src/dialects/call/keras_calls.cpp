@@ -1,5 +1,6 @@
-#include <cmath>
+#include <algorithm>
 
+#include "dialects/call/initializers.hpp"
 #include "dialects/call/layer_builders.hpp"
 #include "runtime/integer_math.hpp"
 #include "transom/tf.hpp"
@@ -12,15 +13,9 @@ namespace {
 using Layers = std::vector<Layer>;
 using layers::Activation;
 
-std::string lower_word(const Bound& call, std::string_view name) {
-  std::string word = call.word(name);
-  for (char& letter : word) letter = letter >= 'A' && letter <= 'Z' ? letter | ' ' : letter;
-  return word;
-}
-
 SizeRule rule_of(const Bound& call) {
   const std::string padding =
-      call.value("padding").kind == Value::Kind::string ? lower_word(call, "padding") : "";
+      call.value("padding").kind == Value::Kind::string ? lower_case(call.word("padding")) : "";
   if (padding != "same" && padding != "valid") call.refuse("padding", "'valid' or 'same'");
   return padding == "same" ? SizeRule::same : SizeRule::floor;
 }
@@ -64,22 +59,17 @@ Layers activation_layer(const Bound& call, const Shapes& shapes) {
   return found.empty() ? Layers{reshape_layer(call, shapes.input, shapes.input)} : found;
 }
 
-/// Glorot's uniform range for the weights, zeros for the bias; then the activation.
+/// Gives the parameters their initial ranges, and adds the activation.
 Layers finished(const Bound& call, Layer layer) {
-  const Shape weights = layer.parameters[0].shape;
-  const int rank = weights.rank();
-  const double taps = rank == 4 ? static_cast<double>(weights[0]) * weights[1] : 1;
-  const double fans = taps * (static_cast<double>(weights[rank - 2]) + weights[rank - 1]);
-  layer.parameters[0].high = std::sqrt(6 / fans);
-  layer.parameters[0].low = -layer.parameters[0].high;
   for (Parameter& parameter : layer.parameters) {
-    const std::string initializer =
-        call.word(parameter.name == "bias"          ? "bias_initializer"
-                  : call.slot("kernel_initializer") ? "kernel_initializer"
-                                                    : "depthwise_initializer");
-    if (initializer == "zeros" || initializer == "ones") {
-      parameter.low = parameter.high = initializer == "ones" ? 1 : 0;
-    }
+    const std::string_view name = parameter.name == "bias"          ? "bias_initializer"
+                                  : call.slot("kernel_initializer") ? "kernel_initializer"
+                                                                    : "depthwise_initializer";
+    // The default stands in for one that `Call::check_seedable` refuses.
+    std::optional<Range> range = initial_range(call.value(name), parameter.shape);
+    if (!range) range = initial_range(*call.slot(name)->fallback, parameter.shape);
+    parameter.low = range->low;
+    parameter.high = range->high;
   }
   Layers all = activation(call, {layer.output});
   all.insert(all.begin(), std::move(layer));
@@ -87,10 +77,17 @@ Layers finished(const Bound& call, Layer layer) {
 }
 
 tf::Conv2dOptions convolution_options(const Bound& call, const Shape& input) {
-  return {.strides = call.positive_pair("strides"),
+  const Shape strides = call.positive_pair("strides");
+  const Shape dilations = call.positive_pair("dilation_rate");
+  // Keras's DepthwiseConv2D has no such check.
+  if (strides != Shape{1, 1} && dilations != Shape{1, 1} &&
+      call.signature->family != Family::depthwise && !call.lenient) {
+    call.refuse("dilation_rate", "1 where strides is above 1, as Keras takes only one of them");
+  }
+  return {.strides = strides,
           .padding = tf_padding(call),
           .data_format = tf_format(call, input),
-          .dilations = call.positive_pair("dilation_rate")};
+          .dilations = dilations};
 }
 
 Layers convolution_of(const Bound& call, const Convolution& resolved) {
@@ -127,6 +124,9 @@ Layers transposed(const Bound& call, const Shapes& shapes) {
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t stride = options.strides[axis];
     const int64_t extent = checked_add(checked_mul(kernel[axis] - 1, options.dilations[axis]), 1);
+    if (!extra.empty() && extra[axis % extra.size()] >= stride && !call.lenient) {
+      call.refuse("output_padding", "less than strides");
+    }
     // What Keras adds to the position of the last input.
     const int64_t tail = extra.empty()
                              ? (same ? stride : std::max(extent, stride))
@@ -228,7 +228,9 @@ Layers zero_padding(const Bound& call, const Shapes& shapes) {
 }
 
 Layers upsampling(const Bound& call, const Shapes& shapes) {
-  if (lower_word(call, "interpolation") != "nearest") call.refuse("interpolation", "'nearest'");
+  if (lower_case(call.word("interpolation")) != "nearest") {
+    call.refuse("interpolation", "'nearest'");
+  }
   tf_format(call, shapes.input);
   const Shape size = call.positive_pair("size");
   return {upsampling_layer(call, shapes.input,

@@ -156,8 +156,7 @@ class Search {
  private:
   bool offer(const Bound& call) {
     const std::optional<Shape> output = try_call(call, input_, weights_);
-    if (output)
-      lines_.push_back(fmt::format("{} gives {}", to_string(call.syntax), to_string(*output)));
+    if (output) lines_.push_back(fmt::format("{} gives {}", call.text(), to_string(*output)));
     return output.has_value();
   }
 

@@ -23,6 +23,15 @@ bool Signature::is_layer() const {
   return declaration.starts_with("nn.") || declaration.starts_with("keras.");
 }
 
+std::string Bound::text() const {
+  const std::string full = to_string(syntax);
+  return is_shorthand ? full.substr(full.find('.') + 1) : full;
+}
+
+bool Bound::names_bias() const {
+  return !signature->is_layer() && value("bias").kind == Value::Kind::expression;
+}
+
 const Bound::Slot* Bound::slot(std::string_view name) const {
   const auto found = std::find_if(slots.begin(), slots.end(),
                                   [&](const Slot& candidate) { return candidate.name == name; });
@@ -81,9 +90,10 @@ bool Bound::flag(std::string_view name) const {
 
 std::string Bound::word(std::string_view name) const {
   const Value& found = value(name);
-  if (found.kind == Value::Kind::string) return found.text.substr(1, found.text.size() - 2);
-  if (found.kind != Value::Kind::expression) refuse(name, "a string");
-  return found.text;
+  if (found.kind != Value::Kind::string && found.kind != Value::Kind::expression) {
+    refuse(name, "a string");
+  }
+  return unquoted(found);
 }
 
 Ints Bound::ints(std::string_view name, std::optional<int64_t> any_first) const {

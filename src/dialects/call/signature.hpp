@@ -50,6 +50,16 @@ std::span<const Signature> torch_signatures();
 std::span<const Signature> tf_signatures();
 std::span<const Signature> keras_signatures();
 
+/// The shape that Keras's `Input` or `input_shape` gives.
+struct DeclaredInput {
+  static constexpr int64_t kFree = -1;
+
+  /// As written.
+  std::string text;
+  /// With the batch, which is free.
+  std::vector<int64_t> sizes;
+};
+
 struct Bound {
   struct Slot {
     std::string name;
@@ -63,9 +73,18 @@ struct Bound {
   Syntax syntax;
   std::vector<Slot> slots;
   std::vector<std::string> notes;
-  /// Why it cannot be trained, or start from seeded weights, as it is written; else empty.
+  /// The argument that training, or seeded weights, would not obey; else empty.
   std::string training_fault;
   std::string seeding_fault;
+  std::optional<DeclaredInput> declared_input;
+  /// Its positional arguments begin after the input width, as in `Linear(10)`.
+  bool is_shorthand = false;
+  /// As in `BindOptions`.
+  bool lenient = false;
+
+  /// Text that reads back as this call: with the usual prefix, unless it is shorthand.
+  std::string text() const;
+  bool names_bias() const;
 
   /// Null if the signature has no such parameter.
   const Slot* slot(std::string_view name) const;
@@ -93,10 +112,14 @@ struct Bound {
 };
 
 struct BindOptions {
-  /// Whose layer is meant by a bare name that PyTorch and Keras share, such as `Flatten`.
+  /// Whose is meant by a bare name that two frameworks share, such as `Flatten` or `conv2d`.
   std::optional<Dialect> dialect;
   /// Read `Conv2d(32, 5)` as 32 filters of 5x5. Alone, it is likelier a forgotten kernel size.
   bool in_network = false;
+  bool is_first = true;
+  /// For the text in a checkpoint. Its weights were trained with whatever is not obeyed passed
+  /// over, so it must be read in the same way, and none of that is refused.
+  bool lenient = false;
 };
 
 Bound bind(const Syntax& syntax, const BindOptions& options = {});
@@ -104,9 +127,12 @@ Bound bind(const Syntax& syntax, const BindOptions& options = {});
 /// The framework that the name, or a keyword that only one of them has, points to.
 std::optional<Dialect> evident_dialect(const Syntax& syntax);
 
+/// Whether what stands around the call is Keras's: `model.add` or an `Input`.
+bool has_keras_context(const Syntax& syntax);
+
 /// Parameters that stand for tensors, which the command line supplies.
 bool is_tensor(const Bound& call, std::string_view parameter);
-/// Parameters that do not change the result, such as `name` and `inplace`.
+/// Parameters that do not change the result for given weights, such as `name` and `inplace`.
 bool is_inert(std::string_view parameter);
 
 }  // namespace transom::call

@@ -23,18 +23,6 @@ constexpr size_t kMaxNameLength = 256;
 
 using Kind = Token::Kind;
 
-bool is_any(std::string_view text, std::initializer_list<std::string_view> words) {
-  return std::find(words.begin(), words.end(), text) != words.end();
-}
-
-bool opens(const Token& token) {
-  return token.is("(") || token.is("[") || token.is("{");
-}
-
-bool closes(const Token& token) {
-  return token.is(")") || token.is("]") || token.is("}");
-}
-
 bool is_operand(const Token& token) {
   return token.kind == Kind::number ||
          (token.kind == Kind::name &&
@@ -68,13 +56,29 @@ void check_length(std::string_view text, size_t limit, std::string_view what) {
   }
 }
 
+/// Whether the tokens only name what is assigned to, as `y, i =` and `d['k']: T =` do. Others, such
+/// as `x +=` or `x = x / 2; y =`, compute or decide something.
+bool are_targets(std::span<const Token> tokens) {
+  int subscripts = 0;
+  bool after_name = false;
+  for (const Token& token : tokens) {
+    subscripts += token.is("[") ? 1 : token.is("]") ? -1 : 0;
+    const bool is_name = token.kind == Kind::name && is_operand(token) && !after_name;
+    if (subscripts == 0 && !is_name && !is_any(token.text, {",", "=", ":", ".", "(", ")", "]"})) {
+      return false;
+    }
+    after_name = is_name;
+  }
+  return true;
+}
+
 class Parser {
  public:
-  explicit Parser(std::string_view text) : tokens_(tokenize(text)) {}
+  explicit Parser(std::string_view text, bool lenient = false)
+      : tokens_(tokenize(text)), lenient_(lenient) {}
 
   Syntax only_call() {
-    skip_assignment();
-    Syntax syntax = statement();
+    Syntax syntax = statement(skip_assignment());
     while (accept(",") || accept(";")) continue;
     if (peek().kind != Kind::end) unexpected("the end of the call");
     return syntax;
@@ -94,7 +98,7 @@ class Parser {
   Value value() {
     const size_t start = position_;
     std::optional<Value> found = literal();
-    if (found && (peek().is(",") || closes(peek()) || peek().kind == Kind::end)) {
+    if (found && (peek().is(",") || peek().closes() || peek().kind == Kind::end)) {
       return std::move(*found);
     }
     position_ = start;
@@ -135,9 +139,9 @@ class Parser {
     --depth_;
   }
 
-  /// Skips `self.pool =`, `y, indices =`, `return` and Python's prompt. Returns the first name
-  /// that is assigned to.
-  std::string_view skip_assignment() {
+  /// Skips `self.pool =`, `y, indices =`, `return` and Python's prompt. Returns the first
+  /// variable that is assigned to.
+  std::string skip_assignment() {
     while (accept(">")) continue;
     if (peek().kind == Kind::name && peek().text == "return") ++position_;
     const size_t start = position_;
@@ -149,16 +153,24 @@ class Parser {
         ahead = -1;
       }
     }
-    return position_ > start ? tokens_[start].text : "";
+    const auto skipped = std::span(tokens_).subspan(start, position_ - start);
+    if (!lenient_ && !are_targets(skipped)) {
+      fail("`{:.60}` would be left out: only a plain assignment may stand before a call",
+           spelled(skipped));
+    }
+    const auto ends_target = [](const Token& token) { return is_any(token.text, {",", ":", "="}); };
+    return spelled({skipped.begin(), std::find_if(skipped.begin(), skipped.end(), ends_target)});
   }
 
   /// A call, alone or inside Keras's `model.add(...)`.
-  Syntax statement() {
-    if (!peek().text.ends_with(".add") || !peek(1).is("(")) return call();
-    ++position_;
-    const std::string_view bracket = open();
+  Syntax statement(std::string target) {
+    const bool is_added = peek().text.ends_with(".add") && peek(1).is("(");
+    const std::string_view adder = is_added ? take().text : "";
+    const std::string_view bracket = is_added ? open() : "";
     Syntax syntax = call();
-    close(bracket);
+    if (is_added) close(bracket);
+    syntax.adder = adder;
+    syntax.target = std::move(target);
     return syntax;
   }
 
@@ -175,8 +187,8 @@ class Parser {
       }
       if (!argument.keyword.empty()) {
         syntax.arguments.push_back(std::move(argument));
-      } else if (syntax.applied_to.empty()) {
-        syntax.applied_to = argument.value.text;
+      } else {
+        syntax.applied_to.push_back(std::move(argument.value));
       }
     }
     return syntax;
@@ -185,7 +197,7 @@ class Parser {
   std::vector<Argument> arguments() {
     std::vector<Argument> found;
     const std::string_view bracket = open();
-    while (!closes(peek())) {
+    while (!peek().closes()) {
       std::string keyword;
       if (peek().kind == Kind::name && peek(1).is("=")) {
         keyword = take().text;
@@ -231,7 +243,7 @@ class Parser {
     Value list{Value::Kind::list, peek().is("(") ? "()" : "[]"};
     const std::string_view bracket = open();
     bool comma = true;
-    while (comma && !closes(peek())) {
+    while (comma && !peek().closes()) {
       list.items.push_back(value());
       comma = accept(",");
     }
@@ -250,11 +262,11 @@ class Parser {
   /// Stops at a closing bracket, at an outermost comma, or where a comma is missing.
   void skip_expression(bool outermost) {
     bool after_operand = false;
-    while (!closes(peek()) && peek().kind != Kind::end && peek().kind != Kind::bad) {
+    while (!peek().closes() && peek().kind != Kind::end && peek().kind != Kind::bad) {
       if (outermost && (peek().is(",") || peek().is("="))) return;
       if (after_operand && is_operand(peek())) return;
-      after_operand = is_operand(peek()) || opens(peek()) || peek().kind == Kind::string;
-      if (opens(peek())) {
+      after_operand = is_operand(peek()) || peek().opens() || peek().kind == Kind::string;
+      if (peek().opens()) {
         const std::string_view bracket = open();
         skip_expression(/*outermost=*/false);
         close(bracket);
@@ -268,7 +280,7 @@ class Parser {
   size_t label_length(size_t ahead = 0) const {
     if (!peek(ahead).is("(")) return 0;
     size_t end = ahead + 1;
-    while (position_ + end < tokens_.size() && !opens(peek(end)) && !closes(peek(end))) ++end;
+    while (position_ + end < tokens_.size() && !peek(end).opens() && !peek(end).closes()) ++end;
     return end > ahead + 1 && peek(end).is(")") && peek(end + 1).is(":") ? end + 2 - ahead : 0;
   }
 
@@ -282,14 +294,14 @@ class Parser {
 
   /// Layers up to a closing bracket. `count` numbers those without a label.
   void list(const std::string& prefix, int& count) {
-    while (peek().kind != Kind::end && !closes(peek())) {
+    while (peek().kind != Kind::end && !peek().closes()) {
       item_line_ = peek().line;
       if (accept(",") || accept(";")) continue;
       const std::optional<std::string> own_name = label();
       const bool printed = own_name.has_value();
       const std::string name = prefix + own_name.value_or(std::to_string(count));
       check_length(name, kMaxNameLength, "a layer's name");
-      const std::string target(skip_assignment());
+      std::string target = skip_assignment();
       if (peek().kind == Kind::name && !peek(1).is("(")) {
         fail("expected `(` after {:.40}. Put # in front of a title or a line that is no layer",
              peek().text);
@@ -305,30 +317,54 @@ class Parser {
             "{:.40} is no Sequential: its forward() may use its layers in any order, and others "
             "besides. List them as they run, one a line",
             peek().text);
-      } else if (Syntax syntax = statement();
-                 !is_any(last_part(syntax.name), {"Input", "InputLayer"})) {
+      } else if (Syntax syntax = statement(std::move(target));
+                 is_any(last_part(syntax.name), {"Input", "InputLayer"})) {
+        keras_input(std::move(syntax));
+      } else {
         check_length(to_string(syntax), kMaxCallLength, "a call");
         if (listed_.size() == kMaxLayers)
           fail("more than {} layers are past the limit", kMaxLayers);
-        listed_.push_back({std::move(syntax), item_line_, name, printed, target});
+        syntax.input = std::exchange(input_, {});
+        listed_.push_back({std::move(syntax), item_line_, name, printed});
         ++count;
       }
     }
     if (peek().kind != Kind::end) item_line_ = peek().line;
   }
 
+  /// Keeps it for the next layer. One that follows a layer belongs to an inner `Sequential`, unless
+  /// it is given a name.
+  void keras_input(Syntax syntax) {
+    if (!lenient_ && (!input_.empty() || (!listed_.empty() && !syntax.target.empty()))) {
+      fail("{:.60} is a second input. For several inputs, use an ONNX model", to_string(syntax));
+    }
+    input_ = {std::move(syntax)};
+  }
+
+  /// The keywords of Keras's `Sequential`, whose layers begin at `first`.
+  void sequential_keywords(size_t first) {
+    bool frozen = false;
+    while (accept(",") && peek(1).is("=")) {
+      item_line_ = peek().line;
+      const std::string_view keyword = take().text;
+      ++position_;
+      frozen |= value().text != "True" && keyword == "trainable";
+      if (!lenient_ && keyword != "name" && keyword != "trainable") {
+        fail("Sequential has no argument {:.60}. It takes layers, trainable and name", keyword);
+      }
+    }
+    for (size_t i = first; frozen && i < listed_.size(); ++i) listed_[i].syntax.frozen = true;
+  }
+
   void sequential(const std::string& prefix, int& count) {
+    const size_t first = listed_.size();
     const int line = take().line;
     const std::string_view bracket = open();
     if (peek().is("[")) {
       const std::string_view inner_bracket = open();
       list(prefix, count);
       close(inner_bracket);
-      // Keras's `name=` and `trainable=` change nothing.
-      while (accept(",") && peek(1).is("=")) {
-        position_ += 2;
-        value();
-      }
+      sequential_keywords(first);
     } else {
       list(prefix, count);
     }
@@ -337,9 +373,12 @@ class Parser {
   }
 
   std::vector<Token> tokens_;
+  bool lenient_;
   size_t position_ = 0;
   int depth_ = 0;
   std::vector<ListedCall> listed_;
+  /// The `Input` that waits for its layer, if any.
+  std::vector<Syntax> input_;
   int item_line_ = 1;
 };
 
@@ -354,9 +393,9 @@ Syntax parse_call(std::string_view text) {
   }
 }
 
-std::vector<ListedCall> parse_list(std::string_view text) {
+std::vector<ListedCall> parse_list(std::string_view text, bool lenient) {
   check_length(text, kMaxListLength, "a network");
-  return Parser(text).only_list();
+  return Parser(text, lenient).only_list();
 }
 
 bool is_list(std::string_view text) {
@@ -368,7 +407,7 @@ bool is_list(std::string_view text) {
     if (is_outer_name && last_part(token.text) == "Sequential") return true;
     if (is_outer_name && call_line > 0 && (separated || token.line > call_line)) return true;
     separated = token.is(";") || token.is(",");
-    depth += opens(token) ? 1 : closes(token) ? -1 : 0;
+    depth += token.opens() ? 1 : token.closes() ? -1 : 0;
     if (depth == 0 && token.is(")")) call_line = token.line;
   }
   return false;
@@ -394,6 +433,21 @@ std::string to_string(const Syntax& syntax) {
     text += to_string(argument.value);
   }
   return fmt::format("{}({})", syntax.name, text);
+}
+
+std::string unquoted(const Value& value) {
+  const std::string& text = value.text;
+  return value.kind == Value::Kind::string ? text.substr(1, text.size() - 2) : text;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = letter >= 'A' && letter <= 'Z' ? letter | ' ' : letter;
+  return lower;
+}
+
+bool is_any(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), text) != words.end();
 }
 
 std::string_view last_part(std::string_view dotted_name) {

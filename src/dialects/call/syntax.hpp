@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,8 +33,16 @@ struct Syntax {
   /// With its prefix, as written.
   std::string name;
   std::vector<Argument> arguments;
-  /// What a layer is applied to at once, as the `x` of `ReLU()(x)`; else empty.
-  std::string applied_to;
+  /// What a layer is applied to at once, as the `x` of `ReLU()(x)`.
+  std::vector<Value> applied_to;
+  /// The variable that the statement assigns to, if any.
+  std::string target;
+  /// The `model.add` around it, if any.
+  std::string adder;
+  /// In a list: the `Input(...)` of Keras that stands before it, if one does.
+  std::vector<Syntax> input;
+  /// In a list: a `Sequential` around it is not trainable.
+  bool frozen = false;
 };
 
 /// One layer of a list.
@@ -44,15 +53,13 @@ struct ListedCall {
   std::string name;
   /// It has the "(0):" that `print(model)` writes.
   bool printed = false;
-  /// The variable that its line assigns to, if any.
-  std::string target;
 };
 
 Syntax parse_call(std::string_view text);
 
-/// Calls one after the other, in any nesting of `Sequential`. Keras's `Input` is left out. Messages
-/// begin with "line N: ".
-std::vector<ListedCall> parse_list(std::string_view text);
+/// Calls one after the other, in any nesting of `Sequential`. Keras's `Input` is no item of the
+/// list. Messages begin with "line N: ". `lenient` is as in `BindOptions`.
+std::vector<ListedCall> parse_list(std::string_view text, bool lenient = false);
 
 /// Whether the text is meant for `parse_list`: it has a `Sequential`, or a second call.
 bool is_list(std::string_view text);
@@ -62,6 +69,13 @@ Value parse_value(std::string_view text);
 
 std::string to_string(const Value& value);
 std::string to_string(const Syntax& syntax);
+
+/// A string's content, or else the value's text.
+std::string unquoted(const Value& value);
+
+std::string lower_case(std::string_view text);
+
+bool is_any(std::string_view text, std::initializer_list<std::string_view> words);
 
 /// What follows the last dot.
 std::string_view last_part(std::string_view dotted_name);

@@ -17,6 +17,8 @@ struct Token {
   int line = 1;
 
   bool is(std::string_view symbol) const { return kind == Kind::symbol && text == symbol; }
+  bool opens() const { return is("(") || is("[") || is("{"); }
+  bool closes() const { return is(")") || is("]") || is("}"); }
 };
 
 /// Python's tokens, without comments. The last is `end`, or `bad` where the text stops being

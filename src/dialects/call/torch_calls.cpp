@@ -224,6 +224,9 @@ Layers zero_padding(const Bound& call, const Shapes& shapes) {
 
 Layers upsampling(const Bound& call, const Shapes& shapes) {
   if (call.word("mode") != "nearest") call.refuse("mode", "'nearest'");
+  if (!call.is_none("align_corners") && !call.lenient) {
+    call.refuse("align_corners", "None with the mode 'nearest'");
+  }
   if (call.is_none("size") == call.is_none("scale_factor") || shapes.input.rank() != 4) {
     fail("{} takes either size or scale_factor, and an input with four axes",
          call.signature->name());

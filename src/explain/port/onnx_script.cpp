@@ -122,7 +122,13 @@ class OnnxWriter {
 
   void operator()(const layers::Dropout& dropout) {
     // Without its third input, the node does what dropout does outside training.
-    apply("Dropout", {constant(dropout.rate)});
+    if (!dropout.training) return apply("Dropout", {constant(dropout.rate)});
+    if (dropout.rate == 1 || dropout.noise_shape.rank() > 0) {
+      fail("ONNX's Dropout draws once for each element, with a rate below 1");
+    }
+    const std::string rate = constant(dropout.rate);
+    // 9 is ONNX's number for bool, which no attribute of a Constant holds.
+    apply("Dropout", {rate, add("Cast", {constant(1.0)}, {"to=9"})});
   }
 
   void operator()(const layers::Dense& dense) {

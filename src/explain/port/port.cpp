@@ -21,6 +21,10 @@ bool grows(const Call& call, const Layer& layer, const Shape& weights) {
   constexpr int64_t kGrowth = 4096;
   const std::optional<int> height = height_axis(layer);
   if (!height) return true;
+  // Keras's layers name no output size, but one with an `input_shape` refuses a larger input.
+  if (call.dialect() == Dialect::keras) {
+    return !layer.as<Pooling>() || !layer.as<Pooling>()->geometry.adaptive;
+  }
   Shape larger = layer.input;
   try {
     for (const int axis : {*height, *height + 1}) larger[axis] = checked_add(larger[axis], kGrowth);
@@ -35,6 +39,7 @@ std::string comments(const Source& source, const Script& script, PortTarget targ
   const Layout layout = target == PortTarget::tf ? Layout::nhwc : Layout::nchw;
   const std::optional<int> height = height_axis(layer);
   std::vector<std::string> lines{source.call.text()};
+  for (const std::string& note : source.call.notes()) lines.push_back(note);
   if (height) {
     const std::string_view axes = layout == Layout::nhwc ? "NHWC" : "NCHW";
     lines.push_back(fmt::format(
@@ -47,8 +52,9 @@ std::string comments(const Source& source, const Script& script, PortTarget targ
                                 layer.parameter("bias") ? ", and b its bias" : ""));
   }
   if (layer.index_type) lines.emplace_back("The indices are numbered as the source numbers them.");
-  if (layer.as<layers::Dropout>())
+  if (const auto* dropout = layer.as<layers::Dropout>(); dropout && dropout->training) {
     lines.emplace_back("The frameworks draw different masks, with the same odds.");
+  }
   lines.push_back(script.every_size && !layer.as<layers::Dense>() ? "Holds for every input size."
                   : height
                       ? fmt::format("Holds only for this input size: height {}, width {}.",

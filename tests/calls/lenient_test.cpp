@@ -1,0 +1,54 @@
+// The two checkpoints here are of format version 1. Their text has each thing that its reader
+// passed over and that a .net file may not have.
+
+#include <gmock/gmock.h>
+
+#include "support/refusal.hpp"
+#include "transom/model.hpp"
+
+namespace transom {
+namespace {
+
+TEST(StoredText, OfPyTorchRunsAsItWasTrained) {
+  const Network stored = load(TRANSOM_SOURCE_DIR "/tests/calls/passed_over_torch.safetensors");
+  const Network meaning = Network::parse(
+      "Conv2d(2, 3); Upsample(scale_factor=2); MaxPool2d(2); Dropout(); Flatten(); Linear(2)");
+  const Tensor x = Tensor::random({2, 1, 6, 6}, 1);
+  EXPECT_EQ(stored(x).to_vector(), meaning.with(stored.options())(x).to_vector());
+  Model model(stored);
+  EXPECT_EQ(test::refusal([&] { model.forward(x, {.training = true}); }), "accepted");
+  EXPECT_THAT(test::refusal([&] { Network::parse(model.text()); }),
+              testing::HasSubstr("would be left out"));
+}
+
+TEST(StoredText, OfKerasRunsAsItWasTrained) {
+  const Network stored = load(TRANSOM_SOURCE_DIR "/tests/calls/passed_over_keras.safetensors");
+  EXPECT_THAT(
+      stored.notes(),
+      testing::Contains(testing::HasSubstr("Training passes over kernel_regularizer=l2(0.1)")));
+  // Keras has no first layer like the stored one. A kernel with gaps of zeros does the same.
+  NetworkOptions options = stored.options();
+  Tensor& weights = options.weights->tensors.at("0.weight");
+  const Tensor spread = Tensor::zeros({3, 3, 1, 2});
+  for (const int row : {0, 1}) {
+    for (const int column : {0, 1}) {
+      spread.slice(0, 2 * row, 2 * row + 1)
+          .slice(1, 2 * column, 2 * column + 1)
+          .copy_from(weights.slice(0, row, row + 1).slice(1, column, column + 1));
+    }
+  }
+  weights = spread;
+  const Network meaning = Network::parse(
+      "Conv2D(2, 3, 2); Conv2DTranspose(2, 2, 2, 'same', 1); BatchNormalization(); Dropout(0.5); "
+      "MaxPool2D(2, padding='same'); Flatten(); Dense(2, 'relu')");
+  const Tensor x = Tensor::random({2, 6, 6, 1}, 1, 0, 1);
+  const std::vector<float> result = stored(x).to_vector();
+  EXPECT_THAT(result, testing::Contains(testing::Gt(0)));
+  EXPECT_THAT(result,
+              testing::Pointwise(testing::FloatNear(1e-5), meaning.with(options)(x).to_vector()));
+  Model model(stored);
+  EXPECT_EQ(test::refusal([&] { model.forward(x, {.training = true}); }), "accepted");
+}
+
+}  // namespace
+}  // namespace transom
