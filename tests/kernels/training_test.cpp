@@ -153,5 +153,34 @@ TEST_P(Training, SparseGradientsAreExact) {
   });
 }
 
+TEST_P(Training, SkippedZerosStillMakeNanOfAnInfiniteInput) {
+  const cpu::DenseSizes sizes{3, 300, 5};
+  const Convolution conv = square_layer(9, 4, 24, 5, 3);
+  const Convolution dense = square_layer(sizes.samples, 1, sizes.inputs, sizes.outputs, 1);
+  for (const Convolution* layer : {&conv, &dense}) {
+    for (const float outlier : {NAN, INFINITY}) {
+      Dice dice(1);
+      const Tensor x = small_integers(layer->input_shape(), dice);
+      floats(x)[x.elements() / 2 + 100] = outlier;
+      const Tensor dy = mapped(small_integers(layer->output_shape(), dice),
+                               [](float v) { return std::abs(v) == 4 ? v : 0; });
+      const Tensor wanted =
+          conv_weight_gradient(*layer, dy.to(DType::float64), x.to(DType::float64))
+              .permute({0, 2, 3, 1});
+      const Tensor dw = Tensor::zeros(wanted.shape());
+      const cpu::GradientOperands operands{floats(x), floats(dw), floats(dy),
+                                           nullptr,   nullptr,    floats(dw)};
+      Workspace workspace;
+      layer == &conv ? cpu::sparse_gradients(conv.geometry, operands, workspace)
+                     : cpu::sparse_gradients(sizes, operands, workspace);
+      const auto without_signed_zeros = [](const Tensor& sums) {
+        return mapped(sums, [](float v) { return v + 0; });
+      };
+      EXPECT_TRUE(same_bits(without_signed_zeros(dw), without_signed_zeros(wanted)))
+          << describe(*layer);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace transom::test

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "kernels/cpu/arena.hpp"
 #include "kernels/cpu/instruction_set.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 #include "kernels/cpu/training/row_sums.hpp"
 #include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
@@ -30,6 +32,11 @@ double nonzero_share(const float* values, int64_t count) {
   int nonzero = 0;
   for (int i = 0; i < kSamples; ++i) nonzero += values[mix_bits(i) % count] != 0 ? 1 : 0;
   return static_cast<double>(nonzero) / kSamples;
+}
+
+bool are_finite(const float* values, int64_t rows, int64_t row_stride, int64_t length) {
+  return std::isfinite(
+      Simd::chosen().passes.peak({values, 1, 1, rows, length, 0, 0, row_stride, 1}));
 }
 
 /// The nonzero elements of a gradient with a row for each pixel or sample, listed twice: by rows
@@ -78,6 +85,20 @@ class Nonzeros {
   RowSums weight_sums(const float* input, int64_t length, float* output, bool accumulate) const {
     return {columns_, column_starts_, by_column_,     input,
             length,   output,         weight_offsets, accumulate};
+  }
+
+  /// Adds the terms that `weight_sums` skips. They matter only where an input is NaN or infinite,
+  /// as zero times that is NaN.
+  void add_skipped_terms(const float* gradient, const float* input, int64_t length,
+                         float* output) const {
+    for (int64_t row = 0; row < rows_; ++row) {
+      const float* inputs = input + input_offsets[row];
+      if (are_finite(inputs, 1, 0, length)) continue;
+      for (int64_t column = 0; column < columns_; ++column) {
+        if (gradient[row * columns_ + column] != 0) continue;
+        for (int64_t i = 0; i < length; ++i) output[weight_offsets[column] + i] += 0 * inputs[i];
+      }
+    }
   }
 
   void add_column_sums(float* sums) const {
@@ -133,15 +154,18 @@ class ImageSums {
 
   /// Writes the image's input gradient, and adds to the weights' and the bias's.
   void add(int64_t image, const GradientOperands& operands, RowSumKernel kernel, bool first) {
-    nonzeros_.list(operands.output_gradient + image * pixels() * geometry_.out_channels);
+    const float* gradient = operands.output_gradient + image * pixels() * geometry_.out_channels;
+    nonzeros_.list(gradient);
     nonzeros_.add_column_sums(operands.bias_gradient);
     for_each_row(image, [&](int64_t plain, int64_t padded, int64_t count) {
       std::copy_n(operands.input + plain, count, input_ + padded);
     });
+    const bool finite = are_finite(input_, 1, 0, floats_);
     for (int64_t row = 0; row < geometry_.height.kernel; ++row) {
-      kernel(nonzeros_.weight_sums(input_ + row * line_, run_,
-                                   operands.weight_gradient + row * run_,
-                                   /*accumulate=*/!first));
+      const float* input = input_ + row * line_;
+      float* sums = operands.weight_gradient + row * run_;
+      kernel(nonzeros_.weight_sums(input, run_, sums, /*accumulate=*/!first));
+      if (!finite) nonzeros_.add_skipped_terms(gradient, input, run_, sums);
     }
     if (operands.input_gradient == nullptr) return;
     std::fill_n(input_gradient_, floats_, 0.0F);
@@ -225,8 +249,11 @@ void sparse_gradients(const DenseSizes& sizes, const GradientOperands& operands,
     const DenormalMode flushing(true);
     const int64_t first = task * kBand;
     const int64_t length = std::min(kBand, sizes.inputs - first);
-    kernel(nonzeros.weight_sums(operands.input + first, length, operands.weight_gradient + first,
-                                /*accumulate=*/false));
+    const float* input = operands.input + first;
+    float* sums = operands.weight_gradient + first;
+    const bool finite = are_finite(input, sizes.samples, sizes.inputs, length);
+    kernel(nonzeros.weight_sums(input, length, sums, /*accumulate=*/false));
+    if (!finite) nonzeros.add_skipped_terms(operands.output_gradient, input, length, sums);
     if (operands.input_gradient == nullptr) return;
     kernel(nonzeros.input_sums(operands.weights + first, length, operands.input_gradient + first,
                                /*accumulate=*/false));
