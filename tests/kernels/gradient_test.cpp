@@ -78,6 +78,22 @@ TEST(Gradient, AnOutlierInACornerReachesOnlyItsOwnTaps) {
   }
 }
 
+/// Such a channel leaves some taps without a term, which only direct sums make exactly zero.
+TEST(Gradient, NearlyDeadChannelsDoNotCostTheOthersTheirSpeed) {
+  const Convolution layer = square_layer(3, 16, 64, 64, 3);
+  const Tensor input = bell_curve(layer.input_shape(), 1);
+  const Tensor gradient = bell_curve(layer.output_shape(), 2);
+  for (const Tensor& images : {input, gradient}) {
+    const Tensor below_top_row = images.slice(1, 1, 16).slice(3, 0, 1);
+    below_top_row.copy_from(Tensor::zeros(below_top_row.shape()));
+  }
+  const Tensor fast = ConvWeightGradientPlan(layer)(gradient, input);
+  EXPECT_LT(relative_error(fast, plain_weight_gradient(layer, gradient, input)), 2e-5);
+  EXPECT_EQ(largest_of(fast.slice(0, 0, 1).slice(2, 0, 1)), 0);
+  EXPECT_EQ(largest_of(fast.slice(1, 0, 1).slice(2, 2, 3)), 0);
+  EXPECT_FALSE(same_bits(fast, ConvWeightGradientPlan(layer, {.exact = true})(gradient, input)));
+}
+
 TEST_P(Gradient, PoolingGradientsMatch) {
   for (int seed = 0; seed < case_count(150) && !HasFailure(); ++seed) {
     Dice dice(seed);

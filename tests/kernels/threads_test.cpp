@@ -48,6 +48,15 @@ std::vector<Tensor> run_every_algorithm() {
     results.push_back(conv_weight_gradient(layer, Tensor::random(layer.output_shape(), 1),
                                            Tensor::random(layer.input_shape(), 2)));
   }
+  // Pruned filters, and a channel that is zero but for its top row, keep both guards busy.
+  const Convolution guarded = square_layer(4, 20, 40, 70, 3);
+  const Tensor sparse =
+      mapped(bell_curve(guarded.weight_shape(), 1), [](float w) { return w > 1.5F ? w : 0; });
+  const Tensor x =
+      mapped(bell_curve(guarded.input_shape(), 2), [](float v) { return std::max(v, 0.0F); });
+  x.slice(1, 1, 20).slice(3, 0, 1).copy_from(Tensor::zeros({4, 19, 20, 1}));
+  results.push_back(ConvPlan(guarded, sparse, {}, {.algorithm = "winograd"})(x));
+  results.push_back(conv_weight_gradient(guarded, results.back(), x));
   const Tensor images = Tensor::random({3, 20, 90, 90}, 3);
   results.push_back(torch::avg_pool2d(images, {.kernel_size = 3, .stride = 2}));
   results.push_back(torch::avg_pool2d(images, {.kernel_size = 9, .stride = 1, .padding = 4}));

@@ -55,6 +55,20 @@ TEST(WholeNumbers, HandMadeFiltersAreExactInEveryDirection) {
   }
 }
 
+TEST(WholeNumbers, AWeightGradientOfWholeNumbersIsExact) {
+  for (int seed = 0; seed < case_count(8) && !HasFailure(); ++seed) {
+    Dice dice(seed);
+    Convolution layer = large_layer(dice);
+    layer.geometry.batch = 2;
+    const Tensor x = small_integers(layer.input_shape(), dice);
+    const Tensor dy = hand_made(layer.output_shape(), dice);
+    EXPECT_EQ(relative_error(conv_weight_gradient(layer, dy, x),
+                             conv_weight_gradient(layer, wide(dy), wide(x))),
+              0)
+        << describe(layer);
+  }
+}
+
 TEST(WholeNumbers, OneHandMadeFilterAmongOthersIsExact) {
   const Convolution layer = square_layer(1, 24, 32, 32, 3);
   Dice dice(1);

@@ -130,7 +130,8 @@ class DirectSums final : public StagedSums {
     }
   }
 
-  ImageView<const float> finish(const ChannelSlice& slice, Arena arena) const override {
+  ImageView<const float> finish(const Operands& /*operands*/, const ChannelSlice& slice,
+                                Arena arena) const override {
     const int64_t columns = geometry().width.kernel;
     return {lay_out(arena).sums,      slice.outputs.size(),
             geometry().height.kernel, columns,
@@ -183,7 +184,8 @@ class DepthwiseSums final : public StagedSums {
     }
   }
 
-  ImageView<const float> finish(const ChannelSlice& slice, Arena arena) const override {
+  ImageView<const float> finish(const Operands& /*operands*/, const ChannelSlice& slice,
+                                Arena arena) const override {
     const int64_t columns = geometry().width.kernel;
     return {lay_out(arena).sums,
             slice.outputs.size(),

@@ -1,10 +1,13 @@
 // Runs a weight gradient: cuts it into tasks by shape alone, and adds their sums in a fixed order.
 
-#include <atomic>
-#include <cmath>
+#include <bit>
+#include <limits>
+#include <span>
+#include <vector>
 
 #include "kernels/cpu/gradient/gradients.hpp"
 #include "kernels/cpu/gradient/weight_sums.hpp"
+#include "kernels/cpu/winograd/hand_made.hpp"
 #include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
 
@@ -16,25 +19,6 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Where slices of channels are fewer tasks than this, the pixels are shared out too. It cannot
 // follow the number of threads, as the order of the sums would.
 constexpr int64_t kWantedTasks = 16;
-
-/// Winograd's rounding errors follow the largest tap, and a NaN reaches all of them. An input at
-/// the border belongs to some taps only, so sums that are lopsided or not finite are not trusted.
-bool taps_are_balanced(const PassKernels& passes, const ImageView<const float>& sums) {
-  constexpr float kMostRatio =
-      100;  // Keeps the error of the small taps under 1e-4 of their largest.
-  float least = kInfinity;
-  float most = 0;
-  for (int64_t row = 0; row < sums.rows; ++row) {
-    for (int64_t tap = 0; tap < sums.columns; ++tap) {
-      const float peak = passes.peak(
-          crop(sums, {0, sums.images}, {row, row + 1}, {tap, tap + 1}, {0, sums.channels}));
-      if (!std::isfinite(peak)) return false;
-      least = std::min(least, peak);
-      most = std::max(most, peak);
-    }
-  }
-  return most <= kMostRatio * least;
-}
 
 /// One algorithm's tasks.
 class Schedule {
@@ -66,16 +50,47 @@ class Schedule {
   }
 
   /// The axes of `result` are output channel, kernel row, kernel column, input channel.
-  /// If `guarded`, returns false for sums that are not to be trusted.
-  bool run(const WeightSums::Operands& operands, const ImageView<float>& result, bool guarded,
+  void run(const GradientImages& images, const ImageView<float>& result,
            Workspace& workspace) const {
-    std::atomic<bool> trusted = true;
-    const int threads =
-        static_cast<int>(std::min<int64_t>(threads_for(cycles()), slices_ * shares_));
+    const int threads = thread_count();
+    run_tasks(images, result, threads, {}, workspace.reserve(scratch_bytes(threads)));
+  }
+
+  /// The same for Winograd's sums. Returns false if `direct` has to do the work again.
+  bool run_guarded(const GradientImages& images, const ImageView<float>& result,
+                   const Schedule& direct, Workspace& workspace) const {
+    const int threads = thread_count();
+    Arena counter;
+    static_cast<void>(SumsGuard(task_, counter));
+    const int64_t guard_bytes = threads * counter.used();
+    std::byte* scratch = workspace.reserve(guard_bytes + scratch_bytes(threads));
+    Arena arena(scratch, guard_bytes);
+    std::vector<SumsGuard> guards;
+    guards.reserve(threads);
+    for (int i = 0; i < threads; ++i) guards.emplace_back(task_, arena).clear();
+    run_tasks(images, result, threads, guards, scratch + guard_bytes);
+    for (int i = 1; i < threads; ++i) guards.front().merge(guards[i]);
+    const DenormalMode same_for_every_caller(/*flush=*/false);
+    return guards.front().repair(images, result, direct.cycles());
+  }
+
+ private:
+  const ConvGeometry& geometry() const { return task_.correlation.geometry; }
+  int64_t weight_count() const { return geometry().out_channels * task_.correlation.depth(); }
+
+  int thread_count() const {
+    return static_cast<int>(std::min<int64_t>(threads_for(cycles()), slices_ * shares_));
+  }
+  int64_t scratch_bytes(int threads) const {
+    return threads * sums_->scratch_bytes() +
+           (shares_ > 1 ? shares_ * weight_count() * int64_t{sizeof(float)} : 0);
+  }
+
+  /// `guards` is empty, or has one for each thread.
+  void run_tasks(const GradientImages& images, const ImageView<float>& result, int threads,
+                 std::span<const SumsGuard> guards, std::byte* scratch) const {
     const int64_t bytes = sums_->scratch_bytes();
-    const int64_t floats = result.images * task_.correlation.depth();
-    std::byte* scratch =
-        workspace.reserve(threads * bytes + (shares_ > 1 ? shares_ * floats * sizeof(float) : 0));
+    const int64_t floats = weight_count();
     const auto partial = [&](int64_t share) {
       if (shares_ == 1) return result;
       const int64_t outputs = result.images;
@@ -91,12 +106,10 @@ class Schedule {
     };
     parallel_for(slices_ * shares_, threads, [&](int64_t index, int worker) {
       const DenormalMode mode(task_.flush_denormals);
-      const ImageView<const float> sums =
-          run_task(operands, index % slices_, index / slices_, partial(index / slices_),
-                   Arena(scratch + worker * bytes, bytes));
-      if (guarded && !taps_are_balanced(task_.simd->passes, sums)) trusted = false;
+      run_task({images, guards.empty() ? nullptr : &guards[worker]}, index % slices_,
+               index / slices_, partial(index / slices_), Arena(scratch + worker * bytes, bytes));
     });
-    if (shares_ == 1 || !trusted) return trusted;
+    if (shares_ == 1) return;
 
     const PassKernels& passes = task_.simd->passes;
     parallel_ranges(
@@ -111,16 +124,16 @@ class Schedule {
           }
           passes.copy(own(partial(0)), own(result));
         });
-    return true;
+    for (int64_t group = 0; !guards.empty() && group < geometry().groups; ++group) {
+      const auto all_of = [&](int64_t size) { return Range{group * size, (group + 1) * size}; };
+      const ChannelSlice slice{all_of(result.channels), all_of(task_.correlation.group_outputs())};
+      guards.front().see_sums(slice, crop(partial(0), slice.outputs, {0, result.rows},
+                                          {0, result.columns}, {0, result.channels}));
+    }
   }
 
- private:
-  const ConvGeometry& geometry() const { return task_.correlation.geometry; }
-
-  /// Returns the sums that it wrote, as they lie in scratch memory.
-  ImageView<const float> run_task(const WeightSums::Operands& operands, int64_t slice_index,
-                                  int64_t share, const ImageView<float>& result,
-                                  const Arena& scratch) const {
+  void run_task(const WeightSums::Operands& operands, int64_t slice_index, int64_t share,
+                const ImageView<float>& result, const Arena& scratch) const {
     const int64_t output_unit = depthwise_ ? slice_index : slice_index / inputs_.per_group();
     const int64_t input_unit = depthwise_ ? slice_index
                                           : outputs_.group_of(output_unit) * inputs_.per_group() +
@@ -136,11 +149,11 @@ class Schedule {
                                  i % cuts_.columns)};
       sums_->add(operands, block, slice, i == blocks.begin, scratch);
     }
-    const ImageView<const float> sums = sums_->finish(slice, scratch);
+    const ImageView<const float> sums = sums_->finish(operands, slice, scratch);
     task_.simd->passes.copy(sums,
                             crop(result, slice.outputs, {0, result.rows}, {0, result.columns},
                                  depthwise_ ? Range{0, 1} : inputs_.within_group(input_unit)));
-    return sums;
+    if (operands.guard != nullptr && shares_ == 1) operands.guard->see_sums(slice, sums);
   }
 
   Task task_;
@@ -167,14 +180,21 @@ class TunedWeightGradient final : public WeightGradientKernel {
 
   void run(const Tensor& output_gradient, const Tensor& input, const Tensor& weight_gradient,
            Workspace& workspace) const override {
-    const WeightSums::Operands operands{image_view<const float>(input),
-                                        image_view<const float>(output_gradient)};
+    const GradientImages images{image_view<const float>(input),
+                                image_view<const float>(output_gradient)};
     const ImageView<float> result = image_view<float>(weight_gradient.permute({0, 2, 3, 1}));
-    if (winograd_ && winograd_->run(operands, result, /*guarded=*/true, workspace)) return;
-    direct_.run(operands, result, /*guarded=*/false, workspace);
+    if (winograd_ && !are_whole(images) &&
+        winograd_->run_guarded(images, result, direct_, workspace))
+      return;
+    direct_.run(images, result, workspace);
   }
 
  private:
+  /// The gradient is the filter of this correlation, and may be hand-made like any other.
+  static bool are_whole(const GradientImages& images) {
+    return winograd::looks_hand_made(images.input) && winograd::looks_hand_made(images.gradient);
+  }
+
   static Schedule direct_schedule(const Task& task) {
     const Correlation& layer = task.correlation;
     const bool depthwise =

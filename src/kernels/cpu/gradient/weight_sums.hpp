@@ -4,14 +4,9 @@
 #include <memory>
 
 #include "kernels/cpu/conv/block_kernel.hpp"
+#include "kernels/cpu/gradient/sums_guard.hpp"
 
 namespace transom::cpu {
-
-/// Some of a group's input and output channels, counted over all groups.
-struct ChannelSlice {
-  Range inputs;
-  Range outputs;
-};
 
 /// An algorithm for a weight gradient: for every tap and pair of channels, the sum over all output
 /// pixels of input times gradient. A thread takes a slice of the channels through blocks of pixels.
@@ -24,9 +19,9 @@ class WeightSums {
     BlockSize block;
     BlockSize granule;
   };
-  struct Operands {
-    ImageView<const float> input;
-    ImageView<const float> gradient;
+  struct Operands : GradientImages {
+    /// The thread's own, for Winograd's sums; else null.
+    const SumsGuard* guard = nullptr;
   };
 
   virtual ~WeightSums() = default;
@@ -41,7 +36,8 @@ class WeightSums {
   virtual void add(const Operands& operands, const Block& block, const ChannelSlice& slice,
                    bool first, Arena scratch) const = 0;
   /// Returns the sums with the axes output channel, kernel row, kernel column, input channel.
-  virtual ImageView<const float> finish(const ChannelSlice& slice, Arena scratch) const = 0;
+  virtual ImageView<const float> finish(const Operands& operands, const ChannelSlice& slice,
+                                        Arena scratch) const = 0;
 };
 
 /// Accepts every layer.

@@ -59,9 +59,11 @@ class WinogradSums final : public WeightSums {
       scratch.sum_offsets[i] = i * scratch.sums.element_stride;
     }
     static constexpr int64_t kOneRun = 0;
+    const int64_t block_tiles = tile_count(block.size());
     const TileKernels& tiles = task_.simd->tiles;
     const int64_t padded = round_up(slice.outputs.size(), tiles.lanes);
     for (int point = 0; point < points_; ++point) {
+      show_operands(*operands.guard, point, block_tiles, slice, scratch);
       for (int64_t channel = 0; channel < padded; channel += tiles.panel_width) {
         tiles.multiply_stepping(
             {.pixels = slice.inputs.size(),
@@ -69,7 +71,7 @@ class WinogradSums final : public WeightSums {
              .input_offsets = scratch.input_offsets,
              .run_offsets = &kOneRun,
              .runs = 1,
-             .run_length = tile_count(block.size()),
+             .run_length = block_tiles,
              .weights = scratch.gradients.at(point, 0) + channel,
              .channels = static_cast<int>(std::min<int64_t>(tiles.panel_width, padded - channel)),
              .output = scratch.sums.at(point, 0) + channel,
@@ -81,13 +83,19 @@ class WinogradSums final : public WeightSums {
     }
   }
 
-  ImageView<const float> finish(const ChannelSlice& slice, Arena arena) const override {
+  ImageView<const float> finish(const Operands& operands, const ChannelSlice& slice,
+                                Arena arena) const override {
     const Scratch scratch = lay_out(arena);
     const int64_t outputs = slice.outputs.size();
     const int64_t point_stride = scratch.sums.line_stride;
     const int64_t buffer_row = across_.points() * kSliceChannels;
     const int64_t filter_row = across_.taps * kSliceChannels;
+    const WatchedProducts watched(*down_.watched, *across_.watched, across_.points());
     for (int i = 0; i < slice.inputs.size(); ++i) {
+      operands.guard->see_points(
+          slice.inputs.begin + i, slice.outputs.begin,
+          {scratch.sums.at(0, i), point_stride, watched.points, watched.count, outputs},
+          watched.tap_factors);
       down_.transforms->filter_backwards(
           {scratch.sums.at(0, i), across_.points() * point_stride, point_stride},
           {scratch.buffer, buffer_row, kSliceChannels}, across_.points(), outputs);
@@ -135,6 +143,23 @@ class WinogradSums final : public WeightSums {
             arena.take<int64_t>(sizes_.inputs)};
   }
 
+  /// Many slices transform the same channels, and only the first shows them to the guard.
+  void show_operands(const SumsGuard& guard, int point, int64_t tiles, const ChannelSlice& slice,
+                     const Scratch& scratch) const {
+    const int row = point / across_.points();
+    const int column = point % across_.points();
+    if (down_.watched->for_inputs[row] && across_.watched->for_inputs[column] &&
+        slice.outputs.begin % task_.correlation.group_outputs() == 0) {
+      guard.see_inputs(scratch.inputs.at(point, 0), tiles, scratch.inputs.element_stride,
+                       slice.inputs.size());
+    }
+    if (down_.watched->for_gradients[row] && across_.watched->for_gradients[column] &&
+        slice.inputs.begin % task_.correlation.group_inputs() == 0) {
+      guard.see_gradients(scratch.gradients.at(point, 0), tiles, scratch.gradients.element_stride,
+                          slice.outputs.size());
+    }
+  }
+
   void transform_tiles(const Operands& operands, const Block& block, const ChannelSlice& slice,
                        const Scratch& scratch) const {
     const ConvGeometry& geometry = task_.correlation.geometry;
@@ -161,13 +186,15 @@ class WinogradSums final : public WeightSums {
                  float* buffer, const Grid<float>& points) const {
     const auto transform = are_inputs ? &AxisTransforms::input : &AxisTransforms::output_backwards;
     const int64_t buffer_row = across_.points() * kSliceChannels;
+    const int64_t tiles_down = down_.tiles(size.rows);
+    const int64_t tiles_across = across_.tiles(size.columns);
     int tile = 0;
     for (int64_t image = 0; image < size.images; ++image) {
-      for (int64_t y = 0; y < down_.tiles(size.rows); ++y) {
-        for (int64_t x = 0; x < across_.tiles(size.columns); ++x, ++tile) {
+      for (int64_t y = 0; y < tiles_down; ++y) {
+        const int64_t row = down_.first_output(y) * (are_inputs ? down_.stride : 1);
+        for (int64_t x = 0; x < tiles_across; ++x, ++tile) {
           const float* first =
-              staged.at(image, down_.first_output(y) * (are_inputs ? down_.stride : 1),
-                        across_.first_output(x) * (are_inputs ? across_.stride : 1));
+              staged.at(image, row, across_.first_output(x) * (are_inputs ? across_.stride : 1));
           (across_.transforms->*transform)(
               {first, across_.dilation * staged.column_stride, down_.dilation * staged.row_stride},
               {buffer, kSliceChannels, buffer_row}, are_inputs ? down_.inputs() : down_.outputs,

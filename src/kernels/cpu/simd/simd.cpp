@@ -13,7 +13,7 @@ const Simd& Simd::chosen() {
     std::map<int64_t, Simd> sets;
     for (const int64_t target : usable_targets()) {
       sets[target] = {tile_kernels(target), depthwise_kernel(target), pass_kernels(target),
-                      winograd::kernels(target)};
+                      winograd::kernels(target), winograd::surveys(target)};
     }
     if (sets.contains(HWY_AVX3) && sets.contains(HWY_AVX2))
       sets[HWY_AVX3].half_width = &sets[HWY_AVX2];

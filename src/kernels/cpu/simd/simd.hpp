@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/simd/depthwise.hpp"
 #include "kernels/cpu/simd/passes.hpp"
+#include "kernels/cpu/simd/surveys.hpp"
 #include "kernels/cpu/simd/tiles.hpp"
 #include "kernels/cpu/simd/winograd_transforms.hpp"
 
@@ -14,6 +15,7 @@ struct Simd {
   DepthwiseKernel depthwise;
   PassKernels passes;
   winograd::Kernels winograd;
+  winograd::Surveys surveys;
   /// AVX2's for AVX-512, else null. It wastes less of a vector on layers with few channels.
   const Simd* half_width = nullptr;
 

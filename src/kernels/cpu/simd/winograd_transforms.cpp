@@ -1,6 +1,5 @@
 #include "kernels/cpu/simd/winograd_transforms.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "kernels/cpu/simd/targets.hpp"
@@ -116,68 +115,10 @@ constexpr auto all_transforms(std::index_sequence<kTiling...> /*tilings*/) {
                                    &transform<kFilterBackwards<kTiling>, In, Out>}...};
 }
 
-HWY_INLINE bool all_zero(const float* values, int64_t count) {
-  bool zero = true;
-  for_each_vector(count, [&](auto d, int64_t i) TRANSOM_VECTOR_LAMBDA {
-    zero &= hn::AllTrue(d, hn::Eq(hn::LoadU(d, values + i), hn::Zero(d)));
-  });
-  return zero;
-}
-
-/// Needs at least a vector of channels. Those in the overlap of the last vector count twice, which
-/// is close enough for an estimate.
-void energies(const float* const* pixels, int64_t count, const float* scales, int64_t channels,
-              float* energies) {
-  const Floats d;
-  constexpr int kAtOnce = 4;  // Independent sums, to hide the latency of each.
-  for (int64_t first = 0; first < count; first += kAtOnce) {
-    const float* values[kAtOnce];
-    Vector sums[kAtOnce];
-    TRANSOM_UNROLL for (int i = 0; i < kAtOnce; ++i) {
-      values[i] = pixels[std::min(first + i, count - 1)];
-      sums[i] = hn::Zero(d);
-    }
-    for (int64_t next = 0; next < channels; next += kLanes) {
-      const int64_t channel = std::min(next, channels - kLanes);
-      const Vector scale = hn::LoadU(d, scales + channel);
-      TRANSOM_UNROLL for (int i = 0; i < kAtOnce; ++i) {
-        const Vector scaled = hn::Mul(hn::LoadU(d, values[i] + channel), scale);
-        sums[i] = hn::MulAdd(scaled, scaled, sums[i]);
-      }
-    }
-    TRANSOM_UNROLL for (int i = 0; i < kAtOnce; ++i) {
-      float energy = hn::GetLane(hn::SumOfLanes(d, sums[i]));
-      if (energy < kFaintEnergy) energy = all_zero(values[i], channels) ? 0 : kFaintEnergy;
-      energies[std::min(first + i, count - 1)] = energy;
-    }
-  }
-}
-
-float survey_weights(const float* weights, int64_t taps, int64_t rows, int64_t width,
-                     int32_t* peaks) {
-  const Floats d;
-  const hn::RebindToSigned<Floats> bits;
-  Vector squares = hn::Zero(d);
-  for (int64_t row = 0; row < rows; ++row) {
-    auto peak = hn::Set(bits, peaks[row]);
-    Vector row_squares = hn::Zero(d);  // A chain of its own, which overlaps the next row's.
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      for (int64_t i = 0; i < width; i += kLanes) {
-        const Vector values = hn::LoadU(d, weights + (tap * rows + row) * width + i);
-        peak = hn::Max(peak, hn::BitCast(bits, hn::Abs(values)));
-        row_squares = hn::MulAdd(values, values, row_squares);
-      }
-    }
-    peaks[row] = hn::GetLane(hn::MaxOfLanes(bits, peak));
-    squares = hn::Add(squares, row_squares);
-  }
-  return hn::GetLane(hn::SumOfLanes(d, squares));
-}
-
 }  // namespace
 
 winograd::Kernels compiled_winograd_kernels() {
-  return {all_transforms(std::make_index_sequence<kTilings.size()>()), &energies, &survey_weights};
+  return {all_transforms(std::make_index_sequence<kTilings.size()>())};
 }
 
 }  // namespace transom::cpu::HWY_NAMESPACE

@@ -47,22 +47,8 @@ struct AxisTransforms {
   void (*filter_backwards)(Grid<const float> from, Grid<float> to, int lines, int64_t channels);
 };
 
-/// Stands for the energy of a pixel that is not zero, but too small to be squared.
-constexpr float kFaintEnergy = 1e-30F;
-
 struct Kernels {
   std::array<AxisTransforms, kTilings.size()> transforms;
-
-  /// For each of `count` pixels, the sum of (value * scale)^2 over its channels: zero only if all
-  /// its values are, and otherwise at least `kFaintEnergy`.
-  void (*energies)(const float* const* pixels, int64_t count, const float* scales, int64_t channels,
-                   float* energies);
-
-  /// Raises each of `rows` peaks to the largest magnitude in its row, which is `width` floats
-  /// (whole vectors) in each of `taps` matrices. Peaks are the bits of floats, so that a NaN is the
-  /// largest. Returns the sum of the squares of all the weights.
-  float (*survey_weights)(const float* weights, int64_t taps, int64_t rows, int64_t width,
-                          int32_t* peaks);
 };
 
 Kernels kernels(int64_t target);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
+#include <span>
 
 namespace transom::cpu::winograd {
 namespace {
@@ -26,6 +28,10 @@ float least_output_share(int64_t channels) {
 // The largest of a tile's products is about this many times their usual size even where no terms
 // line up. Taking it at face value would send the corners of small, deep maps the direct way.
 constexpr float kUsualPeak = 4;
+
+// A selective filter's output is held against the largest of its own products, which is no
+// estimate, so it needs only this part of the share above.
+constexpr float kSelectiveShare = 1.0F / 12;
 
 // Outputs are recomputed this many at a time: a tile of the direct kernel.
 constexpr int kRecomputedAtOnce = 6;
@@ -140,17 +146,24 @@ class Recomputation {
 
 }  // namespace
 
-Guard::Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pixels, Arena& arena)
+Guard::Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pixels,
+             int64_t channels, Arena& arena)
     : task_(task),
       weights_(weights),
       energies_(arena.take<float>(pixels)),
       verdicts_(arena.take<Verdict>(tiles)),
-      windows_(arena.take<float>(kRecomputedAtOnce * task.correlation.depth())) {}
+      windows_(arena.take<float>(kRecomputedAtOnce * task.correlation.depth())),
+      faint_(arena.take<Faint>(weights.selective.empty() ? 0
+                                                         : kMostOutputs * kMostOutputs * channels)),
+      drowned_(arena.take<uint16_t>(
+          weights.selective.empty() ? 0
+                                    : tiles * ceil_div(channels, weights.direct.units().width()))) {
+}
 
 void Guard::measure(const Pass& pass, int64_t pixels) const {
   const int64_t inputs = task_.correlation.group_inputs();
-  task_.simd->winograd.energies(pass.pixels, pixels, &weights_.scales[pass.group * inputs], inputs,
-                                energies_);
+  task_.simd->surveys.energies(pass.pixels, pixels, &weights_.scales[pass.group * inputs], inputs,
+                               energies_);
   for (size_t i = 0; i < pass.tiles.size(); ++i) {
     verdicts_[i] = judge(energies_ + pass.tiles[i].first_pixel, pass, inputs);
   }
@@ -160,6 +173,7 @@ void Guard::repair(const Pass& pass) const {
   repair_drowned(pass);
   // Unit by unit, as no output's bits may depend on which other channels share its block.
   for (int64_t unit = pass.units.begin; unit < pass.units.end; ++unit) repair_cancelled(pass, unit);
+  if (!weights_.selective.empty()) repair_selective(pass);
 }
 
 void Guard::repair_drowned(const Pass& pass) const {
@@ -218,6 +232,87 @@ void Guard::repair_cancelled(const Pass& pass, int64_t unit) const {
     });
   }
   recomputation.finish();
+}
+
+void Guard::repair_selective(const Pass& pass) const {
+  const int64_t tiles = std::ssize(pass.tiles);
+  std::fill_n(drowned_, pass.units.size() * tiles, 0);
+  const WatchedProducts watched(*pass.down.watched, *pass.across.watched, pass.across.points());
+  for (int64_t tile = 0; tile < tiles; ++tile) judge_selective(pass, watched, tile);
+  for (int64_t unit = pass.units.begin; unit < pass.units.end; ++unit) {
+    const uint16_t* drowned = drowned_ + (unit - pass.units.begin) * tiles;
+    Recomputation recomputation(task_, weights_, pass, {unit, unit + 1}, windows_);
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      if (drowned[tile] == 0) continue;
+      pass.for_each_output([&](int index, int y, int x) {
+        if ((drowned[tile] >> index & 1) != 0) recomputation.add(pass.tiles[tile], y, x);
+      });
+    }
+    recomputation.finish();
+  }
+}
+
+void Guard::judge_selective(const Pass& pass, const WatchedProducts& watched, int64_t tile) const {
+  struct Place {
+    int index, y, x;
+  };
+  const float* outputs[kMostOutputs * kMostOutputs];
+  Place places[kMostOutputs * kMostOutputs];
+  int count = 0;
+  const int repaired = verdicts_[tile].bias_only | verdicts_[tile].drowned;
+  pass.for_each_output([&](int index, int y, int x) {
+    outputs[count] = pass.output(pass.tiles[tile], y, x);
+    places[count] = {index, y, x};
+    if (outputs[count] != nullptr && (repaired >> index & 1) == 0) ++count;
+  });
+  const ChannelUnits& units = weights_.direct.units();
+  const int64_t found = task_.simd->surveys.find_faint(
+      {pass.products.at(0, static_cast<int>(tile)), pass.products.line_stride, watched.points,
+       watched.count, pass.result.channels},
+      outputs, count, &weights_.selective[units.channels(pass.units).begin],
+      kSelectiveShare * least_output_share(task_.correlation.group_inputs()), faint_);
+  for (const Faint& faint : std::span(faint_, found)) {
+    const int64_t unit = faint.channel / units.width();
+    const auto [index, y, x] = places[faint.output];
+    uint16_t& drowned = drowned_[unit * std::ssize(pass.tiles) + tile];
+    if ((drowned >> index & 1) == 0 &&
+        !terms_reach(pass, pass.first_pixel(pass.tiles[tile], y, x), pass.units.begin + unit,
+                     faint.channel % units.width(), faint.least)) {
+      drowned |= 1 << index;
+    }
+  }
+}
+
+/// Whether the root sum of squares of an output's terms reaches `least`. Then the output is small
+/// by chance, as one in a hundred is, and its first few terms show it.
+bool Guard::terms_reach(const Pass& pass, int64_t first_pixel, int64_t unit, int64_t lane,
+                        float least) const {
+  const int64_t inputs = task_.correlation.group_inputs();
+  const int64_t width = weights_.direct.width(unit);
+  const float* weights = weights_.direct.panel(unit) + lane;
+  // Terms are taken in pieces, as a branch on each would be mispredicted, and in several sums,
+  // which the core overlaps. Leaving out the last few errs on the safe side.
+  constexpr int64_t kPiece = 32;
+  constexpr int kSums = 4;
+  const float inverse = 1 / least;
+  float squares[kSums] = {};
+  for (int row = 0; row < pass.down.taps; ++row) {
+    for (int tap = 0; tap < pass.across.taps; ++tap, weights += inputs * width) {
+      const float* pixel = pass.pixels[first_pixel + row * pass.down.dilation * pass.pixel_columns +
+                                       tap * pass.across.dilation];
+      for (int64_t first = 0; first < inputs; first += kPiece) {
+        for (int64_t i = first; i + kSums <= std::min(first + kPiece, inputs); i += kSums) {
+#pragma GCC unroll 4
+          for (int k = 0; k < kSums; ++k) {
+            const float term = pixel[i + k] * weights[(i + k) * width] * inverse;
+            squares[k] += term * term;
+          }
+        }
+        if (std::accumulate(squares, squares + kSums, 0.0F) >= 1) return true;
+      }
+    }
+  }
+  return false;
 }
 
 float Guard::largest_product(const Pass& pass, int64_t tile, Range channels) const {

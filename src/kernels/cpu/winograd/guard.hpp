@@ -9,7 +9,8 @@
 // A Winograd tile mixes all its inputs, so each output carries a rounding error in proportion to
 // the largest of them, and one NaN spoils them all. The guard has the outputs that this error would
 // drown computed directly: those whose own window has little of the tile's energy (sum of squares),
-// and those whose terms cancel in every channel.
+// and those whose terms cancel in every channel. A filter that ignores the channels with the most
+// energy could be drowned unseen, so the outputs of selective filters are also judged one by one.
 
 namespace transom::cpu::winograd {
 
@@ -26,7 +27,9 @@ struct Verdict {
 /// The guard of one block, with its scratch memory.
 class Guard {
  public:
-  Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pixels, Arena& arena);
+  /// For up to `channels` output channels.
+  Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pixels, int64_t channels,
+        Arena& arena);
 
   /// Judges the tiles by the `pixels` inputs of the pass.
   void measure(const Pass& pass, int64_t pixels) const;
@@ -36,6 +39,10 @@ class Guard {
  private:
   void repair_drowned(const Pass& pass) const;
   void repair_cancelled(const Pass& pass, int64_t unit) const;
+  void repair_selective(const Pass& pass) const;
+  void judge_selective(const Pass& pass, const WatchedProducts& watched, int64_t tile) const;
+  bool terms_reach(const Pass& pass, int64_t first_pixel, int64_t unit, int64_t lane,
+                   float least) const;
   float largest_product(const Pass& pass, int64_t tile, Range channels) const;
 
   const Task& task_;
@@ -43,6 +50,9 @@ class Guard {
   float* energies_;
   Verdict* verdicts_;
   float* windows_;
+  Faint* faint_;  ///< Of one tile.
+  /// By unit and tile: a bit for each output in which a selective filter is drowned.
+  uint16_t* drowned_;
 };
 
 }  // namespace transom::cpu::winograd

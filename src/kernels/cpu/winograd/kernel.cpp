@@ -144,7 +144,7 @@ class Winograd final : public BlockKernel {
             arena.take<float>(pixels * pixel_pitch(inputs_)),
             take_result(size, arena),
             arena.take<float>(outputs),
-            Guard(task(), weights_, tiles, pixels, arena)};
+            Guard(task(), weights_, tiles, pixels, outputs, arena)};
   }
 
   void list_tiles(const BlockSize& size, const Scratch& scratch) const {

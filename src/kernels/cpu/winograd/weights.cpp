@@ -26,13 +26,14 @@ void transform_panel(const TiledAxis& down, const TiledAxis& across, const float
   }
 }
 
-/// Turns each input channel's largest weight, given as its bits, into the factor by which the
+// A channel with tiny weights still counts a little, so that a NaN in it, or a value that would
+// overflow in the transform, is noticed.
+constexpr float kLeastScale = 0x1p-20F;
+
+/// Turns each input channel's largest weight into the factor by which the
 /// channel counts in an energy. Infinite or NaN weights give NaN, which sends every output the
 /// direct way.
-void scales_from_peaks(const int32_t* peaks, int64_t channels, float* scales) {
-  // A channel with tiny weights still counts a little, so that a NaN in it, or a value that would
-  // overflow in the transform, is noticed.
-  constexpr float kLeastScale = 0x1p-20F;
+void scales_from_peaks(const Peak* peaks, int64_t channels, float* scales) {
   const auto largest = std::bit_cast<float>(*std::max_element(peaks, peaks + channels));
   for (int64_t i = 0; i < channels; ++i) {
     scales[i] = largest == 0 ? 1 : std::max(std::bit_cast<float>(peaks[i]) / largest, kLeastScale);
@@ -52,15 +53,17 @@ void Weights::pack(const Task& task, const TiledAxis& down, const TiledAxis& acr
   const int64_t channels = correlation.geometry.in_channels;
   transformed.allocate();
   direct.allocate();
-  std::vector<int32_t> peaks(threads * channels);
+  Panels tap_peaks(task, inputs);
+  tap_peaks.allocate();
+  std::vector<Peak> peaks(threads * channels);
   gains.resize(units.count());
   parallel_for(units.count(), threads, [&](int64_t unit, int worker) {
     const DenormalMode mode(task.flush_denormals);
     direct.pack_filters(correlation, unit);
     transform_panel(down, across, direct.panel(unit), inputs * direct.width(unit),
                     transformed.panel(unit), transformed.matrix_floats());
-    const float squares = task.simd->winograd.survey_weights(
-        direct.panel(unit), correlation.taps(), inputs, direct.width(unit),
+    const float squares = task.simd->surveys.weigh(
+        direct.panel(unit), correlation.taps(), inputs, direct.width(unit), tap_peaks.panel(unit),
         &peaks[worker * channels + units.group_of(unit) * inputs]);
     gains[unit] = std::sqrt(squares / (correlation.taps() * units.within_group(unit).size()));
   });
@@ -75,6 +78,27 @@ void Weights::pack(const Task& task, const TiledAxis& down, const TiledAxis& acr
     const float norm = std::sqrt(std::inner_product(own, own + inputs, own, 0.0F));
     for (int64_t i = 0; i < units.per_group(); ++i) gains[group * units.per_group() + i] /= norm;
   }
+  find_selective(task, tap_peaks);
+}
+
+void Weights::find_selective(const Task& task, const Panels& tap_peaks) {
+  const DenormalMode mode(task.flush_denormals);
+  const ChannelUnits& units = direct.units();
+  const int64_t inputs = task.correlation.group_inputs();
+  // A channel that no filter reads makes none of them selective.
+  std::vector<float> factors(scales.size());
+  std::transform(scales.begin(), scales.end(), factors.begin(),
+                 [](float scale) { return scale > kLeastScale ? 1 / scale : 0; });
+  // A unit's padding is overwritten by the next unit, and cut off after the last.
+  const int64_t outputs = task.correlation.geometry.out_channels;
+  selective.resize(outputs + task.simd->tiles.lanes);
+  for (int64_t unit = 0; unit < units.count(); ++unit) {
+    task.simd->surveys.find_selective(tap_peaks.panel(unit), inputs, direct.width(unit),
+                                      &factors[units.group_of(unit) * inputs],
+                                      &selective[units.channels({unit, unit + 1}).begin]);
+  }
+  selective.resize(outputs);
+  if (std::count(selective.begin(), selective.end(), 0.0F) == outputs) selective.clear();
 }
 
 }  // namespace transom::cpu::winograd

@@ -21,6 +21,12 @@ struct Weights {
   /// For each unit of output channels: the usual size of an output, over the root of its window's
   /// energy.
   std::vector<float> gains;
+  /// For each output channel: 1 if the filter is selective, else 0. Such a filter reads some
+  /// channels far less than `scales` says, so the energies tell little about it. Empty if none is.
+  std::vector<float> selective;
+
+ private:
+  void find_selective(const Task& task, const Panels& tap_peaks);
 };
 
 }  // namespace transom::cpu::winograd
