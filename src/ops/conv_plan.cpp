@@ -74,7 +74,9 @@ ConvPlan::ConvPlan(const Convolution& convolution, const Tensor& weights, const 
     : convolution_(convolution),
       fusion_(options.fusion),
       dtype_(weights.dtype()),
-      device_(weights.device()) {
+      device_(weights.device()),
+      context_(options.context) {
+  const ContextScope scope(context_);
   validate(kOp, convolution);
   const Expected expected = like("the weight tensor", weights);
   check_tensor(kOp, "weights", weights, convolution.weight_shape(), expected);
@@ -94,6 +96,7 @@ ConvPlan::ConvPlan(const Convolution& convolution, const Tensor& weights, const 
 
 void ConvPlan::run(const Tensor& input, const Tensor& output, Workspace& workspace,
                    const Tensor& residual) const {
+  const ContextScope scope(context_);
   const Expected plan{"the plan", dtype_, device_};
   check_inputs(convolution_, fusion_, plan, input, residual);
   check_tensor(kOp, "output", output, output_shape_, plan);
@@ -106,6 +109,7 @@ void ConvPlan::run(const Tensor& input, const Tensor& output, Workspace& workspa
 }
 
 Tensor ConvPlan::operator()(const Tensor& input, const Tensor& residual) const {
+  const ContextScope scope(context_);
   check_inputs(convolution_, fusion_, {"the plan", dtype_, device_}, input, residual);
   const Layout layout = convolution_.layout;
   Tensor output =

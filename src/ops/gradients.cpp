@@ -92,12 +92,15 @@ void write_bias_gradient(const Convolution& convolution, const Tensor& output_gr
 ConvInputGradientPlan::ConvInputGradientPlan(const Convolution& convolution, const Tensor& weights,
                                              const ConvPlanOptions& options)
     : convolution_(convolution),
-      options_{weights.dtype(), weights.device(),
-               options.memory_order.value_or(convolution.layout)},
+      options_{.dtype = weights.dtype(),
+               .device = weights.device(),
+               .memory_order = options.memory_order.value_or(convolution.layout),
+               .context = options.context},
       reversed_(plan_reversed(convolution, weights, options)) {}
 
 void ConvInputGradientPlan::run(const Tensor& output_gradient, const Tensor& input_gradient,
                                 Workspace& workspace) const {
+  const ContextScope scope(options_.context);
   check_tensor(kInputOp, kGradient, output_gradient, convolution_.output_shape(),
                expected_by(options_));
   check_result(kInputOp, "input_gradient", input_gradient, convolution_.input_shape(),
@@ -116,6 +119,7 @@ void ConvInputGradientPlan::run(const Tensor& output_gradient, const Tensor& inp
 }
 
 Tensor ConvInputGradientPlan::operator()(const Tensor& output_gradient) const {
+  const ContextScope scope(options_.context);
   check_defined(kInputOp, kGradient, output_gradient);
   Tensor result = images_like(output_gradient, convolution_.input_shape(), convolution_.layout);
   run(output_gradient, result, CallWorkspace(options_.device).get());
@@ -125,6 +129,7 @@ Tensor ConvInputGradientPlan::operator()(const Tensor& output_gradient) const {
 ConvWeightGradientPlan::ConvWeightGradientPlan(const Convolution& convolution,
                                                const GradientPlanOptions& options)
     : convolution_(convolution), options_(checked(kWeightOp, options, convolution.layout)) {
+  const ContextScope scope(options_.context);
   validate(kWeightOp, convolution);
   if (convolution.geometry.batch == 0) return;
   kernel_ = back_end(options_.device).plan_weight_gradient(convolution.geometry, options_);
@@ -133,6 +138,7 @@ ConvWeightGradientPlan::ConvWeightGradientPlan(const Convolution& convolution,
 void ConvWeightGradientPlan::run(const Tensor& output_gradient, const Tensor& input,
                                  const Tensor& weight_gradient, Workspace& workspace,
                                  const Tensor& bias_gradient) const {
+  const ContextScope scope(options_.context);
   const Expected plan = expected_by(options_);
   check_tensor(kWeightOp, kGradient, output_gradient, convolution_.output_shape(), plan);
   check_tensor(kWeightOp, "input", input, convolution_.input_shape(), plan);
@@ -161,6 +167,7 @@ void ConvWeightGradientPlan::run(const Tensor& output_gradient, const Tensor& in
 
 Tensor ConvWeightGradientPlan::operator()(const Tensor& output_gradient,
                                           const Tensor& input) const {
+  const ContextScope scope(options_.context);
   Tensor result = Tensor::empty(convolution_.weight_shape(), options_.dtype, options_.device);
   run(output_gradient, input, result, CallWorkspace(options_.device).get());
   return result;
@@ -168,6 +175,7 @@ Tensor ConvWeightGradientPlan::operator()(const Tensor& output_gradient,
 
 PoolGradientPlan::PoolGradientPlan(const Pooling& pooling, const GradientPlanOptions& options)
     : pooling_(pooling), options_(checked(kPoolOp, options, pooling.layout)) {
+  const ContextScope scope(options_.context);
   validate(kPoolOp, pooling);
   const PoolGeometry& geometry = pooling.geometry;
   if (geometry.channel_window > 1 || geometry.batch_window > 1) {
@@ -179,6 +187,7 @@ PoolGradientPlan::PoolGradientPlan(const Pooling& pooling, const GradientPlanOpt
 
 void PoolGradientPlan::run(const Tensor& output_gradient, const Tensor& input_gradient,
                            Workspace& workspace, const Tensor& indices) const {
+  const ContextScope scope(options_.context);
   check_tensor(kPoolOp, kGradient, output_gradient, pooling_.output_shape(), expected_by(options_));
   check_result(kPoolOp, "input_gradient", input_gradient, pooling_.input_shape(), output_gradient);
   if (pooling_.kind == Pooling::Kind::max) {
@@ -194,6 +203,7 @@ void PoolGradientPlan::run(const Tensor& output_gradient, const Tensor& input_gr
 }
 
 Tensor PoolGradientPlan::operator()(const Tensor& output_gradient, const Tensor& indices) const {
+  const ContextScope scope(options_.context);
   check_defined(kPoolOp, kGradient, output_gradient);
   Tensor result = images_like(output_gradient, pooling_.input_shape(), pooling_.layout);
   run(output_gradient, result, CallWorkspace(options_.device).get(), indices);

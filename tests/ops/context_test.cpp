@@ -102,6 +102,40 @@ TEST(Context, PoolingPlansUseTheirs) {
   const Pooling pooling = torch::resolve_avg_pool2d(images.shape(), {.kernel_size = 2});
   expect_context_is_used(
       [&](const Context& context) { return PoolPlan(pooling, {.context = context})(images); });
+  const Tensor gradient = Tensor::random(pooling.output_shape(), 2);
+  expect_context_is_used([&](const Context& context) {
+    return PoolGradientPlan(pooling, {.context = context})(gradient);
+  });
+}
+
+TEST(Context, ConvolutionPlansUseTheirs) {
+  const Convolution layer = square_layer(8, 24, 96, 96, 3);
+  const Tensor images = Tensor::random(layer.input_shape(), 1);
+  const Tensor weights = Tensor::random(layer.weight_shape(), 2);
+  expect_context_is_used([&](const Context& context) {
+    return ConvPlan(layer, weights, {}, {.context = context})(images);
+  });
+  expect_context_is_used([&](const Context& context) {
+    return ConvInputGradientPlan(layer, weights, {.context = context})(images);
+  });
+  expect_context_is_used([&](const Context& context) {
+    return ConvWeightGradientPlan(layer, {.context = context})(images, images);
+  });
+}
+
+TEST(Context, APlanHasTheInstructionSetOfItsContext) {
+  const Convolution layer = square_layer(1, 8, 16, 16, 3);
+  const Tensor images = Tensor::random(layer.input_shape(), 1);
+  const Tensor weights = Tensor::random(layer.weight_shape(), 2);
+  const std::string usual = instruction_set();
+  for (const std::string& name : instruction_sets()) {
+    const ConvPlan plan(layer, weights, {}, {.context = {.instruction_set = name}});
+    EXPECT_EQ(instruction_set(), usual);
+    set_instruction_set(name);
+    const Tensor expected = ConvPlan(layer, weights)(images);
+    set_instruction_set(usual);
+    EXPECT_TRUE(same_bits(plan(images), expected)) << name;
+  }
 }
 
 }  // namespace
