@@ -20,9 +20,9 @@ namespace {
 
 using Source = ThreadCount::Source;
 
-// Handing work to a worker that is still spinning and waiting for it takes about a microsecond, and
-// waking one ten times that. A thread must get about 10 microseconds of work to pay.
-constexpr double kCyclesPerThread = 30'000;
+// Handing work to a spinning worker takes under a microsecond, and waking one costs the caller a
+// few. MobileNet v2 runs faster with 5 microseconds of work a thread than with 10.
+constexpr double kCyclesPerThread = 15'000;
 
 // Zero means not known yet. Threads that race to work one out get the same answer, so there is no
 // lock that a fork could find taken.

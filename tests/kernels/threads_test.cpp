@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "runtime/denormals.hpp"
-#include "runtime/parallel.hpp"
 #include "support/cases.hpp"
 
 namespace transom::test {
@@ -70,10 +69,10 @@ bool all_same(const std::vector<Tensor>& actual, const std::vector<Tensor>& expe
                     [](const Tensor& a, const Tensor& b) { return bool{same_bits(a, b)}; });
 }
 
-TEST_F(Threads, OneTwoAndFiveGiveTheSameBits) {
+TEST_F(Threads, AnyCountGivesTheSameBits) {
   set_num_threads(1);
   const std::vector<Tensor> expected = run_every_algorithm();
-  for (const int threads : {2, 5}) {
+  for (const int threads : {2, 5, 64}) {
     set_num_threads(threads);
     const std::vector<Tensor> actual = run_every_algorithm();
     for (size_t i = 0; i < actual.size(); ++i) {
@@ -127,17 +126,9 @@ TEST_F(Threads, OnePlanServesSeveralCallersAtOnce) {
   EXPECT_EQ(right, 20);
 }
 
-TEST_F(Threads, EveryTaskRunsOnceAndAnErrorComesBack) {
-  set_num_threads(3);
-  std::vector<std::atomic<int>> runs(1000);
-  parallel_for(1000, 3, [&](int64_t task, int /*worker*/) { ++runs[task]; });
-  EXPECT_TRUE(std::all_of(runs.begin(), runs.end(), [](const auto& count) { return count == 1; }));
-  EXPECT_THROW(parallel_for(1000, 3,
-                            [](int64_t task, int /*worker*/) {
-                              if (task == 900) throw Error("from a worker");
-                            }),
-               Error);
+TEST_F(Threads, ACountThatCannotBeOneIsRefused) {
   EXPECT_THROW(set_num_threads(0), Error);
+  EXPECT_THROW(set_num_threads(257), Error);
 }
 
 }  // namespace

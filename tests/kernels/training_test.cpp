@@ -140,6 +140,7 @@ void check_sparse(const Convolution& layer, const Fence& fence, Dice& dice, cons
 TEST_P(Training, SparseGradientsAreExact) {
   for_each_fencing(kLongestRun, [](int64_t extra, const Fence& fence) {
     Dice dice(extra);
+    const ContextScope scope({.threads = dice.one_of({1, 2, 16})});
     const Convolution conv = square_layer(dice.one_of({1, 9}), dice.between(2, 4), 21 + extra,
                                           dice.between(1, 5), 3, dice.between(1, 2));
     check_sparse(conv, fence, dice, [&](const auto& operands, Workspace& workspace) {
@@ -180,6 +181,16 @@ TEST_P(Training, SkippedZerosStillMakeNanOfAnInfiniteInput) {
           << describe(*layer);
     }
   }
+}
+
+TEST_P(Training, ASparseDenseLayerIsExactWhenItsBandsAreCut) {
+  const ContextScope scope({.threads = 16});
+  const cpu::DenseSizes sizes{23, 400, 150};
+  Dice dice(1);
+  check_sparse(square_layer(sizes.samples, 1, sizes.inputs, sizes.outputs, 1), Fence{true}, dice,
+               [&](const auto& operands, Workspace& workspace) {
+                 cpu::sparse_gradients(sizes, operands, workspace);
+               });
 }
 
 }  // namespace

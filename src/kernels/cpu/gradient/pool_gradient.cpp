@@ -43,26 +43,26 @@ class TunedPoolGradient final : public PoolGradientKernel {
     // A task's elements should stay in the second-level cache, in pieces of whole cache lines.
     constexpr int64_t kTaskFloats = 64 << 10;
     const int64_t pixels = result.rows * result.columns;
-    const int64_t width =
-        round_up(ceil_div(kTaskFloats, pixels), result.channel_stride == 1 ? 32 : 1);
+    const int threads = threads_for(static_cast<double>(input_gradient.elements()));
+    // A batch of few images is cut further, until each thread has a task.
+    const int64_t even_width = ceil_div(result.channels, ceil_div(threads, result.images));
+    const int64_t width = round_up(std::min(ceil_div(kTaskFloats, pixels), even_width),
+                                   result.channel_stride == 1 ? 32 : 1);
     const int64_t slices = ceil_div(result.channels, width);
-    parallel_for(done ? result.images * slices : 0,
-                 threads_for(static_cast<double>(input_gradient.elements())),
-                 [&](int64_t task, int /*worker*/) {
-                   const int64_t first = task % slices * width;
-                   const auto own = [&](const auto& view) {
-                     return crop(view, {task / slices, task / slices + 1}, {0, view.rows},
-                                 {0, view.columns},
-                                 {first, std::min(first + width, result.channels)});
-                   };
-                   static constexpr float kZero = 0;
-                   passes_.copy({.data = &kZero}, own(result));
-                   if (!indices.defined()) {
-                     share_out(own(gradient), own(result), down, across);
-                   } else if (!scatter(own(gradient), own(winners), own(result))) {
-                     done = false;
-                   }
-                 });
+    parallel_for(done ? result.images * slices : 0, threads, [&](int64_t task, int /*worker*/) {
+      const int64_t first = task % slices * width;
+      const auto own = [&](const auto& view) {
+        return crop(view, {task / slices, task / slices + 1}, {0, view.rows}, {0, view.columns},
+                    {first, std::min(first + width, result.channels)});
+      };
+      static constexpr float kZero = 0;
+      passes_.copy({.data = &kZero}, own(result));
+      if (!indices.defined()) {
+        share_out(own(gradient), own(result), down, across);
+      } else if (!scatter(own(gradient), own(winners), own(result))) {
+        done = false;
+      }
+    });
     // The plain loops also name a bad index.
     if (!done) plain_->run(output_gradient, indices, input_gradient, workspace);
   }

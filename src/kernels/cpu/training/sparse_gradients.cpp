@@ -1,12 +1,14 @@
 #include "kernels/cpu/training/sparse_gradients.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "kernels/cpu/arena.hpp"
 #include "kernels/cpu/instruction_set.hpp"
+#include "kernels/cpu/range.hpp"
 #include "kernels/cpu/simd/simd.hpp"
 #include "kernels/cpu/training/row_sums.hpp"
 #include "runtime/denormals.hpp"
@@ -23,6 +25,10 @@ constexpr double kMostDenseShare = 0.35;
 constexpr double kMostConvShare = 0.2;
 // Shorter rows are mostly the overhead of a term.
 constexpr int64_t kLeastRowFloats = 64;
+// The images of a convolution are shared out by their count alone, and the shares' sums added in
+// order. Each share has to outweigh that addition.
+constexpr int64_t kImagesPerShare = 4;
+constexpr int64_t kMaxShares = 32;
 // What is read again and again has to stay in the second-level cache.
 constexpr int64_t kCachedFloats = 64 << 10;
 
@@ -89,12 +95,12 @@ class Nonzeros {
 
   /// Adds the terms that `weight_sums` skips. They matter only where an input is NaN or infinite,
   /// as zero times that is NaN.
-  void add_skipped_terms(const float* gradient, const float* input, int64_t length,
+  void add_skipped_terms(const float* gradient, Range columns, const float* input, int64_t length,
                          float* output) const {
     for (int64_t row = 0; row < rows_; ++row) {
       const float* inputs = input + input_offsets[row];
       if (are_finite(inputs, 1, 0, length)) continue;
-      for (int64_t column = 0; column < columns_; ++column) {
+      for (int64_t column = columns.begin; column < columns.end; ++column) {
         if (gradient[row * columns_ + column] != 0) continue;
         for (int64_t i = 0; i < length; ++i) output[weight_offsets[column] + i] += 0 * inputs[i];
       }
@@ -124,6 +130,13 @@ class Nonzeros {
   Term* by_column_;
 };
 
+RowSums only(Range wanted, RowSums all) {
+  all.sums = wanted.size();
+  all.starts += wanted.begin;
+  all.output_offsets += wanted.begin;
+  return all;
+}
+
 int64_t padded_size(const Axis& axis) {
   return axis.pad_before + axis.input + axis.pad_after;
 }
@@ -152,10 +165,13 @@ class ImageSums {
     }
   }
 
-  /// Writes the image's input gradient, and adds to the weights' and the bias's.
-  void add(int64_t image, const GradientOperands& operands, RowSumKernel kernel, bool first) {
-    const float* gradient = operands.output_gradient + image * pixels() * geometry_.out_channels;
-    nonzeros_.list(gradient);
+  void list(int64_t image, const GradientOperands& operands) {
+    nonzeros_.list(gradient_of(image, operands));
+  }
+
+  /// Adds the listed image's part to the gradients of the weights and the bias.
+  void add_to_parameters(int64_t image, const GradientOperands& operands, RowSumKernel kernel,
+                         bool first) {
     nonzeros_.add_column_sums(operands.bias_gradient);
     for_each_row(image, [&](int64_t plain, int64_t padded, int64_t count) {
       std::copy_n(operands.input + plain, count, input_ + padded);
@@ -165,9 +181,13 @@ class ImageSums {
       const float* input = input_ + row * line_;
       float* sums = operands.weight_gradient + row * run_;
       kernel(nonzeros_.weight_sums(input, run_, sums, /*accumulate=*/!first));
-      if (!finite) nonzeros_.add_skipped_terms(gradient, input, run_, sums);
+      if (finite) continue;
+      nonzeros_.add_skipped_terms(gradient_of(image, operands), {0, geometry_.out_channels}, input,
+                                  run_, sums);
     }
-    if (operands.input_gradient == nullptr) return;
+  }
+
+  void write_input_gradient(int64_t image, const GradientOperands& operands, RowSumKernel kernel) {
     std::fill_n(input_gradient_, floats_, 0.0F);
     for (int64_t row = 0; row < geometry_.height.kernel; ++row) {
       kernel(nonzeros_.input_sums(operands.weights + row * run_, run_,
@@ -181,6 +201,10 @@ class ImageSums {
 
  private:
   int64_t pixels() const { return geometry_.height.output * geometry_.width.output; }
+
+  const float* gradient_of(int64_t image, const GradientOperands& operands) const {
+    return operands.output_gradient + image * pixels() * geometry_.out_channels;
+  }
 
   template <class Body>
   void for_each_row(int64_t image, const Body& body) const {
@@ -202,6 +226,21 @@ class ImageSums {
   float* input_gradient_;
   Nonzeros nonzeros_;
 };
+
+/// Adds up `count` runs of `length` floats, `pitch` apart, in their order.
+void add_runs(const float* runs, int64_t count, int64_t pitch, int64_t length, float* sums) {
+  std::array<Term, kMaxShares> terms;
+  for (int64_t i = 0; i < count; ++i) terms[i] = {static_cast<int32_t>(i * pitch), 1};
+  const std::array<int32_t, 2> starts{0, static_cast<int32_t>(count)};
+  const RowSumKernel kernel = row_sum_kernel(chosen_target());
+  // Each float is read once, from another core's cache.
+  parallel_ranges(length, 0.3 * count, [&](int64_t begin, int64_t end) {
+    const DenormalMode flushing(true);
+    constexpr int32_t kOffset = 0;
+    kernel({1, starts.data(), terms.data(), runs + begin, end - begin, sums + begin, &kOffset,
+            /*accumulate=*/false});
+  });
+}
 
 }  // namespace
 
@@ -245,32 +284,43 @@ void sparse_gradients(const DenseSizes& sizes, const GradientOperands& operands,
   constexpr int64_t kBand = 192;
   const RowSumKernel kernel = row_sum_kernel(chosen_target());
   const int threads = threads_for(0.05 * sizes.samples * sizes.outputs * sizes.inputs);
-  parallel_for(ceil_div(sizes.inputs, kBand), threads, [&](int64_t task, int /*worker*/) {
+  // On many threads the bands are too few to come out even, and each is cut into runs of sums.
+  constexpr int kTasksPerThread = 4;
+  const int64_t bands = ceil_div(sizes.inputs, kBand);
+  const int64_t pieces =
+      threads == 1
+          ? 1
+          : std::min({ceil_div(kTasksPerThread * threads, bands), sizes.samples, sizes.outputs});
+  parallel_for(bands * pieces, threads, [&](int64_t task, int /*worker*/) {
     const DenormalMode flushing(true);
-    const int64_t first = task * kBand;
+    const int64_t first = task / pieces * kBand;
     const int64_t length = std::min(kBand, sizes.inputs - first);
+    const Range outputs = piece_of(sizes.outputs, 1, pieces, task % pieces);
     const float* input = operands.input + first;
     float* sums = operands.weight_gradient + first;
     const bool finite = are_finite(input, sizes.samples, sizes.inputs, length);
-    kernel(nonzeros.weight_sums(input, length, sums, /*accumulate=*/false));
-    if (!finite) nonzeros.add_skipped_terms(operands.output_gradient, input, length, sums);
+    kernel(only(outputs, nonzeros.weight_sums(input, length, sums, /*accumulate=*/false)));
+    if (!finite) nonzeros.add_skipped_terms(operands.output_gradient, outputs, input, length, sums);
     if (operands.input_gradient == nullptr) return;
-    kernel(nonzeros.input_sums(operands.weights + first, length, operands.input_gradient + first,
-                               /*accumulate=*/false));
+    kernel(
+        only(piece_of(sizes.samples, 1, pieces, task % pieces),
+             nonzeros.input_sums(operands.weights + first, length, operands.input_gradient + first,
+                                 /*accumulate=*/false)));
   });
 }
 
 void sparse_gradients(const ConvGeometry& geometry, const GradientOperands& operands,
                       Workspace& workspace) {
-  // The images are shared out by their count alone, and the shares' sums added in order. Each share
-  // has to outweigh that addition.
-  constexpr int64_t kImagesPerShare = 8;
-  constexpr int64_t kMostShares = 32;
-  const int64_t shares = std::min(ceil_div(geometry.batch, kImagesPerShare), kMostShares);
+  const int64_t shares = std::min(ceil_div(geometry.batch, kImagesPerShare), kMaxShares);
   const int64_t weights =
       geometry.out_channels * geometry.height.kernel * geometry.width.kernel * geometry.in_channels;
   const int64_t pitch = round_up(weights + geometry.out_channels, 16);
-  const int threads = static_cast<int>(std::min<int64_t>(num_threads(), shares));
+  // Where the shares would leave most threads idle, the input gradients become tasks of their own,
+  // at the price of listing each image twice.
+  const bool has_input_gradient = operands.input_gradient != nullptr;
+  const bool is_split = has_input_gradient && num_threads() >= 2 * shares;
+  const int64_t tasks = is_split ? 2 * shares : shares;
+  const int threads = static_cast<int>(std::min<int64_t>(num_threads(), tasks));
   Arena counter;
   static_cast<void>(ImageSums(geometry, counter));
   const int64_t bytes = round_up(counter.used(), 64);
@@ -278,30 +328,28 @@ void sparse_gradients(const ConvGeometry& geometry, const GradientOperands& oper
   auto* partial = reinterpret_cast<float*>(scratch + threads * bytes);
 
   const RowSumKernel kernel = row_sum_kernel(chosen_target());
-  parallel_for(shares, threads, [&](int64_t share, int worker) {
+  parallel_for(tasks, threads, [&](int64_t task, int worker) {
     const DenormalMode flushing(true);
+    const int64_t share = task % shares;
+    const bool does_parameters = task < shares;
+    const bool does_input = is_split ? !does_parameters : has_input_gradient;
     Arena arena(scratch + worker * bytes, bytes);
     ImageSums sums(geometry, arena);
     sums.prepare();
     GradientOperands own = operands;
     own.weight_gradient = partial + share * pitch;
     own.bias_gradient = own.weight_gradient + weights;
-    std::fill_n(own.bias_gradient, geometry.out_channels, 0.0F);
+    if (does_parameters) std::fill_n(own.bias_gradient, geometry.out_channels, 0.0F);
     const int64_t first = geometry.batch * share / shares;
     for (int64_t image = first; image < geometry.batch * (share + 1) / shares; ++image) {
-      sums.add(image, own, kernel, image == first);
+      sums.list(image, own);
+      if (does_parameters) sums.add_to_parameters(image, own, kernel, image == first);
+      if (does_input) sums.write_input_gradient(image, own, kernel);
     }
   });
-  parallel_ranges(weights + geometry.out_channels, 0.3 * shares, [&](int64_t begin, int64_t end) {
-    const DenormalMode flushing(true);
-    for (int64_t share = 1; share < shares; ++share) {
-      const float* addend = partial + share * pitch;
-      for (int64_t i = begin; i < end; ++i) partial[i] += addend[i];
-    }
-  });
-  std::copy_n(partial, weights, operands.weight_gradient);
+  add_runs(partial, shares, pitch, weights, operands.weight_gradient);
   if (operands.bias_gradient != nullptr) {
-    std::copy_n(partial + weights, geometry.out_channels, operands.bias_gradient);
+    add_runs(partial + weights, shares, pitch, geometry.out_channels, operands.bias_gradient);
   }
 }
 
