@@ -35,7 +35,7 @@ Tensor fenced_block(const Shape& shape, DType dtype, bool at_end) {
 
 int case_count(int usual) {
   const char* factor = std::getenv("TRANSOM_TEST_CASES");
-  return factor == nullptr ? usual : usual * std::stoi(factor);
+  return factor == nullptr ? usual : static_cast<int>(std::ceil(usual * std::stod(factor)));
 }
 
 Axis fitted(Axis axis, bool ceil_mode) {

@@ -15,7 +15,7 @@
 
 namespace transom::test {
 
-/// `TRANSOM_TEST_CASES` multiplies the number of random cases, for a longer search.
+/// `TRANSOM_TEST_CASES` multiplies the number of random cases, for a longer or shorter search.
 int case_count(int usual);
 
 /// An axis with at least one window.
