@@ -11,3 +11,12 @@ target_compile_options(transom_bench PRIVATE -idirafter${DNNL_INCLUDE_DIR})
 # layers.py runs in that environment, whose Python finds the library by itself.
 set_target_properties(transom_bench PROPERTIES SKIP_BUILD_RPATH ON)
 target_link_libraries(transom_bench PRIVATE transom::ops fmt::fmt hwy::hwy ${DNNL_LIBRARY})
+
+# The two programs that contention.py starts.
+foreach(program runner tracer)
+  add_executable(transom_${program} EXCLUDE_FROM_ALL workloads/${program}.cpp workloads/workload.cpp)
+  transom_configure(transom_${program})
+  target_link_libraries(transom_${program} PRIVATE transom::transom nlohmann_json::nlohmann_json)
+endforeach()
+# At a fixed address, so that addr2line can name the functions that it reports.
+target_link_options(transom_tracer PRIVATE -no-pie)

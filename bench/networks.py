@@ -24,6 +24,7 @@ import numpy as np
 import onnxruntime
 import openvino
 from layer_list import Floats
+from onnx_models import SIDE, onnx_model
 from timing import best_of_calls, race
 
 BUILD = Path(__file__).parents[1] / "build"
@@ -31,7 +32,6 @@ COMMAND = BUILD / "release/transom"
 THREADS: int = json.loads(subprocess.check_output([COMMAND, "info", "--json"]))["threads"]
 TARGETS = {"VGG-16": 1.8, "U-Net": 1.8, "ResNet-18": 1.6, "ResNet-50": 1.25, "MobileNet v2": 1.0}
 RIVALS = ("ONNX Runtime", "OpenVINO", "ncnn")
-SIDE = 224
 # A network needs longer than a layer to settle, and ONNX Runtime's workers longer to stop spinning.
 TURNS_AT_ONCE = 10
 PAUSE_SECONDS = 0.1
@@ -39,21 +39,16 @@ PAUSE_SECONDS = 0.1
 
 def exported(name: str, folder: Path) -> Path:
     """The model as ONNX with a free batch size, and as ncnn's own converter writes it."""
-    path = folder / (re.sub(r"\W", "", name).lower() + ".onnx")
+    path = onnx_model(name, folder)
     if path.with_suffix(".ncnn.bin").exists():
         return path
     import pnnx
     import torch
     from architectures import ARCHITECTURES, with_random_weights
 
-    folder.mkdir(parents=True, exist_ok=True)
     model, example = with_random_weights(ARCHITECTURES[name]), torch.zeros(1, 3, SIDE, SIDE)
     with warnings.catch_warnings(), tempfile.TemporaryDirectory() as scratch:
         warnings.simplefilter("ignore")
-        free = {"x": {0: "batch"}}
-        torch.onnx.export(
-            model, (example,), path, input_names=["x"], dynamic_axes=free, dynamo=False
-        )
         torch.jit.trace(model, example).save(Path(scratch, "model.pt"))
         files = [f"ncnn{kind}={path.with_suffix('.ncnn.' + kind)}" for kind in ("param", "bin")]
         line = [pnnx.EXEC_PATH, "model.pt", f"inputshape=[1,3,{SIDE},{SIDE}]", "fp16=0", *files]

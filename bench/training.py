@@ -16,8 +16,12 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import torch
 
 ROOT = Path(__file__).parents[1]
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -53,8 +57,7 @@ def data_for(case: Case, folder: Path, count: int) -> tuple[np.ndarray, np.ndarr
     return images, labels
 
 
-def train_in_pytorch(net: Path, images: np.ndarray, labels: np.ndarray, steps: int) -> float:
-    """Returns the seconds a step, after a few that let oneDNN make its kernels."""
+def pytorch_model(net: Path, images: "torch.Tensor") -> "torch.nn.Module":
     import torch
     from torch import nn
 
@@ -64,10 +67,18 @@ def train_in_pytorch(net: Path, images: np.ndarray, labels: np.ndarray, steps: i
     for layer in model:
         if isinstance(layer, nn.ReLU):
             layer.inplace = True
+    model(images)
+    return model.to(memory_format=torch.channels_last)
+
+
+def train_in_pytorch(net: Path, images: np.ndarray, labels: np.ndarray, steps: int) -> float:
+    """Returns the seconds a step, after a few that let oneDNN make its kernels."""
+    import torch
+    from torch import nn
+
     pixels = torch.tensor(images)
     classes = torch.tensor(labels, dtype=torch.int64)
-    model(pixels[:2].permute(0, 3, 1, 2) / 255)
-    model.to(memory_format=torch.channels_last)
+    model = pytorch_model(net, pixels[:2].permute(0, 3, 1, 2) / 255)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def run(batches: tuple[torch.Tensor, ...]) -> float:
