@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 
+#include "bindings.hpp"
 #include "exchange.hpp"
 #include "runtime/fail.hpp"
 
@@ -61,6 +62,7 @@ const Torch* find_torch() {
       PyUnicode_InternFromString("is_neg"),
       PyUnicode_InternFromString("_current_level"),
       find_exchange_api(tensor_type)};
+  share_pytorch_workers();
   return found;
 }
 

@@ -24,6 +24,19 @@ expect("wrote" ${WORK}/prefix/bin/transom run "MaxPool2d(1)" 12x12 -o ${WORK}/da
 expect("1x4x6x6.*images per second" ${WORK}/build/transom_demo ${WORK}/data ${WORK}/pictures)
 expect("^[0-9.]+\n$" ${WORK}/prefix/bin/transom run "MaxPool2d(36)" ${WORK}/pictures/4-upsampled.png)
 
+# A project for which Transom is optional goes on without it when a dependency is absent.
+file(WRITE ${WORK}/optional/CMakeLists.txt [[
+cmake_minimum_required(VERSION 3.22)
+project(optional CXX)
+find_package(transom QUIET)
+message("found: ${transom_FOUND}; ${transom_NOT_FOUND_MESSAGE}")
+]])
+foreach(absent hwy PNG)
+  expect("found: (0|FALSE); Transom's .* need" ${CMAKE_COMMAND} -S ${WORK}/optional
+    -B ${WORK}/optional/${absent} -G ${GENERATOR} -DCMAKE_PREFIX_PATH=${WORK}/prefix
+    -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_DISABLE_FIND_PACKAGE_${absent}=ON)
+endforeach()
+
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${WORK}/build/transom_first
   RESOLVED_DEPENDENCIES_VAR libraries UNRESOLVED_DEPENDENCIES_VAR others)
 if("${libraries};${others}" MATCHES "libarchive|libcurl")

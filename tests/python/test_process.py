@@ -1,6 +1,8 @@
 """The package in a process: importing it, its command, threads and forks."""
 
 import importlib.metadata
+import json
+import os
 import subprocess
 import sys
 import threading
@@ -9,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import transom
 import transom.torch as T
@@ -98,6 +101,56 @@ def test_a_forked_worker_after_the_parent_used_threads(run_python):
         print(set(results) == {expected}, len(set(masks)))
     """
     assert run_python(code) == "True 4"
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU needs no workers")
+def test_a_forked_child_starts_workers_of_its_own(run_python):
+    code = """
+        import multiprocessing, os, numpy as np, transom
+
+        def work(_):
+            before = len(os.listdir("/proc/self/task"))
+            transom.torch.avg_pool2d(np.ones((8, 32, 64, 64), np.float32), 2)
+            return transom.get_num_threads(), len(os.listdir("/proc/self/task")) - before
+
+        transom.set_num_threads(2)
+        print(work(0))
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.map_async(work, [0]).get(20)[0])
+    """
+    assert run_python(code).splitlines() == ["(2, 1)", "(2, 1)"]
+
+
+def test_a_forked_child_follows_its_own_affinity_mask(run_python, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    code = """
+        import multiprocessing, os, transom
+
+        def work(_):
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+            return transom.get_num_threads()
+
+        transom.get_num_threads()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.map_async(work, [0]).get(20)[0])
+    """
+    assert run_python(code) == "1"
+
+
+def test_the_command_says_what_decided_the_count():
+    def decided(variable, *flags):
+        cpu = str(min(os.sched_getaffinity(0)))
+        line = ["taskset", "-c", cpu, Path(sys.executable).parent / "transom", "info", "--json"]
+        environment = os.environ | {"OMP_NUM_THREADS": variable}
+        info = json.loads(subprocess.check_output([*line, *flags], env=environment))
+        return info["threads"], info["threads_set_by"]
+
+    for variable in ("5", " 5", "5,2"):
+        assert decided(variable) == (5, "OMP_NUM_THREADS")
+    assert decided("9" * 30) == (256, "OMP_NUM_THREADS")
+    assert decided("5", "--threads", "3") == (3, "--threads")
+    for variable in ("", "0", "-2", "many"):
+        assert decided(variable) in [(1, "affinity mask"), (1, "physical cores")]
 
 
 def test_first_use_in_a_child_whose_parent_ran_gnu_openmp(run_python):

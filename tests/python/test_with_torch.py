@@ -130,6 +130,56 @@ def test_the_worker_threads_are_pytorchs(imports, run_python):
     assert run_python(code) == "0"
 
 
+def test_calls_of_any_size_leave_pytorchs_team_as_it_is(run_python):
+    code = """
+        import os, torch, transom
+        torch.set_num_threads(6)
+        x = torch.randn(8, 32, 64, 64)
+        expected = torch.nn.functional.max_pool2d(x, 2)
+        before = set(os.listdir("/proc/self/task"))
+        for threads in (2, 6, 3, 5):
+            transom.set_num_threads(threads)
+            assert torch.equal(transom.torch.max_pool2d(x, 2), expected)
+        torch.nn.functional.max_pool2d(x, 2)
+        print(set(os.listdir("/proc/self/task")) == before)
+    """
+    assert run_python(code) == "True"
+
+
+def test_each_keeps_its_own_count_of_threads(run_python):
+    code = """
+        import torch, transom
+        usual = transom.get_num_threads()
+        torch.set_num_threads(1)
+        assert transom.get_num_threads() == usual
+        transom.set_num_threads(3)
+        x = torch.randn(8, 32, 64, 64)
+        assert torch.equal(transom.torch.max_pool2d(x, 2), torch.nn.functional.max_pool2d(x, 2))
+        print(torch.get_num_threads(), transom.get_num_threads())
+    """
+    assert run_python(code) == "1 3"
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_only_a_data_loaders_worker_is_held_to_one_thread(start, run_python, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    code = f"""
+        import multiprocessing, torch, transom
+
+        def count(_):
+            return transom.get_num_threads()
+
+        if __name__ == "__main__":
+            torch.set_num_threads(2)
+            transom.set_num_threads(2)
+            loader = torch.utils.data.DataLoader(
+                [0], num_workers=1, collate_fn=count, multiprocessing_context="{start}", timeout=90)
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                print(*loader, *pool.map_async(count, [0]).get(30))
+    """
+    assert run_python(code) == "1 2"
+
+
 @pytest.mark.parametrize("parent", ["import transom; layer(x)", "import transom", "pass"])
 def test_forked_workers_after_the_parent_used_threads(parent, run_python):
     code = f"""
