@@ -182,8 +182,9 @@ bool SumsGuard::repair(const GradientImages& images, const ImageView<float>& res
 
   const auto drowned_lines = [&](const Side& side) {
     std::vector<Line> lines;
-    for (int64_t tap = 0; tap < task_.correlation.taps(); ++tap) {
-      for (int64_t channel = 0; channel < side.channels; ++channel) {
+    // The taps of a channel follow each other, as they share their cache lines.
+    for (int64_t channel = 0; channel < side.channels; ++channel) {
+      for (int64_t tap = 0; tap < task_.correlation.taps(); ++tap) {
         const float largest = as_float(side.sums[tap * side.channels + channel]);
         if (kMaxPointRatio * largest < as_float(side.points[channel])) {
           lines.push_back({&side == &inputs_, channel, tap});

@@ -173,16 +173,20 @@ class WinogradSums final : public WeightSums {
                 {geometry.width.position(block.columns.begin, 0), 1}, geometry.pad_mode, staged);
     to_points(size, staged, /*are_inputs=*/true, scratch.buffer, scratch.inputs);
 
+    ImageView<const float> gradient =
+        crop(operands.gradient, block.images, block.rows, block.columns, slice.outputs);
     // The overhang of the last tiles has no gradient.
     staged = channels_last_view(scratch.staged, size.images, round_up(size.rows, down_.granule()),
                                 round_up(size.columns, across_.granule()), slice.outputs.size());
-    copy_padded(task_.simd->passes,
-                crop(operands.gradient, block.images, block.rows, block.columns, slice.outputs),
-                {0, 1}, {0, 1}, PadMode::zeros, staged);
-    to_points(size, staged, /*are_inputs=*/false, scratch.buffer, scratch.gradients);
+    if (!has_consecutive_channels(gradient) || staged.rows != size.rows ||
+        staged.columns != size.columns) {
+      copy_padded(task_.simd->passes, gradient, {0, 1}, {0, 1}, PadMode::zeros, staged);
+      gradient = staged;
+    }
+    to_points(size, gradient, /*are_inputs=*/false, scratch.buffer, scratch.gradients);
   }
 
-  void to_points(const BlockSize& size, const ImageView<float>& staged, bool are_inputs,
+  void to_points(const BlockSize& size, const ImageView<const float>& staged, bool are_inputs,
                  float* buffer, const Grid<float>& points) const {
     const auto transform = are_inputs ? &AxisTransforms::input : &AxisTransforms::output_backwards;
     const int64_t buffer_row = across_.points() * kSliceChannels;
