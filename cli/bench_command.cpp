@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "commands.hpp"
@@ -12,8 +13,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // A best and a median need a few runs, however slow; more than this many add nothing.
-constexpr size_t kFewestRuns = 3;
-constexpr size_t kMostRuns = 100'000;
+constexpr size_t kMinRuns = 3;
+constexpr size_t kMaxRuns = 100'000;
 
 }  // namespace
 
@@ -22,7 +23,8 @@ void bench_command(const CommandOptions& options, double seconds) {
   InputRules rules = subject.input_rules();
   rules.random = true;
   rules.keep_whole_numbers = false;
-  const Tensor input = load_input(options.input, rules).to(subject.device());
+  const Tensor input =
+      read_input(options.input.located(), rules, options.input.options).to(subject.device());
 
   ValuesAndIndices result;
   const auto time_one_run = [&] {
@@ -34,7 +36,7 @@ void bench_command(const CommandOptions& options, double seconds) {
   const double first_ms = time_one_run();
   std::vector<double> times;
   for (double total_ms = 0;
-       times.size() < kFewestRuns || (total_ms < 1000 * seconds && times.size() < kMostRuns);) {
+       times.size() < kMinRuns || (total_ms < 1000 * seconds && times.size() < kMaxRuns);) {
     total_ms += times.emplace_back(time_one_run());
   }
   std::sort(times.begin(), times.end());
@@ -43,14 +45,18 @@ void bench_command(const CommandOptions& options, double seconds) {
   const std::string from = to_string(input.shape());
   const std::string to = to_string(result.values.shape());
   if (options.json) {
-    print_result(
-        R"({{"best_ms": {}, "median_ms": {}, "first_ms": {}, "runs": {}, "algorithm": "{}", )"
-        R"("input": "{}", "output": "{}", "dtype": "{}", "device": "{}", "threads": {}, )"
-        R"("instruction_set": "{}"}})"
-        "\n",
-        times[0], median_ms, first_ms, times.size(), subject.algorithm(), from, to,
-        name_of(result.values.dtype()), to_string(subject.device()), num_threads(),
-        instruction_set());
+    const nlohmann::ordered_json json{{"best_ms", times[0]},
+                                      {"median_ms", median_ms},
+                                      {"first_ms", first_ms},
+                                      {"runs", times.size()},
+                                      {"algorithm", subject.algorithm()},
+                                      {"input", from},
+                                      {"output", to},
+                                      {"dtype", name_of(result.values.dtype())},
+                                      {"device", to_string(subject.device())},
+                                      {"threads", num_threads()},
+                                      {"instruction_set", instruction_set()}};
+    print_result(json.dump() + "\n");
     return;
   }
   print_result("{} -> {}, {}\n", from, to, name_of(result.values.dtype()));

@@ -1,28 +1,51 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "datasets.hpp"
 #include "subject.hpp"
 #include "transom/explain.hpp"
+#include "transom/train.hpp"
 
-// The commands beside `run`. Each prints its result, and throws `Error` for bad input.
+// Each command prints its result, and throws `Error` for bad input. In options, an empty string
+// means "not given".
 
 namespace transom::cli {
 
-/// What `bench`, `explain` and `port` share. An empty string means "not given".
+/// What the commands share.
 struct CommandOptions {
   SubjectOptions subject;
-  std::string input;
+  InputArgument input;
   bool json = false;
-  /// For `explain`: also time each layer of a network.
-  bool timed = false;
+  /// A file of class names.
+  std::string labels;
 };
+
+struct RunOptions {
+  std::string output;
+  std::string save_indices;
+  std::string preview;
+  std::string logdir;
+};
+void run_command(const CommandOptions& options, const RunOptions& files);
 
 /// Repeats the call for about `seconds`.
 void bench_command(const CommandOptions& options, double seconds);
-void explain_command(const CommandOptions& options, const std::optional<OutputCell>& at,
-                     const std::string& html_file);
+
+struct ExplainCommandOptions {
+  std::optional<OutputCell> at;
+  std::string html;
+  /// Also time each layer of a network.
+  bool timed = false;
+};
+void explain_command(const CommandOptions& options, const ExplainCommandOptions& view);
 void port_command(const CommandOptions& options, PortTarget target);
+
+/// A signal that asks it to stop ends the process, once the run is saved.
+void train_command(const CommandOptions& options, TrainOptions training);
+void eval_command(const CommandOptions& options, const EvaluateOptions& evaluation);
+
 /// Without an input, the model must be a checkpoint, which knows its own.
 void export_command(const CommandOptions& options, const std::string& file);
 void info_command(bool json);

@@ -5,10 +5,7 @@
 #include <cstdlib>
 
 #include "download.hpp"
-#include "io/bytes.hpp"
-#include "io/datasets/readers.hpp"
-#include "io/strings.hpp"
-#include "runtime/fail.hpp"
+#include "output.hpp"
 
 namespace transom::cli {
 namespace {
@@ -17,6 +14,8 @@ namespace fs = std::filesystem;
 
 struct PublishedFile {
   std::string_view dataset;
+  /// Empty if the file serves both splits.
+  std::string_view split;
   std::string_view site;
   std::string_view name;
   std::string_view md5;
@@ -27,23 +26,25 @@ constexpr std::string_view kMnist = "https://ossci-datasets.s3.amazonaws.com/mni
 constexpr std::string_view kFashion = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com";
 constexpr std::string_view kCifar = "https://www.cs.toronto.edu/~kriz";
 
-// clang-format off
 constexpr std::array<PublishedFile, 10> kPublishedFiles{{
-    {"mnist", kMnist, "train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"},
-    {"mnist", kMnist, "train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"},
-    {"mnist", kMnist, "t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"},
-    {"mnist", kMnist, "t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"},
-    {"fashion-mnist", kFashion, "train-images-idx3-ubyte.gz", "8d4fb7e6c68d591d4c3dfef9ec88bf0d"},
-    {"fashion-mnist", kFashion, "train-labels-idx1-ubyte.gz", "25c81989df183df01b3e8a0aad5dffbe"},
-    {"fashion-mnist", kFashion, "t10k-images-idx3-ubyte.gz", "bef4ecab320f06d8554ea6380940ec79"},
-    {"fashion-mnist", kFashion, "t10k-labels-idx1-ubyte.gz", "bb300cfdad3c16e7a12a480ee83cd310"},
-    {"cifar10", kCifar, "cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"},
-    {"cifar100", kCifar, "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"},
+    {"mnist", "train", kMnist, "train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"},
+    {"mnist", "train", kMnist, "train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"},
+    {"mnist", "test", kMnist, "t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"},
+    {"mnist", "test", kMnist, "t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"},
+    {"fashion-mnist", "train", kFashion, "train-images-idx3-ubyte.gz",
+     "8d4fb7e6c68d591d4c3dfef9ec88bf0d"},
+    {"fashion-mnist", "train", kFashion, "train-labels-idx1-ubyte.gz",
+     "25c81989df183df01b3e8a0aad5dffbe"},
+    {"fashion-mnist", "test", kFashion, "t10k-images-idx3-ubyte.gz",
+     "bef4ecab320f06d8554ea6380940ec79"},
+    {"fashion-mnist", "test", kFashion, "t10k-labels-idx1-ubyte.gz",
+     "bb300cfdad3c16e7a12a480ee83cd310"},
+    {"cifar10", "", kCifar, "cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a"},
+    {"cifar100", "", kCifar, "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85"},
 }};
-// clang-format on
 
 std::string letters_and_digits(std::string_view name) {
-  std::string plain = strings::lower(name);
+  std::string plain = lower_case(std::string(name));
   std::erase_if(plain, [](char letter) { return letter == '-' || letter == '_'; });
   return plain;
 }
@@ -70,9 +71,10 @@ fs::path cache_folder() {
 }
 
 std::string address_of(const PublishedFile& file) {
-  const std::string mirror = environment("TRANSOM_MIRROR");
+  std::string mirror = environment("TRANSOM_MIRROR");
   if (mirror.empty()) return fmt::format("{}/{}", file.site, file.name);
-  return fmt::format("{}/{}/{}", strings::trim(mirror, "/"), file.dataset, file.name);
+  while (mirror.ends_with('/')) mirror.pop_back();
+  return fmt::format("{}/{}/{}", mirror, file.dataset, file.name);
 }
 
 fs::path cached(const std::vector<PublishedFile>& files, std::string_view split, bool download) {
@@ -81,8 +83,7 @@ fs::path cached(const std::vector<PublishedFile>& files, std::string_view split,
     fail("{} has only the splits train and test", files.front().dataset);
   }
   for (const PublishedFile& file : files) {
-    const std::string_view served = role_of(file.name).split;
-    if (!served.empty() && served != split) continue;
+    if (!file.split.empty() && file.split != split) continue;
     const fs::path path = folder / file.name;
     std::error_code absent;
     const bool present = fs::exists(path, absent);
@@ -100,30 +101,18 @@ fs::path cached(const std::vector<PublishedFile>& files, std::string_view split,
 
 }  // namespace
 
-bool is_dataset(const std::string& argument) {
+bool InputArgument::is_published() const {
   std::error_code absent;
-  return fs::exists(argument, absent) ? Dataset::recognises(argument) : !files_of(argument).empty();
+  return !files_of(text).empty() && (download || !fs::exists(text, absent));
 }
 
-Dataset open_dataset(const std::string& argument, const DatasetOptions& options, bool download) {
-  const std::vector<PublishedFile> files = files_of(argument);
-  if (download && files.empty()) {
+std::string InputArgument::located(const std::string& split) const {
+  if (is_published())
+    return cached(files_of(text), split.empty() ? "test" : standard_split(split), download);
+  if (download)
     fail("--download fetches mnist, fashion-mnist, cifar10 or cifar100, given in place of '{}'",
-         argument);
-  }
-  std::error_code absent;
-  const bool by_name = download || (!files.empty() && !fs::exists(argument, absent));
-  return Dataset::open(
-      by_name ? cached(files, standard_split(options.split), download) : fs::path(argument),
-      options);
-}
-
-Dataset with_channels_for(const Dataset& dataset, std::optional<int64_t> channels) {
-  if (channels == 3) return dataset.with_channels(3);
-  if (channels != 1 || dataset.channels() == 1) return dataset;
-  const Tensor first = dataset.image(0).contiguous();
-  const Tensor greyed = with_channels(with_channels(first, 1), 3);
-  return bytes_of(first) == bytes_of(greyed) ? dataset.with_channels(1) : dataset;
+         text);
+  return text;
 }
 
 }  // namespace transom::cli

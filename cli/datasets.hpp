@@ -1,24 +1,25 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
 
-#include "transom/dataset.hpp"
+#include "transom/inputs.hpp"
 
-// An argument that stands for a data set: a path, or a name such as cifar10.
+// INPUT and DATA, which may also be the name of a published data set such as cifar10.
 
 namespace transom::cli {
 
-bool is_dataset(const std::string& argument);
+struct InputArgument {
+  std::string text;
+  bool download = false;
+  InputOptions options;
 
-/// A name is looked up in the cache folder. Only with `download` is anything fetched: the files of
-/// that split which the cache lacks.
-Dataset open_dataset(const std::string& argument, const DatasetOptions& options,
-                     bool download = false);
-
-/// Grey images are repeated for weights that ask for three channels, and grey files in a folder
-/// stay grey for weights that ask for one. Colour is left as it is.
-Dataset with_channels_for(const Dataset& dataset, std::optional<int64_t> channels);
+  /// Whether the text is such a name, and not a path.
+  bool is_published() const;
+  /// What the library should open: the text, or for such a name its folder in the cache. Only with
+  /// `download` is anything fetched: the files of that split which the cache lacks. An empty split
+  /// is the test split.
+  std::string located(const std::string& split) const;
+  std::string located() const { return located(options.split); }
+};
 
 }  // namespace transom::cli

@@ -1,17 +1,17 @@
 #include "download.hpp"
 
 #include <curl/curl.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 #include <exception>
 #include <memory>
 
-#include "io/bytes.hpp"
 #include "output.hpp"
-#include "runtime/fail.hpp"
-#include "transom/files.hpp"
+#include "output_file.hpp"
 
 namespace transom::cli {
 namespace {
@@ -35,9 +35,7 @@ class Md5 {
   std::string finish() {
     std::array<unsigned char, 16> digest{};
     EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
-    std::string hex;
-    for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-    return hex;
+    return fmt::format("{:02x}", fmt::join(digest, ""));
   }
 
  private:
@@ -70,7 +68,7 @@ class ProgressBar {
 
 struct Transfer {
   CURL* curl;
-  AtomicFile file;
+  PendingFile file;
   ProgressBar progress;
   Md5 checksum;
   int64_t bytes = 0;
@@ -80,7 +78,7 @@ struct Transfer {
   void receive(std::string_view piece) {
     bytes += std::ssize(piece);
     if (bytes > kMaxBytes) fail("the server sent more than the limit of {} GiB", kMaxBytes >> 30);
-    file.write(piece);
+    file.open().write(piece);
     checksum.add(piece);
     curl_off_t total = 0;
     curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &total);
@@ -99,6 +97,19 @@ size_t on_data(char* data, size_t /*one*/, size_t count, void* context) {
   }
 }
 
+/// libcurl leaves these variables to its callers. The order is that of the curl command.
+void trust_certificates_of_environment(CURL* curl) {
+  const auto take = [&](const char* variable, CURLoption option) {
+    const char* path = std::getenv(variable);
+    const bool is_set = path != nullptr && *path != '\0';
+    if (is_set) curl_easy_setopt(curl, option, path);
+    return is_set;
+  };
+  if (take("CURL_CA_BUNDLE", CURLOPT_CAINFO)) return;
+  take("SSL_CERT_DIR", CURLOPT_CAPATH);
+  take("SSL_CERT_FILE", CURLOPT_CAINFO);
+}
+
 }  // namespace
 
 void download_file(const std::string& address, std::string_view md5,
@@ -113,7 +124,7 @@ void download_file(const std::string& address, std::string_view md5,
   if (!handle) fail("cannot download {}: libcurl does not start", address);
 
   CURL* curl = handle.get();
-  Transfer transfer{curl, AtomicFile(path), ProgressBar(path.filename().string())};
+  Transfer transfer{curl, PendingFile(path), ProgressBar(path.filename().string())};
   std::array<char, CURL_ERROR_SIZE> reason{};
   curl_easy_setopt(curl, CURLOPT_URL, address.c_str());
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
@@ -123,6 +134,7 @@ void download_file(const std::string& address, std::string_view md5,
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kPatienceSeconds);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "transom");
+  trust_certificates_of_environment(curl);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason.data());
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
@@ -138,12 +150,12 @@ void download_file(const std::string& address, std::string_view md5,
   if (const std::string found = transfer.checksum.finish(); found != md5) {
     fail("{} has the MD5 checksum {}, not {}, so it was not kept", address, found, md5);
   }
-  transfer.file.commit();
+  transfer.file.open().commit();
 }
 
 bool has_checksum(const std::filesystem::path& path, std::string_view md5) {
   Md5 checksum;
-  checksum.add(read_bytes(path).view());
+  checksum.add(read_file(path));
   return checksum.finish() == md5;
 }
 

@@ -2,18 +2,21 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "io/class_names.hpp"
-#include "io/messages.hpp"
-#include "network/graph.hpp"
+#include "commands.hpp"
 #include "output.hpp"
-#include "train_command.hpp"
+#include "transom/classes.hpp"
 
 namespace transom::cli {
 namespace {
 
 // A matrix of more classes would not fit on a screen.
-constexpr int64_t kMostMatrixClasses = 20;
+constexpr int64_t kMaxMatrixClasses = 20;
 constexpr size_t kListedConfusions = 10;
+
+std::string excerpt(const std::string& name) {
+  // fmt counts characters, not bytes. This many leave room for the counts on the line.
+  return printable(fmt::format("{:.60}", name));
+}
 
 /// Rows are the true classes and columns the predicted ones, headed by their numbers.
 std::string confusion_matrix(const Evaluation& result) {
@@ -61,7 +64,7 @@ std::string as_text(const Evaluation& result) {
   if (!result.accuracy) return fmt::format("mean squared error {:.6f}\n", result.loss);
   return fmt::format("accuracy {:.2f}% ({} of {}), loss {:.4f}\n\n{}", 100 * *result.accuracy,
                      std::llround(*result.accuracy * result.images), result.images, result.loss,
-                     std::ssize(result.class_names) <= kMostMatrixClasses
+                     std::ssize(result.class_names) <= kMaxMatrixClasses
                          ? confusion_matrix(result)
                          : commonest_confusions(result));
 }
@@ -81,19 +84,18 @@ std::string as_json(const Evaluation& result) {
 
 }  // namespace
 
-void eval_command(const EvalCommandOptions& options) {
-  const Network network = configured(load(options.subject.what), options.subject);
-  if (!network.graph().text.empty() && !network.options().weights) {
-    fail(
-        "{} has no weights: name a checkpoint, such as runs/digits/model.safetensors, or add "
-        "--weights",
-        options.subject.what);
-  }
-  ModelCard card = amended(card_of(network), options.data);
+void eval_command(const CommandOptions& options, const EvaluateOptions& evaluation) {
+  const Network network = load_trained(options.subject);
+  const InputRules rules = input_rules(network);
+  const InputOptions& input = options.input.options;
+  ModelCard card = amended(rules.card, input.pictures);
   if (!options.labels.empty()) card.class_names = read_class_names(options.labels);
-  const Dataset data = open_for(network, card, options.data, options.split);
-  describe(data);
-  const Evaluation result = evaluate(network, card, data, options.evaluation);
+  const Dataset data =
+      open_dataset(options.input.located(), input.split.empty() ? "test" : input.split, rules,
+                   input.pictures, print_note);
+  const Evaluation result =
+      evaluate(network, card, readable_part(data, input.pictures, print_note), evaluation);
+  if (!result.note.empty()) print_note(result.note);
   print_result(options.json ? as_json(result) : as_text(result));
 }
 

@@ -4,8 +4,7 @@
 
 #include "commands.hpp"
 #include "output.hpp"
-#include "runtime/fail.hpp"
-#include "transom/files.hpp"
+#include "output_file.hpp"
 
 namespace transom::cli {
 namespace {
@@ -19,9 +18,11 @@ bool wants_colour() {
 }
 
 /// A shape stays one, as it may be larger than memory.
-Operand input_operand(const std::string& argument, const InputRules& rules) {
-  if (shape_argument(argument)) return input_shape(argument, rules);
-  return load_input(argument, rules);
+Operand input_operand(const InputArgument& input, const InputRules& rules) {
+  const std::string argument = input.located();
+  if (shape_argument(argument) && !input.options.changes_anything())
+    return input_shape(argument, rules);
+  return read_input(argument, rules, input.options);
 }
 
 Operand weights_operand(const Call& call, const SubjectOptions& options) {
@@ -30,45 +31,65 @@ Operand weights_operand(const Call& call, const SubjectOptions& options) {
   return weights_for(call, options);
 }
 
-std::unique_ptr<Explanation> explanation_of(const CommandOptions& options,
-                                            const std::optional<OutputCell>& at) {
+std::unique_ptr<Explanation> explain_call(const Call& call, const CommandOptions& options,
+                                          const ExplainCommandOptions& view) {
   const SubjectOptions& subject = options.subject;
-  const std::variant<Call, Network> what = read_call_or_network(subject.what);
-  if (const auto* call = std::get_if<Call>(&what)) {
-    if (options.timed) fail("--time is for the layers of a network; `transom bench` times a call");
-    ExplainOptions given{.weights = weights_operand(*call, subject),
-                         .at = at,
-                         .exact = subject.exact,
-                         .seed = subject.seed};
-    if (!subject.bias.empty()) given.bias = load_bias(subject.bias, subject.seed);
-    if (!subject.indices.empty()) given.indices = load_indices(subject.indices, call->layout());
-    return explain(*call, input_operand(options.input, input_rules(what, given.weights.shape)),
-                   given);
+  if (view.timed) fail("--time is for the layers of a network; `transom bench` times a call");
+  if (!subject.further_inputs.empty()) fail("--input is for a network with several inputs");
+  ExplainOptions given{.weights = weights_operand(call, subject),
+                       .at = view.at,
+                       .exact = subject.exact,
+                       .seed = subject.seed};
+  if (!subject.bias.empty()) given.bias = read_bias(subject.bias, subject.seed);
+  if (!subject.indices.empty()) given.indices = read_indices(subject.indices, call.layout());
+  return explain(call, input_operand(options.input, input_rules(call, given.weights.shape)), given);
+}
+
+std::unique_ptr<Explanation> explain_network(const Network& network, const CommandOptions& options,
+                                             const ExplainCommandOptions& view) {
+  if (view.at)
+    fail("--at marks a window of one call; give the layer's line in place of the network");
+  const Operand first = input_operand(options.input, input_rules(network));
+  if (!options.subject.further_inputs.empty()) {
+    if (!view.html.empty())
+      fail("--html draws a network from its first input alone, so it takes no --input");
+    std::vector<Tensor> inputs = read_further_inputs(network, options.subject.further_inputs);
+    inputs[0] = first.values.defined() ? first.values
+                                       : Tensor::empty(first.shape, network.inputs()[0].dtype);
+    if (network.plan_for(inputs).output_shape() != network.output_shape(first.shape)) {
+      fail(
+          "--input: explain takes the free sizes of further inputs from the first, and these give "
+          "another result");
+    }
   }
-  if (at) fail("--at marks a window of one call; give the layer's line in place of the network");
-  const Network network = configured(std::get<Network>(what), subject);
-  return explain(network, input_operand(options.input, input_rules(network, {})), options.timed);
+  return explain(network, first, view.timed);
 }
 
 }  // namespace
 
-void explain_command(const CommandOptions& options, const std::optional<OutputCell>& at,
-                     const std::string& html_file) {
-  std::optional<AtomicFile> page;
-  if (!html_file.empty()) {
-    check_is_no_source(html_file, {options.subject.what, options.input, options.subject.weights});
-    page.emplace(html_file);
+void explain_command(const CommandOptions& options, const ExplainCommandOptions& view) {
+  // The explanation has the notes of the call or network among its facts.
+  const std::variant<Call, Network> what = read_call_or_network(options.subject.what);
+  const std::unique_ptr<Explanation> explanation =
+      std::holds_alternative<Call>(what)
+          ? explain_call(std::get<Call>(what), options, view)
+          : explain_network(configured(std::get<Network>(what), options.subject), options, view);
+  std::optional<PendingFile> page;
+  if (!view.html.empty()) {
+    page.emplace(claim_output(view.html, {".html", ".htm", ""}));
+    const std::string html = explanation->html();
+    page->open().write(html);
   }
-  const std::unique_ptr<Explanation> explanation = explanation_of(options, at);
-  if (page) page->write(explanation->html());
   print_result(options.json ? explanation->json() : explanation->text(wants_colour()));
-  if (page) page->commit();
+  if (page) page->open().commit();
 }
 
 void port_command(const CommandOptions& options, PortTarget target) {
   const Call call = parse_for_port(options.subject.what, target);
+  print_notes(call.notes());
   const Shape weights = weights_operand(call, options.subject).shape;
-  print_result(port(call, input_shape(options.input, input_rules(call, weights)), weights, target));
+  print_result(
+      port(call, input_operand(options.input, input_rules(call, weights)).shape, weights, target));
 }
 
 }  // namespace transom::cli

@@ -1,8 +1,6 @@
 #include "commands.hpp"
-#include "network/graph.hpp"
 #include "output.hpp"
-#include "runtime/fail.hpp"
-#include "transom/files.hpp"
+#include "output_file.hpp"
 
 namespace transom::cli {
 namespace {
@@ -10,7 +8,7 @@ namespace {
 Shape shape_to_export(const Network& network, const std::string& given) {
   if (!given.empty()) {
     if (!parse_shape(given)) fail("--shape takes a shape such as 1x3x32x32, but got '{}'", given);
-    return input_shape(given, input_rules(network, {}));
+    return input_shape(given, input_rules(network));
   }
   const ModelCard card = card_of(network);
   if (!card.image_size || card.channels == 0) {
@@ -24,15 +22,13 @@ Shape shape_to_export(const Network& network, const std::string& given) {
 }  // namespace
 
 void export_command(const CommandOptions& options, const std::string& file) {
-  const SubjectOptions& subject = options.subject;
-  const Network network = configured(load(subject.what), subject);
-  if (network.graph().has_weights) fail("{} is an ONNX model already", subject.what);
-  if (!network.options().weights) {
-    fail("{} has no weights: name a checkpoint, or add --weights", subject.what);
-  }
-  check_is_no_source(file, {subject.what, subject.weights});
-  const Shape shape = shape_to_export(network, options.input);
-  write_file(file, to_onnx(network, shape));
+  const Network network = load_trained(options.subject);
+  if (!network.options().weights) fail("{} is an ONNX model already", options.subject.what);
+  PendingFile exported(claim_output(file, {".onnx", ""}));
+  const Shape shape = shape_to_export(network, options.input.text);
+  const std::string bytes = to_onnx(network, shape);
+  exported.open().write(bytes);
+  exported.open().commit();
   print_message("wrote {}: {} -> {}, with any batch size\n", file, to_string(shape),
                 to_string(network.output_shape(shape)));
 }

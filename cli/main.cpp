@@ -1,15 +1,13 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <cfloat>
 #include <sstream>
 
 #include "commands.hpp"
-#include "io/strings.hpp"
+#include "flag_values.hpp"
 #include "output.hpp"
-#include "run_command.hpp"
-#include "runtime/memory_limit.hpp"
-#include "train_command.hpp"
+#include "output_file.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom::cli {
@@ -23,7 +21,7 @@ template <class T, class Target>
 CLI::Option* add_number(CLI::App& command, const std::string& name, Target& target, T least, T most,
                         const std::string& help) {
   const auto read = [=, &target](const std::string& text) {
-    const std::optional<T> number = strings::to_number<T>(text);
+    const std::optional<T> number = parse_number<T>(text);
     if (!(number >= least && number <= most)) {
       const bool is_open = most >= static_cast<T>(INT32_MAX) && !(number > most);
       throw CLI::ValidationError(fmt::format(
@@ -37,11 +35,22 @@ CLI::Option* add_number(CLI::App& command, const std::string& name, Target& targ
 }
 
 /// An empty value is refused, since it is usually a shell variable that was never set.
+std::string unless_empty(const std::string& text) {
+  return text.empty() ? "the value is empty" : "";
+}
+
 CLI::Option* add_text(CLI::App& command, const std::string& name, std::string& target,
                       const std::string& type, const std::string& help) {
-  return command.add_option(name, target, help)
+  return command.add_option(name, target, help)->type_name(type)->check(unless_empty);
+}
+
+/// Text that `read` makes something of. What it throws is bad input, not bad usage.
+CLI::Option* add_parsed(CLI::App& command, const std::string& name, const std::string& type,
+                        const std::string& help,
+                        const std::function<void(const std::string&)>& read) {
+  return command.add_option_function<std::string>(name, read, help)
       ->type_name(type)
-      ->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
+      ->check(unless_empty);
 }
 
 /// One of a few words, in any letter case, each of which stands for a value.
@@ -49,7 +58,7 @@ template <class T, class Target>
 CLI::Option* add_choice(CLI::App& command, const std::string& name, Target& target,
                         const std::map<std::string, T>& choices, const std::string& help) {
   const auto read = [=, &target](const std::string& text) {
-    const auto found = choices.find(strings::lower(text));
+    const auto found = choices.find(lower_case(text));
     if (found == choices.end()) {
       throw CLI::ValidationError(fmt::format("{} cannot be '{}': {}", name, text, help));
     }
@@ -97,6 +106,13 @@ class CommandLine {
       return kBadUsage;
     }
     if (threads_ > 0) set_num_threads(threads_);
+    std::set<std::string> flags;
+    for (const CLI::Option* option : app_.get_subcommands().front()->get_options()) {
+      flags.insert(option->get_lnames().begin(), option->get_lnames().end());
+    }
+    set_flags(std::move(flags));
+    options_.input.options.seed = options_.subject.seed;
+    options_.input.options.on_note = print_note;
     action_();
     return 0;
   }
@@ -108,13 +124,13 @@ class CommandLine {
     if (app_.get_subcommands().empty()) {
       std::vector<std::string> names;
       for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
-      return fmt::format("'{}' is no command: start with one of {}", first, strings::join(names));
+      return fmt::format("'{}' is no command: start with one of {}", first, fmt::join(names, ", "));
     }
     const std::string& command = app_.get_subcommands().front()->get_name();
     if (first.starts_with('-')) return fmt::format("{} has no option {}", command, first);
     return fmt::format(
         "'{}' is more than {} takes: put quotes around a call or numbers with spaces",
-        strings::join(extras, " "), command);
+        fmt::join(extras, " "), command);
   }
 
   CLI::App& add_command(const std::string& name, const std::string& help,
@@ -132,7 +148,7 @@ class CommandLine {
                               "checkpoint or an .onnx file"
                             : "A call such as \"F.conv2d(x, w, stride=2)\"")
         ->required();
-    add_text(command, "INPUT", options_.input, "",
+    add_text(command, "INPUT", options_.input.text, "",
              "A file, a folder, a data set, typed numbers, or a shape such as 1x4x7x2")
         ->required();
     add_text(command, "--weights", options_.subject.weights, "W",
@@ -154,50 +170,67 @@ class CommandLine {
     add_text(command, "--device", options_.subject.device, "NAME", "cpu, cuda or cuda:N [cpu]");
   }
 
-  void add_further_inputs(CLI::App& command) {
+  /// These are for every command that reads pictures.
+  void add_picture_flags(CLI::App& command) {
+    PictureOptions& pictures = options_.input.options.pictures;
+    command.add_flag("--download", options_.input.download,
+                     "Fetch mnist, fashion-mnist, cifar10 or cifar100");
+    add_parsed(command, "--resize", "SIZE", "Such as 32 or 48x64 (height x width)",
+               [&pictures](const std::string& text) { pictures.resize = parse_image_size(text); });
+    add_parsed(command, "--mean", "M", "Subtract from pixels in 0..1; one, or one a channel",
+               [&pictures](const std::string& text) {
+                 pictures.mean = parse_per_channel("--mean", text);
+               });
+    add_parsed(command, "--std", "S", "Then divide by this", [&pictures](const std::string& text) {
+      pictures.deviation = parse_per_channel("--std", text);
+    });
+  }
+
+  void add_split_and_preprocess(CLI::App& command) {
+    InputOptions& input = options_.input.options;
+    add_text(command, "--split", input.split, "NAME", "The part of a data set [test]");
+    add_choice<bool>(command, "--preprocess", input.pictures.imagenet, {{"imagenet", true}},
+                     "imagenet: crop, resize and normalise pictures for such a model");
+  }
+
+  void add_augment(CLI::App& command) {
+    add_parsed(command, "--augment", "LIST", "Such as flip,crop=4,rotate=15",
+               [this](const std::string& text) {
+                 options_.input.options.augmentation = Augmentation::parse(text);
+               });
+  }
+
+  /// All that says what INPUT stands for. `run` takes every batch, and the others the first.
+  void add_input_flags(CLI::App& command) {
+    InputOptions& input = options_.input.options;
     command
         .add_option("--input", options_.subject.further_inputs,
                     "For each further input of a network")
         ->type_name("NAME=INPUT")
         ->allow_extra_args(false);
-  }
-
-  static void add_data_flags(CLI::App& command, DataOptions& data) {
-    command.add_flag("--download", data.download,
-                     "Fetch mnist, fashion-mnist, cifar10 or cifar100");
-    add_text(command, "--resize", data.resize, "SIZE", "Such as 32 or 48x64 (height x width)");
-    add_text(command, "--mean", data.mean, "M",
-             "Subtract from pixels in 0..1; one, or one a channel");
-    add_text(command, "--std", data.deviation, "S", "Then divide by this");
-  }
-
-  static void add_preprocess(CLI::App& command, bool& imagenet) {
-    add_choice<bool>(command, "--preprocess", imagenet, {{"imagenet", true}},
-                     "imagenet: crop, resize and normalise pictures for such a model");
+    add_number<int64_t>(command, "--batch-size", input.batch_size, 1, INT64_MAX,
+                        fmt::format("Images at a time [{} for a data set, else all]",
+                                    command.get_name() == "run" ? 64 : 1));
+    add_number<int64_t>(command, "--batches", input.batches, 1, INT64_MAX, "Stop after this many");
+    command.add_flag("--shuffle", input.shuffle, "Take the images in a seeded random order");
+    command.add_flag("--skip-bad-files", input.skip_bad_files,
+                     "Name the pictures that cannot be read, and go on");
+    add_picture_flags(command);
+    add_split_and_preprocess(command);
+    add_augment(command);
   }
 
   void add_run() {
-    CLI::App& command = add_command("run", "Run a call or a network on an input", [this] {
-      run_.subject = options_.subject;
-      run_.input.argument = options_.input;
-      run_command(run_);
-    });
+    CLI::App& command = add_command("run", "Run a call or a network on an input",
+                                    [this] { run_command(options_, run_); });
     add_subject(command);
+    add_input_flags(command);
     add_device(command);
-    add_further_inputs(command);
     add_text(command, "-o,--output", run_.output, "FILE", "Write .npy, .png, .txt, .csv or .tsv");
     add_text(command, "--save-indices", run_.save_indices, "FILE",
              "Write the positions that a max pooling returns");
-    add_number<int64_t>(command, "--batch-size", run_.batch_size, 1, INT64_MAX,
-                        "Images at a time [64 for a data set, else all]");
-    add_number<int64_t>(command, "--batches", run_.batches, 1, INT64_MAX, "Stop after this many");
     add_text(command, "--logdir", run_.logdir, "DIR", "Log input and output for TensorBoard");
-    add_text(command, "--split", run_.split, "NAME", "The part of a data set [test]");
-    command.add_flag("--shuffle", run_.shuffle, "Take the images in a seeded random order");
-    add_data_flags(command, run_.input);
-    add_preprocess(command, run_.input.imagenet);
-    add_text(command, "--augment", run_.augment, "LIST", "Such as flip,crop=4,rotate=15");
-    add_text(command, "--labels", run_.labels, "FILE",
+    add_text(command, "--labels", options_.labels, "FILE",
              "Class names, one a line: print the likeliest classes");
     add_text(command, "--preview", run_.preview, "FILE", "Write a PNG of the first batch of input");
   }
@@ -206,23 +239,24 @@ class CommandLine {
     CLI::App& command = add_command("bench", "Time a call or a network, with its plan made first",
                                     [this] { bench_command(options_, seconds_); });
     add_subject(command);
+    add_input_flags(command);
     add_device(command);
-    add_further_inputs(command);
     add_number<double>(command, "--seconds", seconds_, 0, 3600, "How long to repeat it [0.5]");
     command.add_flag("--json", options_.json, "Print JSON");
   }
 
   void add_explain() {
     CLI::App& command = add_command("explain", "Show what a call or a network does to an input",
-                                    [this] { explain_command(options_, at_, html_); });
+                                    [this] { explain_command(options_, explain_); });
     add_subject(command);
+    add_input_flags(command);
     command
         .add_option_function<std::string>(
-            "--at", [this](const std::string& text) { at_ = read_cell(text); },
+            "--at", [this](const std::string& text) { explain_.at = read_cell(text); },
             "Mark one output's window and show its arithmetic; counts from 0")
         ->type_name("ROW,COL[,CHANNEL]");
-    command.add_flag("--time", options_.timed, "Run a network, and add each layer's time");
-    add_text(command, "--html", html_, "FILE", "Also write an interactive page");
+    command.add_flag("--time", explain_.timed, "Run a network, and add each layer's time");
+    add_text(command, "--html", explain_.html, "FILE", "Also write an interactive page");
     command.add_flag("--json", options_.json, "Print the figures as JSON");
   }
 
@@ -238,9 +272,9 @@ class CommandLine {
   }
 
   /// What `train` and `eval` share, from their second operand on.
-  static void add_data(CLI::App& command, SubjectOptions& subject, DataOptions& data,
-                       int64_t& batch_size, std::optional<Loss>& loss) {
-    add_text(command, "DATA", data.argument, "",
+  void add_data(CLI::App& command, int64_t& batch_size, std::optional<Loss>& loss) {
+    SubjectOptions& subject = options_.subject;
+    add_text(command, "DATA", options_.input.text, "",
              "A data set, or a folder with a sub-folder a class")
         ->required();
     add_text(command, "--weights", subject.weights, "FILE", "A state dict for a .net file");
@@ -248,7 +282,7 @@ class CommandLine {
     add_choice<Loss>(command, "--loss", loss,
                      {{"cross-entropy", Loss::cross_entropy}, {"mse", Loss::mean_squared_error}},
                      "cross-entropy or mse [mse for an autoencoder]");
-    add_data_flags(command, data);
+    add_picture_flags(command);
     command.add_flag("--exact", subject.exact, "Direct sums only: no Winograd");
   }
 
@@ -283,22 +317,31 @@ class CommandLine {
   }
 
   void add_train() {
-    CLI::App& command =
-        add_command("train", "Train a network on a data set", [this] { train_command(train_); });
-    TrainOptions& training = train_.training;
-    add_text(command, "NET", train_.subject.what, "", "A .net file, or a checkpoint to start from")
+    CLI::App& command = add_command("train", "Train a network on a data set",
+                                    [this] { train_command(options_, training_); });
+    TrainOptions& training = training_;
+    add_text(command, "NET", options_.subject.what, "",
+             "A .net file, or a checkpoint to start from")
         ->required();
-    add_text(command, "--out", train_.out, "DIR", "For model.safetensors and logs/")->required();
+    add_parsed(command, "--out", "DIR", "For model.safetensors and logs/",
+               [this](const std::string& text) { training_.out = text; })
+        ->required();
     add_number<int64_t>(command, "--epochs", training.epochs, 1, INT32_MAX, "In all [5]");
-    CLI::Option* resume = command.add_flag("--resume", train_.resume, "Continue the run in DIR");
-    command.add_flag("--overwrite", train_.overwrite, "Replace the run in DIR")->excludes(resume);
-    add_number<uint64_t>(command, "--seed", train_.subject.seed, 0, UINT64_MAX,
+    CLI::Option* resume = command.add_flag_callback(
+        "--resume", [this] { training_.existing = ExistingRun::resume; },
+        "Continue the run in DIR");
+    command
+        .add_flag_callback(
+            "--overwrite", [this] { training_.existing = ExistingRun::overwrite; },
+            "Replace the run in DIR")
+        ->excludes(resume);
+    add_number<uint64_t>(command, "--seed", options_.subject.seed, 0, UINT64_MAX,
                          "For the first weights, dropout, shuffling and augmentation [0]");
-    add_data(command, train_.subject, train_.data, training.batch_size, training.loss);
+    add_data(command, training.batch_size, training.loss);
     add_optimizer(command, training.optimizer, training.schedule);
-    add_text(command, "--augment", train_.augment, "LIST", "Such as flip,crop=4,rotate=15");
+    add_augment(command);
     add_number<double>(command, "--validation", training.validation, 0, 1,
-                       "The share of the training images to hold out [0; 0.1 with --patience]");
+                       "The share of the training images to hold out, in place of a val split");
     add_number<int64_t>(
         command, "--patience", training.patience, 1, INT64_MAX,
         "Stop after this many epochs without a lower validation loss; keep the best");
@@ -308,16 +351,14 @@ class CommandLine {
 
   void add_eval() {
     CLI::App& command = add_command("eval", "Print a model's accuracy and confusion matrix",
-                                    [this] { eval_command(eval_); });
-    add_text(command, "MODEL", eval_.subject.what, "",
+                                    [this] { eval_command(options_, evaluation_); });
+    add_text(command, "MODEL", options_.subject.what, "",
              "A checkpoint, an .onnx file, or a .net file with --weights")
         ->required();
-    add_data(command, eval_.subject, eval_.data, eval_.evaluation.batch_size,
-             eval_.evaluation.loss);
-    add_preprocess(command, eval_.data.imagenet);
-    add_text(command, "--split", eval_.split, "NAME", "The part of the data set [test]");
-    add_text(command, "--labels", eval_.labels, "FILE", "The outputs' class names, one a line");
-    command.add_flag("--json", eval_.json, "Print JSON");
+    add_data(command, evaluation_.batch_size, evaluation_.loss);
+    add_split_and_preprocess(command);
+    add_text(command, "--labels", options_.labels, "FILE", "The outputs' class names, one a line");
+    command.add_flag("--json", options_.json, "Print JSON");
   }
 
   void add_export() {
@@ -329,19 +370,13 @@ class CommandLine {
     add_text(command, "-o,--output", exported_, "FILE", "Such as model.onnx")->required();
     add_text(command, "--weights", options_.subject.weights, "FILE",
              "A state dict for a .net file");
-    add_text(command, "--shape", options_.input, "SHAPE",
+    add_text(command, "--shape", options_.input.text, "SHAPE",
              "Of the input, such as 1x3x32x32 [as in training]");
   }
 
   static OutputCell read_cell(const std::string& text) {
-    std::vector<int64_t> numbers;
-    bool valid = true;
-    for (const std::string_view part : strings::split(text, ",")) {
-      const auto number = strings::to_number<int64_t>(strings::trim(part));
-      valid = valid && number.has_value();
-      numbers.push_back(number.value_or(0));
-    }
-    if (!valid || numbers.size() < 2 || numbers.size() > 3) {
+    const std::vector<int64_t> numbers = parse_list<int64_t>(text);
+    if (numbers.size() < 2 || numbers.size() > 3) {
       throw CLI::ValidationError("--at must be ROW,COL or ROW,COL,CHANNEL, but is '" + text + "'");
     }
     return {numbers[0], numbers[1], numbers.size() == 3 ? std::optional(numbers[2]) : std::nullopt};
@@ -352,12 +387,11 @@ class CommandLine {
   std::function<void()> action_;
   CommandOptions options_;
   RunOptions run_;
-  TrainCommandOptions train_;
-  EvalCommandOptions eval_;
+  ExplainCommandOptions explain_;
+  TrainOptions training_;
+  EvaluateOptions evaluation_;
   int threads_ = 0;
   double seconds_ = 0.5;
-  std::optional<OutputCell> at_;
-  std::string html_;
   PortTarget target_ = PortTarget::torch;
   std::string exported_;
 };
@@ -368,14 +402,13 @@ class CommandLine {
 int main(int argc, char** argv) {
   using namespace transom::cli;
   make_writes_report_failure();
+  output_guard();
   try {
     return CommandLine().run(argc, argv);
   } catch (const std::bad_alloc&) {
-    const transom::MemoryLimit limit = transom::memory_limit();
-    print_message("transom: out of memory: the process has a limit of {}, set by {}\n",
-                  transom::memory_in_words(limit.bytes), limit.name);
+    print_message("transom: {}\n", transom::out_of_memory_message());
   } catch (const std::exception& error) {
-    print_message("transom: {}\n", error.what());
+    print_note(fmt::format("transom: {}", error.what()));
   }
   return kBadInput;
 }

@@ -3,25 +3,24 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
 #include <csignal>
-
-#include "io/descriptor.hpp"
-#include "io/formats.hpp"
-#include "io/messages.hpp"
-#include "io/strings.hpp"
-#include "runtime/integer_math.hpp"
-#include "transom/image.hpp"
-#include "transom/tensor_text.hpp"
+#include <cstdio>
+#include <system_error>
 
 namespace transom::cli {
 namespace {
 
-std::string checked_extension(const std::string& path) {
-  std::string extension = strings::lower(std::filesystem::path(path).extension().string());
-  for (const std::string_view known : {".npy", ".png", ".txt", ".csv", ".tsv"}) {
-    if (extension == known) return extension;
-  }
-  fail("cannot write {}: the name must end in .npy, .png, .txt, .csv or .tsv", path);
+std::set<std::string> known_flags;
+
+/// The library's name for an option is the flag's, with two exceptions.
+std::string flag_for(std::string option) {
+  if (option == "deviation") return "std";
+  if (option == "augmentation") return "augment";
+  std::replace(option.begin(), option.end(), '_', '-');
+  return option;
 }
 
 }  // namespace
@@ -36,73 +35,43 @@ void make_writes_report_failure() {
 }
 
 void print_result(std::string_view text) {
-  if (!write_all(STDOUT_FILENO, text)) fail_with_errno("write", "standard output");
+  if (text.empty()) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write standard output: {}", std::generic_category().message(errno));
+  }
 }
 
 void print_message(std::string_view text) {
-  write_all(STDERR_FILENO, text);
+  if (!text.empty()) std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
-void check_is_no_source(const std::string& file, std::initializer_list<std::string_view> sources) {
-  std::error_code absent;
-  for (const std::string_view source : sources) {
-    if (std::filesystem::equivalent(source, file, absent)) {
-      fail("the output would overwrite {}, which it is made from: name another file", source);
-    }
+void set_flags(std::set<std::string> flags) {
+  known_flags = std::move(flags);
+}
+
+void print_note(const std::string& note) {
+  std::string line;
+  size_t done = 0;
+  for (size_t open = note.find('`'); open != std::string::npos; open = note.find('`', open + 1)) {
+    const size_t close = note.find('`', open + 1);
+    if (close == std::string::npos) break;
+    const std::string flag = flag_for(note.substr(open + 1, close - open - 1));
+    if (!known_flags.contains(flag)) continue;
+    line.append(note, done, open - done).append("--").append(flag);
+    done = close + 1;
+    open = close;
   }
+  print_message(line.append(note, done).append("\n"));
 }
 
-OutputFile::OutputFile(const std::string& path, Layout layout, int64_t batches)
-    : path_(path),
-      extension_(checked_extension(path)),
-      layout_(layout),
-      batches_(batches),
-      file_(path) {}
-
-void OutputFile::add(const Tensor& batch) {
-  if (batches_ == 1) {
-    whole_ = batch;
-  } else {
-    naming_file(path_, [&] { append(batch.rank() == 0 ? batch.reshape({1}) : batch); });
-  }
+void print_notes(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) print_note(note);
 }
 
-void OutputFile::append(const Tensor& batch) {
-  Shape shape = batch.shape();
-  // Taken at once, so that a result which cannot fit is refused before the work is done.
-  shape[0] = whole_.defined() ? whole_.shape()[0] : checked_mul(shape[0], batches_);
-  if (!whole_.defined()) whole_ = Tensor::empty(shape, batch.dtype());
-  const int64_t end = filled_ + batch.shape()[0];
-  if (shape != whole_.shape() || end > shape[0]) {
-    fail("a result of {} cannot be joined to those before it, as its first axis is not the batch",
-         to_string(batch.shape()));
-  }
-  whole_.slice(0, filled_, end).copy_from(batch);
-  filled_ = end;
-}
-
-void OutputFile::write() {
-  if (batches_ > 1) whole_ = whole_.slice(0, 0, filled_);
-  if (extension_ == ".npy") {
-    file_.write(naming_file(path_, [&] { return npy_header(whole_.dtype(), whole_.shape()); }));
-    file_.write(bytes_of(whole_.contiguous()));
-  } else if (extension_ == ".png") {
-    const Tensor picture =
-        naming_file(path_, [&] { return picture_grid(whole_, {.layout = layout_}); });
-    file_.write(encode_png(picture));
-    remark_ = fmt::format(" as a picture of {}x{}", picture.shape()[0], picture.shape()[1]);
-  } else {
-    const char separator = extension_ == ".csv" ? ',' : extension_ == ".tsv" ? '\t' : ' ';
-    const TextOptions options{.layout = layout_, .digits = 0, .separator = separator};
-    file_.write(naming_file(path_, [&] { return format_values(whole_, options); }));
-  }
-  file_.sync();
-}
-
-void OutputFile::commit() {
-  file_.commit();
-  print_message("wrote {}: {} {}{}\n", path_, to_string(whole_.shape()), name_of(whole_.dtype()),
-                remark_);
+std::string lower_case(std::string text) {
+  for (char& letter : text)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
 }
 
 }  // namespace transom::cli

@@ -2,13 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "transom/files.hpp"
-#include "transom/operation.hpp"
-#include "transom/tensor.hpp"
+#include "transom/error.hpp"
+
+// Results, messages and refusals.
 
 namespace transom::cli {
 
@@ -32,35 +33,18 @@ void print_message(fmt::format_string<const First&, const Rest&...> format, cons
   print_message(fmt::format(format, first, rest...));
 }
 
-/// Throws if a file that is to be written is one of those that it is made from.
-void check_is_no_source(const std::string& file, std::initializer_list<std::string_view> sources);
+/// The flags of the command that runs, without their dashes.
+void set_flags(std::set<std::string> flags);
 
-/// A tensor on its way to a file whose extension gives the format. A path that will not do is
-/// refused before any work is done, and nothing appears there before `commit`.
-class OutputFile {
- public:
-  OutputFile(const std::string& path, Layout layout, int64_t batches = 1);
+/// A line on standard error for a note or an error of the library, with flags for its options.
+void print_note(const std::string& note);
+void print_notes(const std::vector<std::string>& notes);
 
-  /// Batches are copied, and joined along their first axis. A lone one is kept as it is, and must
-  /// stay unchanged until `write`.
-  void add(const Tensor& batch);
-  /// Apart from `commit`, so that all of a command's files are written before any is in place.
-  void write();
-  /// Says on standard error what was written.
-  void commit();
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
 
- private:
-  void append(const Tensor& batch);
-
-  std::string path_;
-  std::string extension_;
-  Layout layout_;
-  int64_t batches_;
-  AtomicFile file_;
-  /// With room for all batches, of which `filled_` is the part so far.
-  Tensor whole_;
-  int64_t filled_ = 0;
-  std::string remark_;
-};
+std::string lower_case(std::string text);
 
 }  // namespace transom::cli

@@ -1,48 +1,42 @@
-#include "run_command.hpp"
-
 #include <deque>
 #include <filesystem>
 #include <optional>
 
-#include "batches.hpp"
-#include "classes.hpp"
-#include "io/class_names.hpp"
+#include "commands.hpp"
 #include "output.hpp"
-#include "runtime/fail.hpp"
-#include "subject.hpp"
+#include "output_file.hpp"
+#include "transom/classes.hpp"
 #include "transom/summary_writer.hpp"
 #include "transom/tensor_text.hpp"
 
 namespace transom::cli {
 namespace {
 
+// As many as ImageNet's usual measure counts.
+constexpr int64_t kShownClasses = 5;
+
 /// Where the batches and their results go.
 class Report {
  public:
-  Report(const RunOptions& options, Layout layout, const Batches& batches,
-         std::vector<std::string> class_names, std::vector<Port> ports)
+  Report(const RunOptions& options, const Subject& subject, const InputBatches& batches,
+         std::vector<std::string> class_names)
       : logdir_(options.logdir),
-        layout_(layout),
+        layout_(subject.layout()),
+        subject_(subject),
         batches_(batches),
         in_parts_(batches.are_parts()),
         class_names_(std::move(class_names)),
-        ports_(std::move(ports)) {
-    std::vector<std::filesystem::path> taken;
-    const auto open = [&](std::optional<OutputFile>& file, const std::string& path, int64_t parts) {
-      if (path.empty()) return;
-      file.emplace(path, layout, parts);
-      taken.push_back(std::filesystem::weakly_canonical(std::filesystem::absolute(path)));
-      if (std::count(taken.begin(), taken.end(), taken.back()) > 1) {
-        fail("{} is named for two outputs", path);
-      }
-    };
-    open(values_, options.output, batches.count());
-    open(indices_, options.save_indices, batches.count());
-    open(preview_, options.preview, 1);
+        ports_(subject.output_ports()) {
+    const int64_t count = batches.count();
+    if (!options.output.empty())
+      values_.emplace(options.output, layout_, count, subject.is_network());
+    if (!options.save_indices.empty())
+      indices_.emplace(options.save_indices, layout_, count, /*clips=*/false);
+    if (!options.preview.empty()) preview_.emplace(options.preview, layout_, 1, /*clips=*/false);
     for (size_t i = 1; i < ports_.size() && values_; ++i) {
       std::filesystem::path path = options.output;
       path.replace_extension(fmt::format(".{}{}", i + 1, path.extension().string()));
-      open(further_.emplace_back(), path, batches.count());
+      further_.emplace_back().emplace(path, layout_, count, /*clips=*/true);
     }
   }
 
@@ -60,6 +54,11 @@ class Report {
       fail(
           "--save-indices needs a pooling that returns them: return_indices=True, or "
           "max_pool_with_argmax");
+    }
+    if (step == 1 && !class_names_.empty() && subject_.has_random_weights()) {
+      fail(
+          "--labels would name the guesses of random weights, as the model has no weights: name a "
+          "checkpoint, or add --weights");
     }
     if (values_) values_->add(result.values);
     if (indices_) indices_->add(result.indices);
@@ -108,12 +107,22 @@ class Report {
   }
 
  private:
-  void print_classes(int64_t step, const Tensor& scores) const {
-    const int64_t images = images_in(scores);
-    print_result(
-        images == 1 && !in_parts_
-            ? likeliest_classes(scores, class_names_)
-            : likeliest_class_of_each(scores, class_names_, batches_.names(step - 1, images)));
+  void print_classes(int64_t step, const Tensor& scores) {
+    if (step == 1) ending_ = subject_.final_activation();
+    const std::vector<std::vector<Prediction>> images =
+        likeliest_classes(scores, ending_, class_names_, kShownClasses);
+    std::string text;
+    if (images.size() == 1 && !in_parts_) {
+      for (const Prediction& guess : images[0])
+        text += fmt::format("{:5.1f}%  {}\n", 100 * guess.probability, printable(guess.name));
+    } else {
+      for (int64_t image = 0; image < std::ssize(images); ++image) {
+        const Prediction& best = images[image].at(0);
+        text += fmt::format("{}: {} ({:.1f}%)\n", printable(batches_.name_of(step - 1, image)),
+                            printable(best.name), 100 * best.probability);
+      }
+    }
+    print_result(text);
   }
 
   void log(std::string_view tag, const Tensor& tensor, int64_t step) {
@@ -128,9 +137,11 @@ class Report {
 
   std::string logdir_;
   Layout layout_;
-  const Batches& batches_;
+  const Subject& subject_;
+  const InputBatches& batches_;
   bool in_parts_;
   std::vector<std::string> class_names_;
+  FinalActivation ending_ = FinalActivation::none;
   std::vector<Port> ports_;
   std::optional<OutputFile> values_;
   /// For a network's outputs after the first: out.2.npy, out.3.npy and so on.
@@ -142,13 +153,17 @@ class Report {
 
 }  // namespace
 
-void run_command(const RunOptions& options) {
+void run_command(const CommandOptions& options, const RunOptions& files) {
   Subject subject(options.subject);
-  const ModelCard card = subject.card();
-  Batches batches(options, subject.input_rules(), card);
-  Report report(options, subject.layout(), batches,
-                options.labels.empty() ? card.class_names : read_class_names(options.labels),
-                subject.output_ports());
+  const InputRules rules = subject.input_rules();
+  const std::vector<std::string> class_names =
+      options.labels.empty() ? rules.card.class_names : read_class_names(options.labels);
+  InputOptions reading = options.input.options;
+  reading.in_batches = !files.logdir.empty();
+  // Each prediction has its file's name, but the rows of an array would shift unseen.
+  if (!class_names.empty() && files.output.empty()) reading.skip_bad_files = true;
+  InputBatches batches(options.input.located(), rules, reading);
+  Report report(files, subject, batches, class_names);
   for (int64_t index = 0; index < batches.count(); ++index) {
     const Tensor input = batches.get(index);
     const ValuesAndIndices result = subject.run(input.to(subject.device()));

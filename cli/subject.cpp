@@ -1,57 +1,11 @@
 #include "subject.hpp"
 
-#include <algorithm>
+#include <fmt/ranges.h>
 
-#include "io/strings.hpp"
 #include "output.hpp"
-#include "runtime/fail.hpp"
+#include "transom/classes.hpp"
 
 namespace transom::cli {
-namespace {
-
-/// The network's inputs, with the first left undefined.
-std::vector<Tensor> read_further_inputs(const Network& network,
-                                        const std::vector<std::string>& arguments) {
-  const std::vector<Port>& ports = network.inputs();
-  std::vector<Tensor> inputs(ports.size());
-  for (const std::string& argument : arguments) {
-    const auto port = std::find_if(ports.begin() + 1, ports.end(), [&](const Port& p) {
-      return argument.starts_with(p.name + "=");
-    });
-    if (port == ports.end() || inputs[port - ports.begin()].defined()) {
-      fail("--input {}: write NAME=INPUT once for each of the network's inputs after '{}'",
-           argument, ports[0].name);
-    }
-    const bool is_image = port->shape && port->shape->rank() == 4;
-    Tensor& input = inputs[port - ports.begin()] =
-        load_input(argument.substr(port->name.size() + 1),
-                   {.layout = network.layout(), .matrix_is_image = is_image});
-    // Typed numbers come as a matrix.
-    if (port->shape && port->shape->rank() < 2 && input.rank() == 2 && input.shape()[0] == 1) {
-      input = input.reshape(port->shape->rank() == 0 ? Shape{} : Shape{input.elements()});
-    }
-  }
-  for (size_t i = 1; i < ports.size(); ++i) {
-    if (!inputs[i].defined())
-      fail("the network has another input: give --input {}=INPUT", ports[i].name);
-  }
-  return inputs;
-}
-
-}  // namespace
-
-InputRules input_rules(const std::variant<Call, Network>& what, const Shape& weights) {
-  if (const auto* network = std::get_if<Network>(&what)) {
-    return {.layout = network->layout(),
-            .channels = network->input_channels(),
-            .matrix_is_image = network->takes_images()};
-  }
-  const Call& call = std::get<Call>(what);
-  return {.layout = call.layout(),
-          .keep_whole_numbers = call.is_max_pooling(),
-          .channels = call.input_channels(weights),
-          .matrix_is_image = call.takes_images()};
-}
 
 Network configured(const Network& network, const SubjectOptions& options) {
   if (!options.bias.empty() || !options.indices.empty()) {
@@ -62,15 +16,20 @@ Network configured(const Network& network, const SubjectOptions& options) {
   return network.with(std::move(settings));
 }
 
+Network load_trained(const SubjectOptions& options) {
+  Network network = configured(load(options.what), options);
+  if (!network.has_weights()) {
+    fail(
+        "{} has no weights: name a checkpoint, such as runs/digits/model.safetensors, or add "
+        "--weights",
+        options.what);
+  }
+  print_notes(network.notes());
+  return network;
+}
+
 Tensor weights_for(const Call& call, const SubjectOptions& options) {
-  if (options.weights.empty()) return {};
-  if (!call.weight_layout()) fail("{} takes no weights", call.name());
-  Tensor weights = load_weights(options.weights, *call.weight_layout(), options.seed);
-  if (call.takes_images() || weights.rank() != 4) return weights;
-  // A matrix comes as one filter, but is all the weights of a dense layer.
-  const int rows = call.weight_layout() == WeightLayout::oihw ? 2 : 0;
-  const Shape matrix{weights.shape()[rows], weights.shape()[rows + 1]};
-  return matrix.elements() == weights.elements() ? weights.reshape(matrix) : weights;
+  return options.weights.empty() ? Tensor() : read_weights(options.weights, call, options.seed);
 }
 
 Subject::Subject(const SubjectOptions& options)
@@ -85,26 +44,21 @@ Subject::Subject(const SubjectOptions& options)
     const Call& call = std::get<Call>(what_);
     call_options_ = {
         .weights = weights_for(call, options), .exact = options.exact, .seed = options.seed};
-    if (!options.bias.empty()) call_options_.bias = load_bias(options.bias, options.seed);
+    has_given_weights_ = !options.weights.empty() && !shape_argument(options.weights);
+    if (!options.bias.empty()) call_options_.bias = read_bias(options.bias, options.seed);
     if (!options.indices.empty())
-      call_options_.indices = load_indices(options.indices, call.layout());
+      call_options_.indices = read_indices(options.indices, call.layout());
   }
-  for (const std::string& note : std::visit([](const auto& what) { return what.notes(); }, what_)) {
-    print_message(note + "\n");
-  }
+  print_notes(std::visit([](const auto& what) { return what.notes(); }, what_));
 }
 
 InputRules Subject::input_rules() const {
-  return cli::input_rules(what_, call_options_.weights.shape());
+  if (const auto* network = std::get_if<Network>(&what_)) return transom::input_rules(*network);
+  return transom::input_rules(std::get<Call>(what_), call_options_.weights.shape());
 }
 
 Layout Subject::layout() const {
-  return input_rules().layout;
-}
-
-ModelCard Subject::card() const {
-  const auto* network = std::get_if<Network>(&what_);
-  return network != nullptr ? card_of(*network) : ModelCard();
+  return std::visit([](const auto& what) { return what.layout(); }, what_);
 }
 
 std::vector<Port> Subject::output_ports() const {
@@ -144,7 +98,20 @@ void Subject::run(const Tensor& input, ValuesAndIndices& result) {
 
 std::string Subject::algorithm() const {
   if (const auto* plan = std::get_if<CallPlan>(&plan_)) return plan->algorithm();
-  return strings::join(std::get<NetworkPlan>(plan_).algorithms());
+  return fmt::format("{}", fmt::join(std::get<NetworkPlan>(plan_).algorithms(), ", "));
+}
+
+FinalActivation Subject::final_activation() const {
+  if (const auto* network = std::get_if<Network>(&what_)) return network->final_activation(inputs_);
+  return transom::final_activation(std::get<Call>(what_), planned_shape_,
+                                   call_options_.weights.shape());
+}
+
+bool Subject::has_random_weights() const {
+  if (const auto* network = std::get_if<Network>(&what_)) {
+    return !network->has_weights() && !network->state_dict(planned_shape_).tensors.empty();
+  }
+  return std::get<Call>(what_).weight_layout() && !has_given_weights_;
 }
 
 }  // namespace transom::cli

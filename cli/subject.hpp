@@ -6,9 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "input.hpp"
 #include "transom/call_plan.hpp"
-#include "transom/checkpoint.hpp"
+#include "transom/inputs.hpp"
 #include "transom/network.hpp"
 
 namespace transom::cli {
@@ -35,8 +34,7 @@ class Subject {
   InputRules input_rules() const;
   /// Of the input, and of a result with three or four axes.
   Layout layout() const;
-  /// The default card, unless it is a trained network.
-  ModelCard card() const;
+  bool is_network() const { return std::holds_alternative<Network>(what_); }
   Device device() const { return device_; }
 
   /// Runs on a tensor that is on `device()`. `indices` is defined if the call returns positions.
@@ -50,14 +48,17 @@ class Subject {
   /// All the outputs of a network's last run, the first of which `run` gave.
   const std::vector<Tensor>& outputs() const { return outputs_; }
 
-  /// Of the last run.
+  /// These three are of the last run.
   std::string algorithm() const;
+  FinalActivation final_activation() const;
+  bool has_random_weights() const;
 
  private:
   void prepare(const Tensor& input);
 
   std::variant<Call, Network> what_;
   CallOptions call_options_;
+  bool has_given_weights_ = false;
   Device device_;
   std::variant<std::monostate, CallPlan, NetworkPlan> plan_;
   Shape planned_shape_;
@@ -68,13 +69,13 @@ class Subject {
   uint64_t runs_ = 0;
 };
 
-/// What a call or a network makes of its INPUT.
-InputRules input_rules(const std::variant<Call, Network>& what, const Shape& weights);
-
 /// W as the call takes it; undefined if it is not given.
 Tensor weights_for(const Call& call, const SubjectOptions& options);
 
 /// The network with the weights, seed and exactness of `options`.
 Network configured(const Network& network, const SubjectOptions& options);
+
+/// WHAT as a model's file, configured. Says what it had to assume, and refuses one without weights.
+Network load_trained(const SubjectOptions& options);
 
 }  // namespace transom::cli

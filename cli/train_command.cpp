@@ -1,15 +1,15 @@
-#include "train_command.hpp"
-
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
 #include <utility>
 
+#include "commands.hpp"
 #include "output.hpp"
-#include "runtime/fail.hpp"
+#include "output_file.hpp"
 
 namespace transom::cli {
 namespace {
@@ -85,7 +85,10 @@ class ProgressBar {
 
 TrainResult train_with_reports(Model& model, const Dataset& data, TrainOptions options) {
   ProgressBar bar;
+  // Until the first step there is nothing to save, and checking the files may take long.
+  std::optional<StopRequests> requests;
   options.on_step = [&](const StepReport& step) {
+    if (!requests) requests.emplace();
     bar.show(step, options.epochs);
     return stop_signal == 0;
   };
@@ -95,53 +98,90 @@ TrainResult train_with_reports(Model& model, const Dataset& data, TrainOptions o
         "epoch {}/{}: {}{} ({:.2f} s)\n", report.epoch, options.epochs, in_words(report.training),
         report.validation ? "; validation " + in_words(*report.validation) : "", report.seconds);
   };
-  const StopRequests requests;
   return train(model, data, options);
 }
 
+/// DATA's splits, as the model takes them.
+class Splits {
+ public:
+  Splits(const InputArgument& data, InputRules rules) : data_(data), rules_(std::move(rules)) {}
+
+  Dataset open_training() {
+    Dataset images = open("train", print_note);
+    if (images.split() == "test") fail("{} is a test split: name the folder", data_.text);
+    present_ = images.splits();
+    rules_.card.image_size = images.image_size();
+    rules_.card.channels = images.channels();
+    return images;
+  }
+
+  /// The test split of a published set may not have been fetched yet.
+  bool has(const std::string& split) const {
+    return std::find(present_.begin(), present_.end(), split) != present_.end() ||
+           (split == "test" && data_.is_published());
+  }
+
+  Dataset open(const std::string& split, const NoteHandler& on_note) const {
+    return open_dataset(data_.located(split), split, rules_, {}, on_note);
+  }
+
+ private:
+  const InputArgument& data_;
+  InputRules rules_;
+  std::vector<std::string> present_;
+};
+
 /// The test split is opened only now, when nothing is left for it to steer. Training has succeeded
 /// without it, so a fault in it is only mentioned.
-void report_test(Model& model, const Network& network, const TrainCommandOptions& options) {
+void report_test(Model& model, const Splits& splits, const TrainOptions& training) {
   Evaluation result;
   try {
-    const Dataset test = open_for(network, model.card, options.data, "test");
-    if (test.split() != "test") return;
-    result = evaluate(model, test,
-                      {options.training.batch_size, options.training.loss, /*confusion=*/false});
+    const Dataset test = splits.open("test", {});
+    print_notes(test.notes());
+    result = evaluate(model, readable_part(test, {}, print_note),
+                      {training.batch_size, training.loss, /*confusion=*/false});
   } catch (const Error& error) {
-    print_message("not tested: {}\n", error.what());
+    print_note(fmt::format("not tested: {}", error.what()));
     return;
   }
+  if (!result.note.empty()) print_note(result.note);
   print_result("test: {}\n", in_words(result));
 }
 
 }  // namespace
 
-void train_command(const TrainCommandOptions& options) {
+void train_command(const CommandOptions& options, TrainOptions training) {
   std::variant<Call, Network> what = read_call_or_network(options.subject.what);
   const auto* given = std::get_if<Network>(&what);
   const Network network =
       configured(given != nullptr ? *given : Network::parse(options.subject.what), options.subject);
-  for (const std::string& note : network.notes()) print_message(note + "\n");
+  print_notes(network.notes());
   Model model(network);
-  model.card = amended(model.card, options.data);
-
-  TrainOptions training = options.training;
+  InputRules rules = input_rules(network);
+  rules.card = model.card = amended(model.card, options.input.options.pictures);
   training.seed = options.subject.seed;
-  training.augmentation = Augmentation::parse(options.augment);
-  training.out = options.out;
-  if (options.resume) training.existing = ExistingRun::resume;
-  if (options.overwrite) training.existing = ExistingRun::overwrite;
-  const TrainResult result = [&] {
-    const Dataset data = open_for(network, model.card, options.data, "train");
-    if (data.split() == "test") fail("{} is a test split: name the folder", options.data.argument);
-    describe(data);
-    return train_with_reports(model, data, training);
-  }();
+  training.augmentation = options.input.options.augmentation;
+  training.on_note = print_note;
 
   const std::string saved = (training.out / "model.safetensors").string();
+  Splits splits(options.input, rules);
+  const TrainResult result = [&] {
+    const Dataset data = splits.open_training();
+    TrainOptions with_validation = training;
+    if (splits.has("val")) with_validation.validation_data = splits.open("val", print_note);
+    // Resuming is the one case in which a run is meant to go on in the files that it reads.
+    if (training.existing != ExistingRun::resume) {
+      output_guard().check_unread(saved);
+      output_guard().check_unread(training.out / "state.safetensors");
+    }
+    return train_with_reports(model, data, with_validation);
+  }();
+
   if (result.end == TrainResult::End::interrupted) {
-    print_message("stopped and saved {}; add --resume to continue\n", saved);
+    print_message(
+        result.saved
+            ? fmt::format("stopped and saved {}; add --resume to continue\n", saved)
+            : fmt::format("stopped in the first epoch; {} is still the earlier run's\n", saved));
     // Dying of the signal lets a shell script stop too.
     std::signal(stop_signal, SIG_DFL);
     std::raise(stop_signal);
@@ -151,7 +191,7 @@ void train_command(const TrainCommandOptions& options) {
                  result.end == TrainResult::End::stopped_early ? "stopped early; " : "",
                  *result.best_epoch);
   }
-  report_test(model, network, options);
+  if (splits.has("test")) report_test(model, splits, training);
   print_message("saved {}; view the run with: tensorboard --logdir {}\n", saved,
                 (training.out / "logs").string());
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -28,11 +30,41 @@ class AtomicFile {
   void sync();
   void commit();
 
+  /// Empty before the first write and after `commit`. For a signal handler to remove.
+  const std::filesystem::path& temporary() const { return temporary_; }
+
  private:
+  void create();
+  void discard();
+
   std::filesystem::path path_;
   std::filesystem::path temporary_;
+  /// Those of the file that is replaced.
+  std::optional<unsigned> permissions_;
   int descriptor_ = -1;
   bool direct_ = false;
+  bool committed_ = false;
+};
+
+/// Keeps a program from replacing its own sources. While it lives, it notes each file that the
+/// library reads on this thread, and each picture of a data set that is opened there. Files are
+/// compared by identity, so no link or other spelling of a path gets past it.
+class OutputGuard {
+ public:
+  OutputGuard();
+  ~OutputGuard();
+  OutputGuard(const OutputGuard&) = delete;
+  OutputGuard& operator=(const OutputGuard&) = delete;
+
+  /// Throws if the file has been read. Open all inputs first.
+  void check_unread(const std::filesystem::path& path) const;
+  /// Also throws if the path was claimed before, or if the file there holds a model's weights.
+  void claim(const std::filesystem::path& path);
+
+ private:
+  std::set<std::string> read_;
+  std::set<std::string> claimed_;
+  std::set<std::string>* outer_;
 };
 
 }  // namespace transom

@@ -8,7 +8,7 @@
 #include "transom/operation.hpp"
 #include "transom/tensor.hpp"
 
-// A picture is a height x width x channels tensor of uint8, or of uint16 from a 16-bit PNG, with
+// A picture is a height x width x channels tensor of uint8, or of uint16 from a 16-bit file, with
 // one channel (grey) or three (RGB).
 
 namespace transom {
@@ -20,8 +20,8 @@ struct ImageSize {
   friend bool operator==(ImageSize, ImageSize) = default;
 };
 
-/// Reads PNG or JPEG, whatever the file is called. The picture is turned upright by its EXIF tag.
-/// Alpha is dropped, palettes and CMYK become RGB, and colour profiles and gamma are not applied.
+/// Reads PNG, JPEG, WebP, GIF, TIFF, BMP, PPM or PGM, whatever the file is called, and turns the
+/// picture upright. docs/formats.md says what becomes of alpha, palettes and further frames.
 Tensor read_image(const std::filesystem::path& path);
 Tensor decode_image(std::string_view bytes);
 
@@ -46,7 +46,19 @@ enum class Shading : uint8_t {
   shared,
   /// Those of each tile, which shows weak feature maps too.
   per_tile,
+  /// 0 and 1, or 0 and 255 for integers, whatever lies outside them.
+  clipped,
 };
+
+struct ValueRange {
+  double black = 0;
+  double white = 0;
+
+  friend bool operator==(ValueRange, ValueRange) = default;
+};
+
+/// What `shading` makes black and white in the whole tensor.
+ValueRange shading_range(const Tensor& maps, Shading shading);
 
 struct GridOptions {
   /// Of a tensor with three or four axes.

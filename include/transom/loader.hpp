@@ -19,11 +19,14 @@ struct LoaderOptions {
   /// Leave out the last batch if it is short.
   bool drop_last = false;
   Layout layout = Layout::nchw;
-  /// Pixels become (value / 255 - mean) / deviation. Each has one number, or one a channel.
+  /// Pixels from 0 to 1 become (pixel - mean) / deviation. Each has one number, or one a channel.
   std::vector<float> mean = {0};
   std::vector<float> deviation = {1};
   Augmentation augmentation;
 };
+
+/// Throws, with the right figures, if these were meant for pixels from 0 to 255.
+void check_normalisation(const std::vector<float>& mean, const std::vector<float>& deviation);
 
 struct Batch {
   Tensor images;  ///< float32, in the loader's layout.
@@ -39,6 +42,9 @@ class Loader {
   const Dataset& dataset() const { return dataset_; }
   /// How many there are in an epoch.
   int64_t batches() const;
+
+  /// The index in the data set of the image that comes at this position of an epoch.
+  int64_t image_at(int64_t position, int64_t epoch = 0) const;
 
   Batch batch(int64_t index, int64_t epoch = 0) const;
   /// The same into the tensors of an earlier batch, unless they have another shape. They may have

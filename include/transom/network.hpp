@@ -41,6 +41,9 @@ struct Port {
   bool is_setting = false;
 };
 
+/// The last step of a classifier, which says whether its outputs are probabilities already.
+enum class FinalActivation : uint8_t { none, softmax, sigmoid };
+
 /// The time of one kernel, which may stand for several layers.
 struct KernelTime {
   /// The index of the first of them among the nodes of the graph.
@@ -118,6 +121,11 @@ class Network {
   NamedTensors state_dict(const Shape& input) const;
   /// The result of every layer that computes one, in order.
   std::vector<Tensor> trace(const Tensor& input) const;
+
+  /// Of the first output, behind any steps that only move or average values. Works on shapes alone.
+  FinalActivation final_activation(std::span<const Tensor> inputs) const;
+  /// False if its parameters come from the seed.
+  bool has_weights() const;
 
   /// The order of the axes of its input and of any images among its results.
   Layout layout() const;

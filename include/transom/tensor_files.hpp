@@ -11,9 +11,13 @@
 
 namespace transom {
 
+class AtomicFile;
+
 /// NumPy's format, in any version, byte order and memory order.
 Tensor read_npy(const std::filesystem::path& path);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
+/// The same into a file that the caller commits.
+void write_npy(AtomicFile& file, const Tensor& tensor);
 
 /// The format of MNIST, plain or gzipped.
 Tensor read_idx(const std::filesystem::path& path);

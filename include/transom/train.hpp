@@ -9,6 +9,7 @@
 
 #include "transom/augmentation.hpp"
 #include "transom/dataset.hpp"
+#include "transom/messages.hpp"
 #include "transom/model.hpp"
 #include "transom/optimizer.hpp"
 
@@ -45,7 +46,8 @@ struct EpochReport {
   double seconds = 0;
 };
 
-/// What to do if the folder holds a run already.
+/// What to do if the folder holds a run already. A model that is overwritten stays until the new
+/// run has finished an epoch; until then nothing is saved.
 enum class ExistingRun : uint8_t { refuse, resume, overwrite };
 
 struct TrainOptions {
@@ -60,7 +62,8 @@ struct TrainOptions {
   Augmentation augmentation;
   /// Use only this many of the images, chosen at random; 0 for all.
   int64_t limit = 0;
-  /// The share of those that is held out: 0.1 with `patience`, else 0.
+  /// The share of those that is held out. Without one, `validation_data` validates; without that
+  /// too, the share is 0.1 with `patience` and else 0.
   std::optional<double> validation;
   /// Stop when the validation loss has not fallen for this many epochs, and end with the weights
   /// at which it was lowest. 0 trains on.
@@ -75,6 +78,11 @@ struct TrainOptions {
   std::function<bool(const StepReport&)> on_step;
   /// Called when an epoch has been saved.
   std::function<void(const EpochReport&)> on_epoch;
+  /// Hears how classes were matched, and which files cannot be read and are left out.
+  NoteHandler on_note;
+
+  /// Such as the data's "val" split, in the same size and channels.
+  std::optional<Dataset> validation_data;
 };
 
 struct TrainResult {
@@ -86,11 +94,14 @@ struct TrainResult {
   std::vector<EpochReport> history;
   /// With `patience`: the epoch whose weights were kept.
   std::optional<int64_t> best_epoch;
+  /// Whether the folder holds this run.
+  bool saved = false;
 };
 
-/// Pixels are normalised as `model.card` says, and the rest of the card is filled in. The result
-/// has the same bits on any number of threads, however often the run was resumed. Throws if the
-/// loss stops being finite, and leaves the last checkpoint as it was.
+/// Pixels are normalised as `model.card` says, and the rest of the card is filled in. Classes
+/// get their outputs from `match_classes`. Every file is read once before the first step. The
+/// result has the same bits on any number of threads, however often the run was resumed. Throws if
+/// the loss stops being finite, and leaves the last checkpoint as it was.
 TrainResult train(Model& model, const Dataset& data, const TrainOptions& options = {});
 
 struct EvaluateOptions {
@@ -103,14 +114,15 @@ struct EvaluateOptions {
 
 struct Evaluation : Metrics {
   int64_t images = 0;
-  /// Of a classifier, one for each output.
+  /// Of a classifier, one for each output that is not spare.
   std::vector<std::string> class_names;
   /// int64: row `i`, column `j` counts the images of class `i` that were taken for class `j`.
   Tensor confusion;
+  /// As `ClassMatch::note`.
+  std::string note;
 };
 
-/// Pixels are normalised as the card says. Classes are matched by name where both the card and the
-/// data have names, else by position.
+/// Pixels are normalised as the card says. Classes get their outputs from `match_classes`.
 Evaluation evaluate(Model& model, const Dataset& data, const EvaluateOptions& options = {});
 Evaluation evaluate(const Network& network, const Dataset& data,
                     const EvaluateOptions& options = {});

@@ -57,7 +57,8 @@ class ArchiveReader {
     check(archive_read_open_filename(archive_.get(), path.c_str(), kBlockBytes));
   }
 
-  /// The name of the next regular file or link, or nothing after the last.
+  /// The name of the next regular file, link or folder, or nothing after the last. A folder's ends
+  /// in '/'.
   std::optional<std::string> next() {
     archive_entry* entry = nullptr;
     while (true) {
@@ -75,6 +76,8 @@ class ArchiveReader {
       count_unpacked(static_cast<int64_t>(length));
       is_link_ =
           archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry) != nullptr;
+      if (archive_entry_filetype(entry) == AE_IFDIR && name != nullptr)
+        return std::string(name) + '/';
       if (archive_entry_filetype(entry) != AE_IFREG && !is_link_) continue;
       if (name == nullptr) fail("a member's name is not UTF-8");
       return name;
@@ -166,7 +169,7 @@ std::vector<ArchiveMember> read_archive(const fs::path& path, const NameFilter& 
     std::vector<ArchiveMember> members;
     while (const std::optional<std::string> name = reader.next()) {
       members.push_back({*name});
-      if (!wanted(*name)) continue;
+      if (name->ends_with('/') || !wanted(*name)) continue;
       if (reader.is_link()) fail("{} is a link: unpack the archive first", excerpt(*name));
       members.back().bytes = reader.read();
     }

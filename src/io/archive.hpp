@@ -11,7 +11,7 @@
 namespace transom {
 
 struct ArchiveMember {
-  /// Only ever compared and shown, never used as a path.
+  /// Only ever compared and shown, never used as a path. A folder's ends in '/'.
   std::string name;
   /// Empty unless the member was wanted.
   Bytes bytes;

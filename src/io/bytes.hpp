@@ -53,6 +53,9 @@ class Bytes {
   int64_t capacity_ = 0;
 };
 
+/// Tells this thread's `OutputGuard`, if it has one. The two readers below do so themselves.
+void count_as_read(const std::string& path);
+
 Bytes read_bytes(const std::filesystem::path& path);
 
 /// Up to `count` bytes from the start of a file, to tell its format. Nothing from a pipe or a

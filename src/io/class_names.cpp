@@ -3,20 +3,13 @@
 #include "io/bytes.hpp"
 #include "io/messages.hpp"
 #include "io/strings.hpp"
+#include "transom/classes.hpp"
 
 namespace transom {
 namespace {
 
 // The 21,841 classes of the full ImageNet, with all their synonyms, take under 1 MiB.
 constexpr size_t kMaxBytes = size_t{16} << 20;
-
-/// ImageNet's lists put a WordNet number, such as "n01440764 ", in front of each name.
-std::string_view without_wordnet_id(std::string_view line) {
-  constexpr size_t kLength = 9;
-  const bool has_id = line.size() > kLength + 1 && line[0] == 'n' &&
-                      line.find_first_not_of("0123456789", 1) == kLength;
-  return has_id ? strings::trim(line.substr(kLength), " \t,:") : line;
-}
 
 /// A spreadsheet may put separators about a name, and quotes where the name has one in it.
 std::string_view name_in(std::string_view line) {
@@ -25,10 +18,19 @@ std::string_view name_in(std::string_view line) {
   if (line.size() == 1) return line;
   line = strings::trim(line, " \t,;");
   const bool quoted = line.size() > 2 && line.starts_with('"') && line.ends_with('"');
-  return without_wordnet_id(quoted ? line.substr(1, line.size() - 2) : line);
+  return quoted ? line.substr(1, line.size() - 2) : line;
 }
 
 }  // namespace
+
+ClassName split_class_name(std::string_view name) {
+  constexpr size_t kLength = 9;
+  const bool has_id = name.size() >= kLength && name[0] == 'n' &&
+                      std::min(name.find_first_not_of("0123456789", 1), name.size()) == kLength;
+  if (!has_id) return {{}, name};
+  const std::string_view words = strings::trim(name.substr(kLength), " \t,;:-_\"");
+  return {name.substr(0, kLength), words.empty() ? name : words};
+}
 
 std::vector<std::string> parse_class_names(std::string_view text) {
   if (text.size() > kMaxBytes) fail("the names are past the limit of {} MiB", kMaxBytes >> 20);

@@ -10,6 +10,7 @@
 
 #include "io/bytes.hpp"
 #include "io/descriptor.hpp"
+#include "io/formats.hpp"
 #include "io/messages.hpp"
 
 namespace transom {
@@ -25,6 +26,7 @@ class InputFile {
   explicit InputFile(const fs::path& path)
       : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
     if (descriptor_ < 0) fail_with_errno("read", path);
+    count_as_read(path.native());
   }
   ~InputFile() { close(descriptor_); }
   InputFile(const InputFile&) = delete;
@@ -60,28 +62,8 @@ fs::path follow_links(fs::path path) {
   return path;
 }
 
-constexpr const char* kOpenFiles = "/proc/self/fd";
-
-/// A file that gets its name later, so that even a killed process leaves nothing behind. -1 where
-/// the system or the file system has none.
-int open_nameless([[maybe_unused]] const fs::path& folder, [[maybe_unused]] mode_t mode) {
-#ifdef O_TMPFILE
-  if (access(kOpenFiles, X_OK) == 0) {
-    return open((folder / ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-  }
-#endif
-  return -1;
-}
-
-/// Tries names beside `path` until `create(name)` finds one free.
-template <class Create>
-fs::path claim_temporary_name(const fs::path& path, const Create& create) {
-  for (int attempt = 0;; ++attempt) {
-    fs::path name = path.parent_path() / fmt::format(".transom-{}-{}.tmp", getpid(), attempt);
-    if (create(name.c_str()) >= 0) return name;
-    if (errno != EEXIST) fail_with_errno("write", path);
-  }
-}
+/// The list of this thread's newest `OutputGuard`.
+thread_local std::set<std::string>* files_read = nullptr;
 
 }  // namespace
 
@@ -97,6 +79,10 @@ bool write_all(int descriptor, std::string_view bytes) {
     if (count > 0) bytes.remove_prefix(count);
   }
   return true;
+}
+
+void count_as_read(const std::string& path) {
+  if (files_read != nullptr) files_read->insert(path);
 }
 
 Bytes read_bytes(const fs::path& path) {
@@ -146,41 +132,90 @@ AtomicFile::AtomicFile(const fs::path& path) : path_(path) {
   if (exists && access(path.c_str(), W_OK) != 0) fail_with_errno("write", path);
 
   path_ = follow_links(path);
-  const mode_t mode = exists ? old.st_mode & 0777 : 0666;
-  descriptor_ = open_nameless(path_.parent_path(), mode);
-  if (descriptor_ < 0) {
-    temporary_ = claim_temporary_name(path_, [&](const char* name) {
-      return descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    });
-  }
-  if (exists) fchmod(descriptor_, mode);  // Undoes the umask.
+  if (exists) permissions_ = old.st_mode & 0777;
+  // Shows now whether the folder can be written. The file itself is made as late as can be, so that
+  // a process which is killed meanwhile leaves nothing behind.
+  create();
+  discard();
 }
 
 AtomicFile::~AtomicFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  discard();
+}
+
+void AtomicFile::create() {
+  for (int attempt = 0; descriptor_ < 0; ++attempt) {
+    const fs::path name =
+        path_.parent_path() / fmt::format(".transom-{}-{}.tmp", getpid(), attempt);
+    descriptor_ =
+        open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions_.value_or(0666));
+    if (descriptor_ < 0 && errno != EEXIST) fail_with_errno("write", path_);
+    if (descriptor_ < 0) continue;
+    temporary_ = name;
+    if (permissions_) fchmod(descriptor_, *permissions_);  // Undoes the umask.
+  }
+}
+
+void AtomicFile::discard() {
+  if (descriptor_ >= 0) close(std::exchange(descriptor_, -1));
+  if (!temporary_.empty()) unlink(std::exchange(temporary_, {}).c_str());
 }
 
 void AtomicFile::write(std::string_view bytes) {
+  if (committed_) fail("cannot write {}: it is finished already", path_.string());
+  create();
   if (!write_all(descriptor_, bytes)) fail_with_errno("write", path_);
 }
 
 void AtomicFile::sync() {
+  write({});
   if (!direct_ && fsync(descriptor_) != 0) fail_with_errno("write", path_);
 }
 
 void AtomicFile::commit() {
   if (direct_) return;
   sync();  // Without it, a power cut could leave the new name on an empty file.
-  if (temporary_.empty()) {
-    const std::string nameless = fmt::format("{}/{}", kOpenFiles, descriptor_);
-    temporary_ = claim_temporary_name(path_, [&](const char* name) {
-      return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
-    });
-  }
   if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_with_errno("write", path_);
   temporary_.clear();
-  close(std::exchange(descriptor_, -1));
+  discard();
+  committed_ = true;
+}
+
+OutputGuard::OutputGuard() : outer_(std::exchange(files_read, &read_)) {}
+
+OutputGuard::~OutputGuard() {
+  files_read = outer_;
+  if (outer_ != nullptr) outer_->merge(read_);
+}
+
+void OutputGuard::check_unread(const fs::path& path) const {
+  std::error_code absent;
+  if (!fs::is_regular_file(path, absent)) return;
+  for (const std::string& source : read_) {
+    if (fs::equivalent(source, path, absent)) {
+      fail("the output {} would overwrite {}, which it is made from: choose another place",
+           path.string(), source);
+    }
+  }
+}
+
+void OutputGuard::claim(const fs::path& path) {
+  check_unread(path);
+  std::error_code left_to_writing;
+  if (fs::is_other(path, left_to_writing)) return;
+  if (fs::is_regular_file(path, left_to_writing) && access(path.c_str(), R_OK) == 0) {
+    constexpr size_t kFirstMemberBytes = 512;
+    const std::string start = read_start(path, kFirstMemberBytes);
+    read_.erase(path.native());
+    if (format_of(start) == Format::safetensors || is_pytorch_file(start)) {
+      fail("the output would overwrite {}, which holds a model's weights: choose another place",
+           path.string());
+    }
+  }
+  const fs::path place = fs::weakly_canonical(fs::absolute(follow_links(path)), left_to_writing);
+  if (!left_to_writing && !claimed_.insert(place.native()).second) {
+    fail("{} is named for two outputs", path.string());
+  }
 }
 
 }  // namespace transom

@@ -10,10 +10,30 @@
 
 namespace transom {
 
-enum class Format : uint8_t { unknown, npy, idx, gzip, zip, png, jpeg, safetensors };
+/// The pictures come last, from `png` on.
+enum class Format : uint8_t {
+  unknown,
+  npy,
+  idx,
+  gzip,
+  zip,
+  safetensors,
+  png,
+  jpeg,
+  gif,
+  webp,
+  tiff,
+  bmp,
+  pnm
+};
+
+constexpr std::string_view kPictureFormats = "PNG, JPEG, WebP, GIF, TIFF, BMP, PPM or PGM";
+
+/// Whether a file's ending is a picture's, even of a format that cannot be decoded.
+bool has_picture_ending(std::string_view file_name);
 
 /// Enough of a file for `format_of`.
-constexpr size_t kFormatMarkBytes = 16;
+constexpr size_t kFormatMarkBytes = 18;
 
 Format format_of(std::string_view start);
 inline Format format_of_file(const std::filesystem::path& path) {

@@ -2,6 +2,8 @@
 
 #include <libexif/exif-data.h>
 
+#include <limits>
+
 #include "io/formats.hpp"
 #include "io/messages.hpp"
 #include "io/picture.hpp"
@@ -11,11 +13,10 @@ namespace {
 
 /// EXIF's code from 1 to 8. As in viewers, a missing or damaged tag means 1, upright.
 int orientation_of(const std::string& exif) {
-  if (exif.empty()) return 1;
   const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
   if (!data) throw std::bad_alloc();
   exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
-  const std::string block = std::string("Exif\0\0", 6) + exif;
+  const std::string block = std::string(kExifMark) + exif;
   exif_data_load_data(data.get(), reinterpret_cast<const unsigned char*>(block.data()),
                       block.size());
   const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
@@ -48,17 +49,72 @@ Tensor turn_upright(const Tensor& stored, int orientation) {
   return upright;
 }
 
+/// A drawing in one ink on a transparent ground has all of its content in the alpha channel.
+/// Lossy formats let the ink vary by a few levels.
+template <class T>
+bool varies_only_in_alpha(std::span<const T> values, int channels) {
+  constexpr int kTolerance = std::numeric_limits<T>::max() / 32;
+  bool alpha_varies = false;
+  for (size_t pixel = 0; pixel < values.size(); pixel += channels) {
+    for (int channel = 0; channel + 1 < channels; ++channel) {
+      if (std::abs(values[pixel + channel] - values[channel]) > kTolerance) return false;
+    }
+    alpha_varies = alpha_varies || values[pixel + channels - 1] != values[channels - 1];
+  }
+  return alpha_varies;
+}
+
+/// Drops the alpha, as torchvision does, unless nothing would be left: then the picture is laid on
+/// white, or on black if its ink is white.
+template <class T>
+Tensor without_alpha(const Tensor& stored) {
+  constexpr int64_t kWhite = std::numeric_limits<T>::max();
+  const int channels = stored.shape()[2];
+  if (channels % 2 == 1) return stored;
+  const std::span values(stored.data<T>(), stored.elements());
+  if (varies_only_in_alpha<T>(values, channels)) {
+    const bool has_white_ink =
+        *std::min_element(&values[0], &values[channels - 1]) > kWhite * 7 / 8;
+    const int64_t ground = has_white_ink ? 0 : kWhite;
+    for (size_t pixel = 0; pixel < values.size(); pixel += channels) {
+      const int64_t alpha = values[pixel + channels - 1];
+      for (T& value : values.subspan(pixel, channels - 1)) {
+        value = (value * alpha + ground * (kWhite - alpha) + kWhite / 2) / kWhite;
+      }
+    }
+  }
+  return stored.slice(2, 0, channels - 1).contiguous();
+}
+
+template <class T>
+Tensor as_shown(const StoredPicture& stored) {
+  const Tensor pixels = without_alpha<T>(stored.pixels);
+  const int orientation = stored.exif.empty() ? stored.orientation : orientation_of(stored.exif);
+  return orientation == 1 ? pixels : turn_upright<T>(pixels, orientation);
+}
+
+StoredPicture decode_stored(std::string_view bytes) {
+  // clang-format off
+  switch (format_of(bytes)) {
+    case Format::png:  return decode_png(bytes);
+    case Format::jpeg: return decode_jpeg(bytes);
+    case Format::gif:  return decode_gif(bytes);
+    case Format::webp: return decode_webp(bytes);
+    case Format::tiff: return decode_tiff(bytes);
+    case Format::bmp:  return decode_bmp(bytes);
+    case Format::pnm:  return decode_pnm(bytes);
+    default:           fail("this is no {} picture", kPictureFormats);
+  }
+  // clang-format on
+}
+
 }  // namespace
 
 Tensor decode_image(std::string_view bytes) {
   if (bytes.empty()) fail("the file is empty");
-  const Format format = format_of(bytes);
-  if (format != Format::png && format != Format::jpeg) fail("this is neither a PNG nor a JPEG");
-  const StoredPicture stored = format == Format::png ? decode_png(bytes) : decode_jpeg(bytes);
-  const int orientation = orientation_of(stored.exif);
-  if (orientation == 1) return stored.pixels;
-  return stored.pixels.dtype() == DType::uint8 ? turn_upright<uint8_t>(stored.pixels, orientation)
-                                               : turn_upright<uint16_t>(stored.pixels, orientation);
+  const StoredPicture stored = decode_stored(bytes);
+  return stored.pixels.dtype() == DType::uint8 ? as_shown<uint8_t>(stored)
+                                               : as_shown<uint16_t>(stored);
 }
 
 Tensor read_image(const std::filesystem::path& path) {

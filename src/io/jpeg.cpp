@@ -76,7 +76,6 @@ class Jpeg {
 
   /// `jpeg_save_markers` would keep every block, and walk through all of them to add the next.
   static boolean on_exif_marker(j_decompress_ptr info) {
-    constexpr std::string_view kMark("Exif\0\0", 6);
     constexpr size_t kLengthBytes = 2;  // They count themselves.
     const JOCTET* start = info->src->next_input_byte;
     const std::string_view rest(reinterpret_cast<const char*>(start), info->src->bytes_in_buffer);
@@ -85,7 +84,7 @@ class Jpeg {
     info->src->skip_input_data(info, static_cast<long>(length));  // Fails if the file ends first.
     const std::string_view block = rest.substr(kLengthBytes, length - kLengthBytes);
     std::string_view& exif = owner(reinterpret_cast<j_common_ptr>(info)).exif_;
-    if (exif.empty() && block.starts_with(kMark)) exif = block.substr(kMark.size());
+    if (exif.empty() && block.starts_with(kExifMark)) exif = block.substr(kExifMark.size());
     return TRUE;
   }
 
@@ -126,9 +125,7 @@ StoredPicture decode_jpeg(std::string_view bytes) {
   }
   // A Huffman code spends at least one bit on each block of 8x8 pixels. The rare arithmetic code
   // spends less only on a blank picture, and its decoder makes up whatever a file lacks.
-  if (height * width / 64 / 8 > std::ssize(bytes)) {
-    fail("the file is cut short: {} bytes cannot hold {}x{} pixels", bytes.size(), height, width);
-  }
+  check_can_hold(bytes, height * width / 64 / 8, {height, width});
 
   std::string exif(file.exif());
   const Tensor pixels = Tensor::empty({height, width, channels}, DType::uint8);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "io/strings.hpp"
 #include "runtime/fail.hpp"
@@ -28,5 +29,11 @@ inline std::string excerpt(std::string_view text) {
   const std::string shown = strings::printable(text.substr(0, length));
   return shown + (length < text.size() ? "..." : "");
 }
+
+/// Excerpts of the first names, and how many more there are.
+std::string excerpt_list(const std::vector<std::string>& names, size_t most = 10);
+
+/// Such as "1 file" or "3 classes".
+std::string count_in_words(int64_t count, std::string_view noun);
 
 }  // namespace transom

@@ -166,12 +166,15 @@ Tensor read_npy(const std::filesystem::path& path) {
   return naming_file(path.native(), [&] { return parse_npy(bytes); });
 }
 
-void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+void write_npy(AtomicFile& file, const Tensor& tensor) {
   if (!tensor.defined()) fail("write_npy: the tensor is undefined");
-  const std::string header = npy_header(tensor.dtype(), tensor.shape());
-  AtomicFile file(path);
-  file.write(header);
+  file.write(npy_header(tensor.dtype(), tensor.shape()));
   file.write(bytes_of(tensor.to(Device::cpu()).contiguous()));
+}
+
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  AtomicFile file(path);
+  write_npy(file, tensor);
   file.commit();
 }
 

@@ -98,6 +98,12 @@ void check_picture_size(int64_t height, int64_t width) {
   }
 }
 
+void check_can_hold(std::string_view file, int64_t least, ImageSize size) {
+  if (least <= std::ssize(file)) return;
+  fail("the file is cut short: {} bytes cannot hold {}x{} pixels", file.size(), size.height,
+       size.width);
+}
+
 void check_picture(std::string_view function, const Tensor& picture) {
   check_pixel_type(function, picture);
   const Shape& shape = picture.shape();
@@ -137,16 +143,6 @@ Tensor with_channels(const Tensor& picture, int64_t channels) {
   if (channels == picture.shape()[2]) return picture;
   return picture.dtype() == DType::uint8 ? swap_grey_and_rgb<uint8_t>(picture)
                                          : swap_grey_and_rgb<uint16_t>(picture);
-}
-
-Tensor to_eight_bits(const Tensor& pixels) {
-  if (pixels.dtype() == DType::uint8) return pixels;
-  const Tensor wide = pixels.contiguous();
-  const uint16_t* from = wide.data<const uint16_t>();
-  Tensor narrow = Tensor::empty(wide.shape(), DType::uint8);
-  std::transform(from, from + wide.elements(), narrow.data<uint8_t>(),
-                 [](uint16_t value) { return (value + 128) / 257; });
-  return narrow;
 }
 
 Tensor to_unit_range(const Tensor& pixels) {

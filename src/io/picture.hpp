@@ -18,8 +18,8 @@ void check_picture_size(int64_t height, int64_t width);
 /// Throws, in the name of `function`, unless the tensor is a picture on the CPU.
 void check_picture(std::string_view function, const Tensor& picture);
 
-/// Pixels of uint8 or uint16, in any shape, as the nearest uint8.
-Tensor to_eight_bits(const Tensor& pixels);
+/// Throws if a file is shorter than the `least` bytes that its header's claim of `size` needs.
+void check_can_hold(std::string_view file, int64_t least, ImageSize size);
 
 /// A picture as a batch of one.
 template <class T>
@@ -32,13 +32,25 @@ ImageView<T> picture_view(const Tensor& picture) {
 /// A row, a matrix, an image or a batch, as a view with the axes N, C, H, W.
 Tensor as_nchw(const Tensor& tensor, Layout layout);
 
-/// Pixels as the file stores them, and its EXIF block from the TIFF header on, if it has one.
+/// What a JPEG has in front of its EXIF block.
+constexpr std::string_view kExifMark("Exif\0\0", 6);
+
+/// The first frame or page of a file.
 struct StoredPicture {
+  /// Row-major grey or RGB. A second or fourth channel is alpha.
   Tensor pixels;
+  /// From the TIFF header on; empty if the file has none.
   std::string exif;
+  /// EXIF's code, for a format that holds it outside such a block.
+  int orientation = 1;
 };
 
 StoredPicture decode_png(std::string_view bytes);
 StoredPicture decode_jpeg(std::string_view bytes);
+StoredPicture decode_gif(std::string_view bytes);
+StoredPicture decode_webp(std::string_view bytes);
+StoredPicture decode_tiff(std::string_view bytes);
+StoredPicture decode_bmp(std::string_view bytes);
+StoredPicture decode_pnm(std::string_view bytes);
 
 }  // namespace transom

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <limits>
 
 #include "io/picture.hpp"
 #include "runtime/integer_math.hpp"
@@ -9,32 +8,27 @@ namespace {
 
 constexpr uint8_t kBackground = 96;  // Sets off both black and white tiles.
 
-struct Range {
-  double black = std::numeric_limits<double>::infinity();
-  double white = -std::numeric_limits<double>::infinity();
+uint8_t shade(double value, ValueRange range) {
+  // Halving first keeps the differences of huge values finite.
+  const double level = (value / 2 - range.black / 2) / (range.white / 2 - range.black / 2);
+  return level > 0 ? static_cast<uint8_t>(std::lround(std::min(level, 1.0) * 255)) : 0;
+}
 
-  uint8_t shade(double value) const {
-    // Halving first keeps the differences of huge values finite.
-    const double level = (value / 2 - black / 2) / (white / 2 - black / 2);
-    return level > 0 ? static_cast<uint8_t>(std::lround(std::min(level, 1.0) * 255)) : 0;
-  }
-};
-
-Range finite_range(std::span<const double> values) {
-  Range range;
+ValueRange finite_range(std::span<const double> values) {
+  ValueRange range{HUGE_VAL, -HUGE_VAL};
   for (const double value : values) {
     if (std::isfinite(value)) range = {std::min(range.black, value), std::max(range.white, value)};
   }
   return range;
 }
 
-Range common_range(std::span<const double> values, DType dtype, Shading shading) {
-  const Range found = finite_range(values);
-  const Range natural{0, is_floating(dtype) ? 1.0 : 255.0};
+ValueRange common_range(std::span<const double> values, DType dtype, Shading shading) {
+  const ValueRange found = finite_range(values);
+  const ValueRange natural{0, is_floating(dtype) ? 1.0 : 255.0};
   // The rounding of an average or a blur may step outside 0..1, by less than half a grey level.
   constexpr double kSlack = 0.5 / 255;
   const bool fits = found.black >= -kSlack && found.white <= natural.white + kSlack;
-  return shading == Shading::natural && fits ? natural : found;
+  return shading == Shading::clipped || (shading == Shading::natural && fits) ? natural : found;
 }
 
 /// Near to a square, and where that allows it, whole images in a row, so that channels line up.
@@ -44,7 +38,8 @@ int64_t choose_columns(int64_t tiles, int64_t tiles_per_image) {
 }
 
 /// Draws planes of values into a view of the picture that is `zoom` times their size.
-void draw_tile(std::span<const double> planes, Range range, int64_t zoom, const Tensor& place) {
+void draw_tile(std::span<const double> planes, ValueRange range, int64_t zoom,
+               const Tensor& place) {
   const ImageView<uint8_t> to = picture_view<uint8_t>(place);
   const int64_t height = to.rows / zoom;
   const int64_t width = to.columns / zoom;
@@ -52,13 +47,17 @@ void draw_tile(std::span<const double> planes, Range range, int64_t zoom, const 
     for (int64_t row = 0; row < to.rows; ++row) {
       const double* values = &planes[(channel * height + row / zoom) * width];
       for (int64_t column = 0; column < to.columns; ++column) {
-        *to.at(0, row, column, channel) = range.shade(values[column / zoom]);
+        *to.at(0, row, column, channel) = shade(values[column / zoom], range);
       }
     }
   }
 }
 
 }  // namespace
+
+ValueRange shading_range(const Tensor& maps, Shading shading) {
+  return common_range(maps.to_vector<double>(), maps.dtype(), shading);
+}
 
 Tensor picture_grid(const Tensor& maps, const GridOptions& options) {
   if (options.columns < 0 || options.gap < 0 || options.zoom < 1) {
@@ -79,7 +78,7 @@ Tensor picture_grid(const Tensor& maps, const GridOptions& options) {
   check_picture_size(height, width);
 
   const std::vector<double> values = batch.to_vector<double>();
-  const Range common = common_range(values, maps.dtype(), options.shading);
+  const ValueRange common = common_range(values, maps.dtype(), options.shading);
   Tensor picture = Tensor::full({height, width, channels}, kBackground, DType::uint8);
   const int64_t tile_values = std::ssize(values) / tiles;
   for (int64_t tile = 0; tile < tiles; ++tile) {

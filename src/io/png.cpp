@@ -101,25 +101,25 @@ StoredPicture decode_png(std::string_view bytes) {
                                 reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png, info);
     const bool colour = (png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR) != 0;
-    shape = {png_get_image_height(png, info), png_get_image_width(png, info), colour ? 3 : 1};
+    const bool alpha = (png_get_color_type(png, info) & PNG_COLOR_MASK_ALPHA) != 0 ||
+                       png_get_valid(png, info, PNG_INFO_tRNS) != 0;
+    shape = {png_get_image_height(png, info), png_get_image_width(png, info),
+             (colour ? 3 : 1) + (alpha ? 1 : 0)};
     if (png_get_bit_depth(png, info) == 16) dtype = DType::uint16;
     stored_row_bytes = static_cast<int64_t>(png_get_rowbytes(png, info));
   });
   check_picture_size(shape[0], shape[1]);
-  if (shape[0] * stored_row_bytes / kMaxDeflateRatio > std::ssize(bytes)) {
-    fail("the file is cut short: {} bytes cannot hold {}x{} pixels", bytes.size(), shape[0],
-         shape[1]);
-  }
+  check_can_hold(bytes, shape[0] * stored_row_bytes / kMaxDeflateRatio, {shape[0], shape[1]});
 
   const Tensor pixels = Tensor::empty(shape, dtype);
   png_bytep exif = nullptr;
   png_uint_32 exif_bytes = 0;
   file.run([&](png_structp png, png_infop info) {
     png_set_expand(png);
-    png_set_strip_alpha(png);
     png_set_swap(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
+    if (png_get_channels(png, info) != shape[2]) png_error(png, "its transparency is damaged");
     for (int pass = 0; pass < passes; ++pass) {
       for (int64_t row = 0; row < shape[0]; ++row) png_read_row(png, row_of(pixels, row), nullptr);
     }

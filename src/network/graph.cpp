@@ -33,6 +33,12 @@ void check_inputs(const std::vector<Port>& ports, std::span<const Tensor> inputs
       fail<TypeError>("the network's input '{}' must be {}, but is {}", ports[i].name,
                       name_of(ports[i].dtype), name_of(inputs[i].dtype()));
     }
+    if (!ports[i].is_setting && is_floating(ports[i].dtype) && !is_floating(inputs[i].dtype())) {
+      fail<TypeError>(
+          "the network's input '{}' must be {}, but is {}. Convert it and scale it as the model "
+          "was trained: for pixels, usually x.astype('float32') / 255, or to_unit_range(x) in C++",
+          ports[i].name, name_of(ports[i].dtype), name_of(inputs[i].dtype()));
+    }
     const std::optional<Shape>& declared = ports[i].shape;
     const Shape& shape = inputs[i].shape();
     const auto agree = [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; };

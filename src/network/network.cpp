@@ -162,6 +162,7 @@ NamedTensors Network::state_dict(const Shape& input) const {
 std::vector<Tensor> Network::trace(const Tensor& input) const {
   std::vector<Tensor> given = blank_inputs(graph(), input.shape());
   given[0] = input.to(Device::cpu());
+  infer_shapes(graph(), given);  // Checks the input's type.
   const network::Schedule schedule(stages_of(*this, steps_for(graph(), input.shape())),
                                    input.shape(), {}, {layout(), options().exact});
   std::map<size_t, Tensor> by_node;
@@ -173,6 +174,41 @@ std::vector<Tensor> Network::trace(const Tensor& input) const {
   results.reserve(by_node.size());
   for (const auto& [node, result] : by_node) results.push_back(result);
   return results;
+}
+
+FinalActivation Network::final_activation(std::span<const Tensor> inputs) const {
+  using namespace layers;
+  const network::Inference inference = infer_passes(graph(), {inputs.begin(), inputs.end()});
+  const auto is_function = [&](size_t value, Function::Kind kind) {
+    const Function* function =
+        value > 0 ? inference.steps[value - 1].layer.as<Function>() : nullptr;
+    return function != nullptr && function->kind == kind;
+  };
+  for (size_t value = inference.outputs[0].number; value > 0;) {
+    const network::Step& step = inference.steps[value - 1];
+    const Layer& layer = step.layer;
+    // Some exporters spell a softmax out, as exponentials over their sum.
+    const bool divides =
+        layer.as<Arithmetic>() && layer.as<Arithmetic>()->kind == Arithmetic::Kind::divide;
+    if ((layer.as<Softmax>() && !layer.as<Softmax>()->logarithm) ||
+        (divides && is_function(step.inputs[0], Function::Kind::exp))) {
+      return FinalActivation::softmax;
+    }
+    if ((layer.as<Activation>() && layer.as<Activation>()->kind == Activation::Kind::sigmoid) ||
+        is_function(value, Function::Kind::sigmoid) ||
+        is_function(value, Function::Kind::hard_sigmoid)) {
+      return FinalActivation::sigmoid;
+    }
+    if (!layer.as<Reshape>() && !layer.as<Transpose>() && !layer.as<Slice>() &&
+        !layer.as<Dropout>() && !layer.as<Pooling>())
+      break;
+    value = step.inputs[0];
+  }
+  return FinalActivation::none;
+}
+
+bool Network::has_weights() const {
+  return graph().has_weights || options().weights;
 }
 
 Layout Network::layout() const {

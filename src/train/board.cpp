@@ -8,8 +8,8 @@ namespace transom::training {
 namespace {
 
 // Bounds on what is drawn, which keep a log small and its pictures legible.
-constexpr int64_t kMostTiles = 64;
-constexpr int64_t kMostHistogramValues = 1 << 16;
+constexpr int64_t kMaxTiles = 64;
+constexpr int64_t kMaxHistogramValues = 1 << 16;
 constexpr int64_t kFilterPixels = 40;
 
 Tensor first_of(const Tensor& tensor, int axis, int64_t most) {
@@ -42,7 +42,7 @@ void Board::add_filters(const Variable& weights, Layout layout, int64_t epoch) {
   if (filters.shape()[1] != 3) filters = first_of(filters, 1, 1);
   const int64_t side = std::max(filters.shape()[2], filters.shape()[3]);
   if (side == 1) return;
-  const Tensor picture = picture_grid(first_of(filters, 0, kMostTiles),
+  const Tensor picture = picture_grid(first_of(filters, 0, kMaxTiles),
                                       {.shading = Shading::per_tile,
                                        .columns = 8,
                                        .gap = kFilterPixels / 4,
@@ -59,10 +59,14 @@ void Board::add_pictures(int64_t epoch, Model& model, const Tensor& images) {
   };
   const Tensor output = model.forward(images);
   add_grid("images/input", images, {});
-  if (output.shape() == images.shape()) add_grid("images/output", output, {});
+  if (output.shape() == images.shape()) {
+    // Shaded as the input is, so that a few values past white do not turn the rest grey.
+    const bool is_plain = shading_range(images, Shading::natural) == ValueRange{0, 1};
+    add_grid("images/output", output, {.shading = is_plain ? Shading::clipped : Shading::natural});
+  }
   for (const auto& [name, maps] : model.feature_maps()) {
     const int channels = layout == Layout::nchw ? 1 : 3;
-    add_grid("feature_maps/" + name, first_of(first_of(maps, 0, 1), channels, kMostTiles),
+    add_grid("feature_maps/" + name, first_of(first_of(maps, 0, 1), channels, kMaxTiles),
              {.shading = Shading::per_tile, .colour = false});
   }
   for (const Variable& variable : model.variables()) {
@@ -70,7 +74,7 @@ void Board::add_pictures(int64_t epoch, Model& model, const Tensor& images) {
     const int64_t count = variable.value.elements();
     // An odd step meets every column of a matrix whose width is a power of two.
     const Tensor sample = Tensor::borrow(variable.value.data<const float>(), {count})
-                              .slice(0, 0, count, count / kMostHistogramValues | 1);
+                              .slice(0, 0, count, count / kMaxHistogramValues | 1);
     writer_.add_histogram("weights/" + variable.name, sample, epoch);
     if (variable.value.rank() == 4) add_filters(variable, layout, epoch);
   }

@@ -16,8 +16,8 @@ Objective::Objective(const Shape& input, const Shape& output, const Dataset& dat
   // Scores may lie along any one axis, as they do in the Nx10x1x1 of a global pooling.
   const int64_t classes = std::ssize(data.class_names());
   const bool has_scores = output.rank() >= 2 && output[0] == input[0];
-  if (has_scores) classes_ = *std::max_element(output.begin() + 1, output.end());
-  if (!has_scores || classes_ * output[0] != output.elements()) {
+  if (has_scores) outputs_ = *std::max_element(output.begin() + 1, output.end());
+  if (!has_scores || outputs_ * output[0] != output.elements()) {
     fail(
         "the network turns {} into {}, which is neither a score for each class{}: end it with "
         "Flatten() and Linear({})",
@@ -25,12 +25,12 @@ Objective::Objective(const Shape& input, const Shape& output, const Dataset& dat
         reconstructs ? " nor fit for cross-entropy" : " nor the input's shape",
         std::max<int64_t>(classes, 2));
   }
-  if (classes == 0) {
-    fail("a classifier needs labels, but {} has none: put each class's images in a sub-folder",
-         data.name());
-  }
-  if (classes_ < classes) {
-    fail("{} has {} classes, but the network has only {} outputs", data.name(), classes, classes_);
+}
+
+void Objective::name_outputs(const std::vector<std::string>& names) {
+  named_.clear();
+  for (int64_t output = 0; output < std::ssize(names); ++output) {
+    if (!names[output].empty()) named_.push_back(output);
   }
 }
 
@@ -38,10 +38,10 @@ double Objective::score(const Tensor& output, Scores kind, const Batch& batch, T
                         const Tensor& gradient, const Tensor& confusion) {
   const int64_t images = batch.labels.elements();
   double loss = 0;
-  if (classes_ == 0) {
+  if (outputs_ == 0) {
     loss = mean_squared_error(output, batch.images, gradient);
   } else {
-    const Shape table{images, classes_};
+    const Shape table{images, outputs_};
     const Tensor scores = output.reshape(table);
     const Tensor table_gradient = gradient.defined() ? gradient.reshape(table) : gradient;
     const auto* labels = batch.labels.data<const int64_t>();
@@ -49,14 +49,18 @@ double Objective::score(const Tensor& output, Scores kind, const Batch& batch, T
       loss = cross_entropy(scores, batch.labels, table_gradient, kind);
     } else {
       one_hot_.assign(table.elements(), 0);
-      for (int64_t i = 0; i < images; ++i) one_hot_[i * classes_ + labels[i]] = 1;
+      for (int64_t i = 0; i < images; ++i) one_hot_[i * outputs_ + labels[i]] = 1;
       loss = mean_squared_error(scores, Tensor::borrow(one_hot_.data(), table), table_gradient);
     }
     for (int64_t i = 0; i < images; ++i) {
-      const float* row = scores.data<const float>() + i * classes_;
-      const int64_t guess = std::max_element(row, row + classes_) - row;
-      tally.correct += guess == labels[i] ? 1 : 0;
-      if (confusion.defined()) ++confusion.data<int64_t>()[labels[i] * classes_ + guess];
+      const float* row = scores.data<const float>() + i * outputs_;
+      const auto guess = std::max_element(named_.begin(), named_.end(),
+                                          [&](int64_t a, int64_t b) { return row[a] < row[b]; });
+      tally.correct += *guess == labels[i] ? 1 : 0;
+      if (!confusion.defined()) continue;
+      const int64_t truth =
+          std::lower_bound(named_.begin(), named_.end(), labels[i]) - named_.begin();
+      ++confusion.data<int64_t>()[truth * std::ssize(named_) + (guess - named_.begin())];
     }
   }
   tally.loss += loss * images;
@@ -66,7 +70,7 @@ double Objective::score(const Tensor& output, Scores kind, const Batch& batch, T
 
 Metrics Objective::metrics(const Tally& tally) const {
   Metrics metrics{.loss = tally.loss / tally.images};
-  if (classes_ > 0) metrics.accuracy = static_cast<double>(tally.correct) / tally.images;
+  if (outputs_ > 0) metrics.accuracy = static_cast<double>(tally.correct) / tally.images;
   return metrics;
 }
 

@@ -58,7 +58,7 @@ RunFolder::RunFolder(const fs::path& path, ExistingRun existing)
   const bool has_state = fs::exists(state());
   if (existing == ExistingRun::refuse && (has_model || has_state)) {
     fail(
-        "{} holds a run already: continue it with --resume, replace it with --overwrite, or name "
+        "{} holds a run already: continue it with `resume`, replace it with `overwrite`, or name "
         "another folder",
         path.string());
   }
@@ -70,6 +70,7 @@ RunFolder::RunFolder(const fs::path& path, ExistingRun existing)
   }
   remove_abandoned_files(path);
   if (existing != ExistingRun::overwrite) return;
+  holds_earlier_model_ = has_model;
   std::error_code no_logs;
   for (const fs::directory_entry& entry : fs::directory_iterator(logs(), no_logs)) {
     if (entry.path().filename().string().starts_with("events.out.tfevents.")) {
@@ -86,6 +87,7 @@ std::optional<NamedTensors> RunFolder::read_state() const {
 void RunFolder::save(const NamedTensors& state, const NamedTensors& checkpoint) {
   write_safetensors(this->state(), state);
   write_safetensors(model(), checkpoint);
+  holds_earlier_model_ = false;
   for (const fs::path& log : std::exchange(overwritten_logs_, {})) {
     if (unlink(log.c_str()) != 0 && errno != ENOENT) fail_with_errno("remove", log);
   }

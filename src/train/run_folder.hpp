@@ -13,12 +13,15 @@ namespace transom::training {
 class RunFolder {
  public:
   /// Makes the folder, and deals with a run that it holds as `existing` says. One that is to be
-  /// overwritten stays until the first save.
+  /// overwritten stays until the first `save`.
   RunFolder(const std::filesystem::path& path, ExistingRun existing);
 
   std::filesystem::path model() const { return path_ / "model.safetensors"; }
   std::filesystem::path state() const { return path_ / "state.safetensors"; }
   std::filesystem::path logs() const { return path_ / "logs"; }
+
+  /// Whether the next `save` would replace the model of an earlier run.
+  bool holds_earlier_model() const { return holds_earlier_model_; }
 
   /// Nothing unless a saved run is being resumed.
   std::optional<NamedTensors> read_state() const;
@@ -41,6 +44,7 @@ class RunFolder {
   std::filesystem::path path_;
   Lock lock_;
   bool resumes_;
+  bool holds_earlier_model_ = false;
   std::vector<std::filesystem::path> overwritten_logs_;
 };
 

@@ -1,5 +1,7 @@
 #include "train/run_state.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 
@@ -7,6 +9,7 @@
 #include "io/messages.hpp"
 #include "io/strings.hpp"
 #include "runtime/random.hpp"
+#include "train/run_data.hpp"
 #include "train/stage.hpp"
 
 namespace transom::training {
@@ -14,6 +17,9 @@ namespace {
 
 constexpr const char* kVersionKey = "transom.state_version";
 constexpr const char* kVersion = "1";
+constexpr const char* kClassOrderKey = "classes matched";
+constexpr const char* kByName = "by name";
+constexpr const char* kShareKey = "validation share";
 constexpr const char* kCountsKey = "progress/counts";
 constexpr const char* kLossesKey = "progress/losses";
 
@@ -28,16 +34,14 @@ std::string describe(const Dataset& data) {
   uint64_t hash = 0;
   for (int64_t i = 0; i < data.size(); ++i) hash = random_bits(hash, data.label(i));
   for (int64_t i = 0; i < data.size(); i += 1 + data.size() / kSampledImages) {
-    hash = fingerprint(bytes_of(data.image(i).contiguous()), hash);
+    try {
+      hash = fingerprint(bytes_of(data.image(i).contiguous()), hash);
+    } catch (const Error&) {
+      // The run goes on without this file.
+    }
   }
   return fmt::format("{} images of {}x{}x{} ({:08x})", data.size(), data.image_size().height,
                      data.image_size().width, data.channels(), hash >> 32);
-}
-
-std::string listed(const std::vector<float>& numbers) {
-  std::string text;
-  for (const float number : numbers) text += fmt::format("{}{}", text.empty() ? "" : ",", number);
-  return text;
 }
 
 std::string describe(const RateSchedule& schedule, int64_t epochs) {
@@ -81,7 +85,7 @@ void check_settings(const Settings& saved, const Settings& settings) {
             : fmt::format("{} {:.120}, not {}", name, strings::printable(saved.at(name)), value));
   }
   if (differences.empty()) return;
-  fail("the run began with {}. Resume it with the same", strings::join(differences, "; "));
+  fail("the run began with {}. Resume it with the same", fmt::join(differences, "; "));
 }
 
 Progress progress_in(const NamedTensors& state, int64_t batches_per_epoch) {
@@ -113,16 +117,19 @@ NamedTensors best_in(const NamedTensors& state, const Model& model) {
 
 }  // namespace
 
-Settings settings_of(const Model& model, const Dataset& data, const TrainOptions& options) {
+Settings settings_of(const Model& model, const RunData& data, const TrainOptions& options) {
   constexpr std::array kOptimizers{"sgd", "adam", "adamw"};
   const auto text = [](auto value) { return fmt::format("{}", value); };
   const OptimizerOptions& optimizer = options.optimizer;
   const Augmentation& a = options.augmentation;
   return {
       {"network", fmt::format("{:08x}", fingerprint(model.layer_text()) >> 32)},
-      {"data", describe(data)},
-      {"mean", listed(model.card.mean)},
-      {"deviation", listed(model.card.deviation)},
+      {"data", describe(data.all)},
+      {"validation data", data.has_own_validation ? describe(*data.validation) : "none"},
+      {"unreadable files", text(data.unreadable)},
+      {kClassOrderKey, data.by_position ? "by position" : kByName},
+      {"mean", fmt::format("{}", fmt::join(model.card.mean, ","))},
+      {"deviation", fmt::format("{}", fmt::join(model.card.deviation, ","))},
       {"batch size", text(options.batch_size)},
       {"loss", options.loss == Loss::cross_entropy ? "cross-entropy" : "mse"},
       {"sums", model.is_exact() ? "exact" : "fast"},
@@ -141,9 +148,17 @@ Settings settings_of(const Model& model, const Dataset& data, const TrainOptions
            "flip={},crop={},rotate={},zoom={},brightness={},contrast={},saturation={},hue={}",
            a.flip, a.crop, a.rotate, a.zoom, a.brightness, a.contrast, a.saturation, a.hue)},
       {"limit", text(options.limit)},
-      {"validation share", text(*options.validation)},
+      {kShareKey, text(data.validation_share)},
       {"patience", text(options.patience)},
   };
+}
+
+bool matched_by_position(const Settings& saved) {
+  return !saved.empty() && (!saved.contains(kClassOrderKey) || saved.at(kClassOrderKey) != kByName);
+}
+
+bool held_out_a_share(const Settings& saved) {
+  return saved.contains(kShareKey) && saved.at(kShareKey) != "0";
 }
 
 NamedTensors pack_state(const Settings& settings, const Progress& progress, const Model& model,

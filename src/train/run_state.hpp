@@ -13,8 +13,14 @@ namespace transom::training {
 /// Everything that decides the course of a run, in words, so that a resumed run can be held to it.
 using Settings = std::map<std::string, std::string>;
 
+struct RunData;
+
 /// `options` has its defaults filled in.
-Settings settings_of(const Model& model, const Dataset& data, const TrainOptions& options);
+Settings settings_of(const Model& model, const RunData& data, const TrainOptions& options);
+
+/// These ask how a saved run began. Both are false for no settings, which stand for a new run.
+bool matched_by_position(const Settings& saved);
+bool held_out_a_share(const Settings& saved);
 
 /// Where a run stands. Shuffling, augmentation and dropout follow from the seed and these counts.
 struct Progress {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <numeric>
+#include <cmath>
 
 #include "io/messages.hpp"
-#include "runtime/random.hpp"
 #include "train/board.hpp"
+#include "train/run_data.hpp"
 #include "train/run_folder.hpp"
 #include "train/run_state.hpp"
 
@@ -29,41 +29,21 @@ TrainOptions checked(TrainOptions options) {
     fail("train: limit ({}) and patience ({}) must not be negative", options.limit,
          options.patience);
   }
-  const double share = options.validation.value_or(options.patience > 0 ? 0.1 : 0);
-  if (!(share >= 0 && share < 1)) {
+  if (const double share = options.validation.value_or(0); !(share >= 0 && share < 1)) {
     fail("train: the validation share must be 0 or more and below 1, but is {}", share);
   }
-  if (share == 0 && options.patience > 0) fail("train: early stopping needs a validation share");
-  options.validation = share;
+  if (options.validation == 0 && options.patience > 0)
+    fail("train: early stopping needs a validation share");
   options.optimizer = Optimizer(options.optimizer).options();
   options.schedule.factor(0, 1, options.epochs);
   return options;
 }
 
-struct Splits {
-  Dataset training;
-  std::optional<Dataset> validation;
-};
-
-Splits split(const Dataset& data, const TrainOptions& options) {
-  const int64_t used = options.limit > 0 ? std::min(options.limit, data.size()) : data.size();
-  if (used == data.size() && options.validation == 0) return {data};
-  // A stream of its own: the loader's are numbered from 0.
-  const uint64_t seed = random_bits(options.seed, UINT64_MAX);
-  std::vector<int64_t> order(data.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(),
-            [&](int64_t a, int64_t b) { return random_bits(seed, a) < random_bits(seed, b); });
-  order.resize(used);
-  if (options.validation == 0) return {data.subset(order)};
-
-  const int64_t held_out = std::max<int64_t>(std::llround(used * *options.validation), 1);
-  if (held_out >= used) {
-    fail("train: a validation share of {} leaves none of {} images to train on",
-         *options.validation, used);
-  }
-  const auto cut = order.end() - held_out;
-  return {data.subset({order.begin(), cut}), data.subset({cut, order.end()})};
+/// A folder that is not there yet is made only once nothing can be refused any more.
+std::optional<NamedTensors> open_if_present(std::optional<RunFolder>& folder,
+                                            const TrainOptions& options) {
+  if (std::error_code absent; !std::filesystem::exists(options.out, absent)) return std::nullopt;
+  return folder.emplace(options.out, options.existing).read_state();
 }
 
 bool is_finite(const Variable& variable) {
@@ -77,13 +57,14 @@ class Run {
   Run(Model& model, const Dataset& data, const TrainOptions& options)
       : model_(model),
         options_(checked(options)),
-        splits_(split(data, options_)),
-        objective_(make_objective()),
+        objective_(make_objective(data)),
+        resumed_(open_if_present(folder_, options_)),
+        data_(prepare_data(data)),
         loader_(make_loader()),
         optimizer_(options_.optimizer) {
     options_.loss = objective_.loss();
-    fill_card(data);
-    if (!options_.out.empty()) open_folder(data);
+    fill_card();
+    if (!options_.out.empty()) start_in_folder();
   }
 
   TrainResult run() {
@@ -98,8 +79,7 @@ class Run {
   }
 
  private:
-  Objective make_objective() {
-    const Dataset& data = splits_.training;
+  Objective make_objective(const Dataset& data) {
     const Shape input =
         batch_shape(data, std::min(options_.batch_size, data.size()), model_.layout());
     Objective objective(input, model_.build(input), data, options_.loss);
@@ -110,41 +90,48 @@ class Run {
     return objective;
   }
 
+  RunData prepare_data(const Dataset& data) const {
+    if (!resumed_) check_normalisation(model_.card.mean, model_.card.deviation);
+    RunData prepared = plan_data(data, model_.card, objective_.outputs(), options_,
+                                 resumed_ ? resumed_->metadata : Settings());
+    drop_unreadable(prepared, objective_.outputs() > 0, options_.on_note);
+    return prepared;
+  }
+
   Loader make_loader() const {
     // Batch norm cannot take statistics from a last batch of one image.
     const auto is_statistic = [](const Variable& variable) { return !variable.gradient.defined(); };
-    const int64_t images = splits_.training.size();
+    const int64_t images = data_.training.size();
     const bool drop_last =
         images > 1 && images % options_.batch_size == 1 &&
         std::any_of(model_.variables().begin(), model_.variables().end(), is_statistic);
-    return Loader(splits_.training, {.batch_size = options_.batch_size,
-                                     .shuffle = true,
-                                     .seed = options_.seed,
-                                     .drop_last = drop_last,
-                                     .layout = model_.layout(),
-                                     .mean = model_.card.mean,
-                                     .deviation = model_.card.deviation,
-                                     .augmentation = options_.augmentation});
+    return Loader(data_.training, {.batch_size = options_.batch_size,
+                                   .shuffle = true,
+                                   .seed = options_.seed,
+                                   .drop_last = drop_last,
+                                   .layout = model_.layout(),
+                                   .mean = model_.card.mean,
+                                   .deviation = model_.card.deviation,
+                                   .augmentation = options_.augmentation});
   }
 
-  void fill_card(const Dataset& data) {
+  void fill_card() {
     ModelCard& card = model_.card;
-    card.image_size = data.image_size();
-    card.channels = data.channels();
-    card.class_names = data.class_names();
-    card.class_names.resize(objective_.classes());
-    for (size_t i = data.class_names().size(); i < card.class_names.size(); ++i) {
-      card.class_names[i] = std::to_string(i);
-    }
+    card.image_size = data_.all.image_size();
+    card.channels = data_.all.channels();
+    card.class_names =
+        objective_.outputs() > 0 ? data_.all.class_names() : std::vector<std::string>();
+    objective_.name_outputs(card.class_names);
   }
 
-  void open_folder(const Dataset& data) {
-    settings_ = settings_of(model_, data, options_);
-    folder_.emplace(options_.out, options_.existing);
-    if (const std::optional<NamedTensors> state = folder_->read_state()) {
+  void start_in_folder() {
+    settings_ = settings_of(model_, data_, options_);
+    if (!folder_) resumed_ = folder_.emplace(options_.out, options_.existing).read_state();
+    if (resumed_) {
       progress_ = naming_file("cannot resume from " + folder_->state().string(), [&] {
-        return unpack_state(*state, settings_, loader_.batches(), model_, optimizer_);
+        return unpack_state(*resumed_, settings_, loader_.batches(), model_, optimizer_);
       });
+      resumed_.reset();
       saved_ = position();
     }
     board_.emplace(folder_->logs());
@@ -168,7 +155,13 @@ class Run {
 
   double run_step() {
     const int64_t step = progress_.epochs * loader_.batches() + progress_.batches;
-    loader_.fill(batch_, progress_.batches, progress_.epochs);
+    try {
+      loader_.fill(batch_, progress_.batches, progress_.epochs);
+    } catch (const Error&) {
+      // A file has gone bad since it was checked, as when a disk is unplugged.
+      if (!history_.empty() || progress_.batches > 0) save();
+      throw;
+    }
     const Tensor output =
         model_.forward(batch_.images, {.training = true, .step = step, .seed = options_.seed});
     if (gradient_.shape() != output.shape()) gradient_ = Tensor::empty(output.shape());
@@ -186,8 +179,8 @@ class Run {
 
   void finish_epoch(double seconds) {
     EpochReport report{progress_.epochs + 1, objective_.metrics(progress_.tally), {}, seconds};
-    if (splits_.validation) {
-      report.validation = evaluate(model_, *splits_.validation,
+    if (data_.validation) {
+      report.validation = evaluate(model_, *data_.validation,
                                    {options_.batch_size, options_.loss, /*confusion=*/false});
       const double loss = report.validation->loss;
       if (!std::isfinite(loss)) {
@@ -201,10 +194,10 @@ class Run {
     progress_.tally = {};
     if (board_) {
       board_->add_epoch(report);
-      const Loader pictured(splits_.training, {.batch_size = kPicturedImages,
-                                               .layout = model_.layout(),
-                                               .mean = model_.card.mean,
-                                               .deviation = model_.card.deviation});
+      const Loader pictured(data_.training, {.batch_size = kPicturedImages,
+                                             .layout = model_.layout(),
+                                             .mean = model_.card.mean,
+                                             .deviation = model_.card.deviation});
       board_->add_pictures(report.epoch, model_, pictured.batch(0).images);
     }
     save();
@@ -239,7 +232,8 @@ class Run {
 
   void save() {
     last_save_ = Clock::now();
-    if (!folder_) return;
+    // A finished model gives way only to one that has had a whole epoch.
+    if (!folder_ || (folder_->holds_earlier_model() && progress_.epochs == 0)) return;
     if (progress_.batches > 0) check_weights();
     NamedTensors checkpoint = model_.state_dict();
     if (progress_.best_epoch > 0) checkpoint.tensors = progress_.best.tensors;
@@ -267,14 +261,18 @@ class Run {
 
   TrainResult result(TrainResult::End end) {
     TrainResult result{end, progress_.epochs, std::move(history_)};
+    result.saved = !saved_.empty();
     if (progress_.best_epoch > 0) result.best_epoch = progress_.best_epoch;
     return result;
   }
 
   Model& model_;
   TrainOptions options_;
-  Splits splits_;
   Objective objective_;
+  std::optional<RunFolder> folder_;
+  /// The state that the run goes on from, until it is unpacked.
+  std::optional<NamedTensors> resumed_;
+  RunData data_;
   Loader loader_;
   Optimizer optimizer_;
   Progress progress_;
@@ -284,7 +282,6 @@ class Run {
 
   /// These are for a run with a folder.
   Settings settings_;
-  std::optional<RunFolder> folder_;
   std::optional<Board> board_;
   /// The position at the last save.
   std::string saved_;

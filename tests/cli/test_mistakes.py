@@ -20,12 +20,12 @@ POOL = "MaxPool2d(2)"
         (["run", POOL, "4x4", "--batches", "1.5"], 2, "a whole number of 1 or more"),
         (["run", POOL, "4x4", "--threads", "999"], 2, "from 1 to 256"),
         (["run", POOL, "(1, 3, 8, 8)"], 1, "for a shape, write 1x3x8x8"),
-        (["run", POOL, "a.bmp"], 1, "pictures as PNG or JPEG"),
+        (["run", POOL, "a.tga"], 1, "no PNG, JPEG, WebP"),
         (["run", POOL, "a.xlsx"], 1, "as CSV"),
     ],
 )
 def test_the_message(command, tmp_path, arguments, status, advice):
-    Image.new("RGB", (2, 2)).save(tmp_path / "a.bmp")
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.tga")
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as workbook:
         workbook.writestr("xl/workbook.xml", "<workbook/>")
     assert advice in command(*arguments, status=status).stderr

@@ -231,7 +231,10 @@ TEST_F(Datasets, ImagesAreDecodedOnDemandAndBadOnesNamed) {
   EXPECT_EQ(resized.shape(), (Shape{3, 5, 3}));
   EXPECT_EQ(corner_of(resized), (Pixels{20, 20, 20}));
   put("b/4.webp", "RIFF");
-  EXPECT_REFUSED(open(), "4.webp: .webp images are not supported");
+  const DatasetSurvey survey = Dataset::open(folder, {.resize = ImageSize{2, 2}}).survey();
+  EXPECT_EQ(labels_of(survey.readable), (Labels{0, 0}));
+  EXPECT_THAT(survey.faults, testing::ContainsRegex("2 of 4 pictures.*3.png.*4.webp"));
+  EXPECT_THAT(survey.stretching, testing::HasSubstr("a/2.png from 4x6"));
 }
 
 TEST(Dataset, SubsetsSelectWithoutCopying) {

@@ -121,7 +121,7 @@ TEST(Png, RefusesCutDamagedAndOversizedFiles) {
                  "cut short");
   png[png.size() - 25] ^= 1;
   EXPECT_REFUSED(decode_image(png), "cannot decode the PNG");
-  EXPECT_REFUSED(decode_image("GIF89a"), "neither a PNG nor a JPEG");
+  EXPECT_REFUSED(decode_image("<svg/>"), "this is no PNG, JPEG");
   EXPECT_REFUSED(encode_png(Tensor::zeros({2, 2, 1})), "uint8 or uint16");
   EXPECT_REFUSED(encode_png(Tensor::zeros({2, 2, 2}, DType::uint8)), "1 or 3 channels");
 }

@@ -22,7 +22,10 @@ def picture(path: Path) -> np.ndarray:
         return np.array(np.asarray(image)[..., None] >> 8, dtype=np.uint8)
     # Pillow opens 16-bit grey with alpha as RGBA, so the header's colour type decides.
     grey = path.read_bytes()[25] in (0, 4) if path.suffix == ".png" else image.mode == "L"
-    rgb = np.asarray(image.convert("RGBA"))[..., :3]
+    image = image.convert("RGBA")
+    if len(image.convert("RGB").getcolors(1) or ()) == 1:  # Only the alpha can vary.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    rgb = np.asarray(image)[..., :3]
     return rgb[..., :1] if grey else rgb
 
 

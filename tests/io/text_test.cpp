@@ -178,10 +178,10 @@ TEST(ParseClassNames, ReadsWhatEditorsAndSpreadsheetsSave) {
            "\uFEFFcat \r\n\r\ntench, Tinca",
            "cat,,\r\"tench, Tinca\",,\r,,\r",
            ";\"cat\";\n;tench, Tinca;\n",
-           "n02123045 cat\nn01440764\ttench, Tinca\n",
        }) {
     EXPECT_THAT(parse_class_names(text), testing::ElementsAre("cat", "tench, Tinca")) << text;
   }
+  EXPECT_EQ(split_class_name("n01440764\ttench, Tinca").words, "tench, Tinca");
   EXPECT_THAT(parse_class_names(",\n;\n\""), testing::ElementsAre(",", ";", "\""));
   EXPECT_REFUSED(parse_class_names(" \n"), "empty");
 }

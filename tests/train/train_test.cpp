@@ -137,6 +137,57 @@ TEST_F(Training, LeavesAnExistingRunAloneUnlessTold) {
   EXPECT_REFUSED(run(again), "state.safetensors is missing");
 }
 
+TEST_F(Training, KeepsAFinishedModelUntilItsSuccessorHasHadAnEpoch) {
+  TrainOptions again{.epochs = 2, .out = folder / "run", .existing = ExistingRun::overwrite};
+  run(again, "Flatten()\nLinear(3)");
+  const std::string finished = saved("run");
+  for (const int64_t last_epoch : {1, 2}) {
+    again.on_step = [&](const StepReport& step) { return step.epoch < last_epoch; };
+    EXPECT_EQ(run(again, "Flatten()\nLinear(3)").saved, last_epoch == 2);
+    EXPECT_EQ(saved("run") == finished, last_epoch == 1);
+  }
+}
+
+TEST_F(Training, ValidatesOnImagesOfItsOwnAndThenHoldsOutNone) {
+  int64_t batches = 0;
+  const auto count = [&](const StepReport& step) { return (batches = step.batches) > 0; };
+  Model model{"Flatten()", "Linear(3)"};
+  const Dataset own = bands(30, 2);
+  const TrainResult result = train(
+      model, data,
+      {.epochs = 1, .batch_size = 10, .patience = 1, .on_step = count, .validation_data = own});
+  EXPECT_EQ(batches, 15);
+  EXPECT_EQ(result.history.back().validation->loss, evaluate(model, own, {.batch_size = 10}).loss);
+}
+
+TEST_F(Training, ResumesARunThatMatchedClassesByPosition) {
+  constexpr const char* kDense = "Flatten()\nLinear(3)";
+  TrainOptions early{
+      .epochs = 2, .patience = 2, .out = folder / "whole", .existing = ExistingRun::resume};
+  run(early, kDense);
+  early.out = folder / "run";
+  early.epochs = 1;
+  run(early, kDense);
+  // Such a state lacks these settings.
+  NamedTensors state = read_safetensors(folder / "run/state.safetensors");
+  for (const char* key : {"classes matched", "validation data", "unreadable files"}) {
+    EXPECT_EQ(state.metadata.erase(key), 1);
+  }
+  write_safetensors(folder / "run/state.safetensors", state);
+
+  // A new run would give these classes other outputs, and would hold out no images.
+  data = data.with_classes({"2", "0", "1"}, {0, 1, 2});
+  early.validation_data = data.subset({0, 1, 2});
+  early.epochs = 2;
+  run(early, kDense);
+  run(early, kDense);
+  const auto weights_of = [&](const std::string& name) {
+    return read_safetensors(folder / name / "model.safetensors").tensors.at("1.weight").to_vector();
+  };
+  EXPECT_EQ(weights_of("run"), weights_of("whole"));
+  EXPECT_EQ(card_of(load(folder / "run/model.safetensors")).class_names, data.class_names());
+}
+
 TEST_F(Training, RefusesToResumeWithOtherSums) {
   const TrainOptions again{.epochs = 1, .out = folder, .existing = ExistingRun::resume};
   run(again, "Flatten()\nLinear(3)");

@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "io/datasets/source.hpp"
+#include "io/messages.hpp"
 #include "io/picture.hpp"
-#include "runtime/fail.hpp"
+#include "runtime/parallel.hpp"
 
 namespace transom {
 namespace {
@@ -19,16 +20,41 @@ Tensor stored_image(const Dataset::Source& source, int64_t index) {
     }
     index -= shape[0];
   }
-  return to_eight_bits(source.decode(index));
+  return source.decode(index);
 }
 
 ImageSize size_of_picture(const Tensor& picture) {
   return {picture.shape()[0], picture.shape()[1]};
 }
 
+/// Throws unless the tensor is a batch with 1 or 3 channels last. Adds an absent channel axis.
+Tensor checked_batch(const Tensor& images, bool has_pixel_type) {
+  Shape shape = images.shape();
+  if (shape.rank() == 3) shape.push_back(1);
+  if (!has_pixel_type || shape.rank() != 4 || (shape[3] != 1 && shape[3] != 3)) {
+    fail("images must be uint8, count x height x width (x 1 or 3 channels), but these are {} {}",
+         to_string(images.shape()), name_of(images.dtype()));
+  }
+  if (shape.elements() == 0) fail("there are no images ({})", to_string(images.shape()));
+  return images.to(Device::cpu()).reshape(shape);
+}
+
+/// The size of the first image that can be read, and its index.
+std::pair<ImageSize, int64_t> first_size(const Dataset::Source& source) {
+  for (int64_t index = 0; index < std::ssize(source.labels); ++index) {
+    try {
+      return {size_of_picture(stored_image(source, index)), index};
+    } catch (const Error&) {
+      // It is named when it is asked for.
+    }
+  }
+  return {size_of_picture(stored_image(source, 0)), 0};
+}
+
 Dataset::Source source_in_memory(const Tensor& images, std::vector<int64_t> labels,
                                  std::vector<std::string> class_names) {
-  const Tensor batch = checked_images(images);
+  const Tensor batch =
+      checked_batch(images, images.dtype() == DType::uint8 || images.dtype() == DType::uint16);
   if (labels.empty() && class_names.empty()) {
     labels.assign(batch.shape()[0], -1);
   } else {
@@ -62,14 +88,7 @@ Tensor middle_of(const Tensor& picture, ImageSize size, double share) {
 }  // namespace
 
 Tensor checked_images(const Tensor& images) {
-  Shape shape = images.shape();
-  if (shape.rank() == 3) shape.push_back(1);
-  if (images.dtype() != DType::uint8 || shape.rank() != 4 || (shape[3] != 1 && shape[3] != 3)) {
-    fail("images must be uint8, count x height x width (x 1 or 3 channels), but these are {} {}",
-         to_string(images.shape()), name_of(images.dtype()));
-  }
-  if (shape.elements() == 0) fail("there are no images ({})", to_string(images.shape()));
-  return images.to(Device::cpu()).reshape(shape);
+  return checked_batch(images, images.dtype() == DType::uint8);
 }
 
 void check_labels(const std::vector<int64_t>& labels, int64_t images, int64_t classes) {
@@ -102,10 +121,11 @@ Dataset::Dataset(const Tensor& images, std::vector<int64_t> labels,
 
 Dataset::Dataset(Source source, const DatasetOptions& options)
     : source_(std::make_shared<const Source>(std::move(source))),
-      image_size_(options.resize ? *options.resize : size_of_picture(stored_image(*source_, 0))),
       channels_(source_->decode ? 3 : source_->parts.front().shape()[3]),
       resizes_(options.resize.has_value()),
       crop_(options.crop) {
+  std::tie(image_size_, sized_by_) =
+      resizes_ ? std::pair(*options.resize, int64_t{0}) : first_size(*source_);
   check_picture_size(image_size_.height, image_size_.width);
   if (crop_ && !(resizes_ && *crop_ > 0 && *crop_ <= 1)) {
     fail("crop needs resize, and must be above 0 and at most 1, but is {}", *crop_);
@@ -120,8 +140,20 @@ const std::string& Dataset::split() const {
   return source_->split;
 }
 
+const std::vector<std::string>& Dataset::splits() const {
+  return source_->splits;
+}
+
 const std::vector<std::string>& Dataset::class_names() const {
-  return source_->class_names;
+  return classes_ ? classes_->names : source_->class_names;
+}
+
+const std::string& Dataset::why_unlabelled() const {
+  return source_->why_unlabelled;
+}
+
+const std::vector<std::string>& Dataset::notes() const {
+  return source_->notes;
 }
 
 int64_t Dataset::size() const {
@@ -133,14 +165,17 @@ int64_t Dataset::source_index(int64_t index) const {
   return selection_ ? (*selection_)[index] : index;
 }
 
+void Dataset::check_size(int64_t source_index, ImageSize size) const {
+  if (size == image_size_ || resizes_) return;
+  fail("{} is {}x{}, but {} is {}x{}: give images of mixed sizes one size with `resize`",
+       source_->file_name(source_index), size.height, size.width, source_->file_name(sized_by_),
+       image_size_.height, image_size_.width);
+}
+
 Tensor Dataset::image(int64_t index) const {
   index = source_index(index);
   const Tensor stored = stored_image(*source_, index);
-  if (const ImageSize size = size_of_picture(stored); size != image_size_ && !resizes_) {
-    fail("{} is {}x{}, but {} is {}x{}: give images of mixed sizes one size with --resize",
-         source_->file_name(index), size.height, size.width, source_->file_name(0),
-         image_size_.height, image_size_.width);
-  }
+  check_size(index, size_of_picture(stored));
   return transom::with_channels(
       crop_ ? middle_of(stored, image_size_, *crop_) : resize_picture(stored, image_size_),
       channels_);
@@ -152,7 +187,8 @@ std::string Dataset::file_name(int64_t index) const {
 }
 
 int64_t Dataset::label(int64_t index) const {
-  return source_->labels[source_index(index)];
+  const int64_t own = source_->labels[source_index(index)];
+  return classes_ && own >= 0 ? classes_->numbers[own] : own;
 }
 
 Dataset Dataset::subset(std::vector<int64_t> indices) const {
@@ -167,6 +203,69 @@ Dataset Dataset::with_channels(int64_t channels) const {
   Dataset converted = *this;
   converted.channels_ = channels;
   return converted;
+}
+
+Dataset Dataset::with_classes(std::vector<std::string> names, std::vector<int64_t> numbers) const {
+  const auto is_outside = [&](int64_t number) { return number < 0 || number >= std::ssize(names); };
+  if (numbers.size() != class_names().size() ||
+      std::any_of(numbers.begin(), numbers.end(), is_outside)) {
+    fail("with_classes: each of the {} classes needs a number below {}", class_names().size(),
+         names.size());
+  }
+  if (classes_) {
+    std::vector<int64_t> composed = classes_->numbers;
+    for (int64_t& number : composed) number = numbers[number];
+    numbers = std::move(composed);
+  }
+  Dataset relabelled = *this;
+  relabelled.classes_ =
+      std::make_shared<const Classes>(Classes{std::move(names), std::move(numbers)});
+  return relabelled;
+}
+
+DatasetSurvey Dataset::survey() const {
+  // About a small JPEG's. Images in memory have one size, so the first stands for all.
+  constexpr double kCyclesPerFile = 1e6;
+  std::vector<ImageSize> sizes(source_->decode ? size() : std::min<int64_t>(size(), 1));
+  std::vector<std::string> faults(sizes.size());
+  parallel_ranges(std::ssize(sizes), kCyclesPerFile, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      try {
+        sizes[index] = size_of_picture(stored_image(*source_, source_index(index)));
+      } catch (const Error& error) {
+        faults[index] = fmt::format("\n  {}", strings::printable(error.what()));
+      }
+    }
+  });
+
+  DatasetSurvey found{*this};
+  std::vector<int64_t> good;
+  std::vector<int64_t> stretched;
+  for (int64_t index = 0; index < std::ssize(sizes); ++index) {
+    found.faults += faults[index];
+    if (!faults[index].empty()) continue;
+    check_size(source_index(index), sizes[index]);
+    good.push_back(index);
+    if (sizes[index] != image_size_ && !crop_) stretched.push_back(index);
+  }
+  if (!found.faults.empty()) {
+    found.faults = fmt::format("{} of {} cannot be read:{}", sizes.size() - good.size(),
+                               count_in_words(size(), "picture"), found.faults);
+    if (good.empty()) fail("{}", found.faults);
+    found.readable = subset(std::move(good));
+  }
+  if (!stretched.empty()) {
+    const int64_t first = stretched.front();
+    const std::string from = fmt::format("{}x{}", sizes[first].height, sizes[first].width);
+    found.stretching = fmt::format(
+        "resized {} to {}x{}, {}",
+        count_in_words(source_->decode ? std::ssize(stretched) : size(), "picture"),
+        image_size_.height, image_size_.width,
+        source_->decode
+            ? fmt::format("such as {} from {}", strings::printable(file_name(first)), from)
+            : "from " + from);
+  }
+  return found;
 }
 
 }  // namespace transom

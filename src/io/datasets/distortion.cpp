@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "io/messages.hpp"
@@ -209,15 +210,21 @@ Distortion Distortion::draw(const Augmentation& augmentation, uint64_t seed) {
           .hue = static_cast<float>(within(augmentation.hue))};
 }
 
-void Distortion::apply(ImageView<const uint8_t> from, ImageView<float> to,
+template <class T>
+void Distortion::apply(ImageView<const T> from, ImageView<float> to,
                        std::span<float> scratch) const {
+  const auto brightened = [&](float value) {
+    return spread(value / std::numeric_limits<T>::max(), 0, brightness);
+  };
+  // A table of all 16-bit levels would cost more than it saves.
   std::array<float, 256> levels{};
-  for (int level = 0; level < 256; ++level) levels[level] = spread(level / 255.0F, 0, brightness);
+  for (int level = 0; level < 256; ++level) levels[level] = brightened(level);
   float* next = scratch.data();
   for (int64_t channel = 0; channel < from.channels; ++channel) {
     for (int64_t row = 0; row < from.rows; ++row) {
       for (int64_t column = 0; column < from.columns; ++column) {
-        *next++ = levels[*from.at(0, row, column, channel)];
+        const T value = *from.at(0, row, column, channel);
+        *next++ = sizeof(T) == 1 ? levels[value] : brightened(value);
       }
     }
   }
@@ -227,5 +234,9 @@ void Distortion::apply(ImageView<const uint8_t> from, ImageView<float> to,
   if (hue != 0 && image.channels == 3) change_hue(image, hue);
   (degrees == 0 && magnification == 1 ? move_pixels : resample)(image, *this, to);
 }
+
+template void Distortion::apply(ImageView<const uint8_t>, ImageView<float>, std::span<float>) const;
+template void Distortion::apply(ImageView<const uint16_t>, ImageView<float>,
+                                std::span<float>) const;
 
 }  // namespace transom

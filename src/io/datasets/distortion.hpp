@@ -28,7 +28,9 @@ struct Distortion {
   static Distortion draw(const Augmentation& augmentation, uint64_t seed);
 
   /// Writes values from 0 to 1. The two images have one size, and `scratch` as many elements.
-  void apply(ImageView<const uint8_t> from, ImageView<float> to, std::span<float> scratch) const;
+  /// T is uint8_t or uint16_t.
+  template <class T>
+  void apply(ImageView<const T> from, ImageView<float> to, std::span<float> scratch) const;
 };
 
 }  // namespace transom

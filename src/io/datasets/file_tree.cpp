@@ -17,7 +17,8 @@ constexpr int64_t kMaxEntries = 20'000'000;
 constexpr size_t kMaxDepth = 32;
 
 bool is_hidden(std::string_view name) {
-  return name.starts_with('.') || name == "__MACOSX" || name == "lost+found";
+  return name.starts_with('.') || name == "__MACOSX" || name == "lost+found" ||
+         name == "Thumbs.db" || name == "desktop.ini" || name == "@eaDir";
 }
 
 bool comes_before(const FileTree::File& a, const FileTree::File& b) {
@@ -36,6 +37,7 @@ struct FolderWalk {
   bool deep;
   const NameFilter& listed;
   std::vector<FileTree::File> files;
+  std::vector<std::string> folders;
   std::vector<fs::path> ancestors;
   int64_t entries = 0;
 
@@ -45,6 +47,7 @@ struct FolderWalk {
     if (fs::is_symlink(path) && std::any_of(ancestors.begin(), ancestors.end(), is_same)) return;
     if (ancestors.size() == kMaxDepth) fail_too_deep(path.string());
     ancestors.push_back(path);
+    folders.push_back(folder);
     for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
       if (++entries > kMaxEntries) {
         fail("{} holds more than the limit of {} files", ancestors.front().string(), kMaxEntries);
@@ -92,6 +95,7 @@ FileTree FileTree::of_folder(const fs::path& folder, bool deep, const NameFilter
   FileTree tree;
   tree.root_ = folder;
   tree.files_ = std::move(walk.files);
+  tree.folders_ = std::move(walk.folders);
   std::sort(tree.files_.begin(), tree.files_.end(), comes_before);
   return tree;
 }
@@ -102,12 +106,15 @@ FileTree FileTree::of_archive(const fs::path& archive, const NameFilter& wanted)
   });
   std::vector<File> files;
   files.reserve(members.size());
+  FileTree tree;
   for (const ArchiveMember& member : members) {
     const std::string path = visible_path(member.name);
     if (static_cast<size_t>(std::count(path.begin(), path.end(), '/')) >= kMaxDepth) {
       fail_too_deep(fmt::format("{}: {}", archive.string(), excerpt(path)));
     }
-    files.push_back(split_last_part(path));
+    const bool is_folder = member.name.ends_with('/');
+    if (is_folder) tree.folders_.push_back(path);
+    files.push_back(is_folder ? File() : split_last_part(path));
   }
   std::vector<size_t> order(files.size());
   // Updating a tar file appends a member with the same name. As in unpacking, the last one wins.
@@ -116,7 +123,6 @@ FileTree FileTree::of_archive(const fs::path& archive, const NameFilter& wanted)
   std::stable_sort(order.begin(), order.end(), before);
   order.erase(std::unique(order.begin(), order.end(), std::not_fn(before)), order.end());
 
-  FileTree tree;
   tree.root_ = archive;
   tree.is_archive_ = true;
   for (const size_t index : order) {

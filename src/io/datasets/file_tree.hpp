@@ -26,6 +26,8 @@ class FileTree {
 
   const std::filesystem::path& root() const { return root_; }
   const std::vector<File>& files() const { return files_; }
+  /// From the root. It includes those that hold no file.
+  const std::vector<std::string>& folders() const { return folders_; }
   bool is_archive() const { return is_archive_; }
 
   /// For messages and, in a folder, for opening.
@@ -36,6 +38,7 @@ class FileTree {
  private:
   std::filesystem::path root_;
   std::vector<File> files_;
+  std::vector<std::string> folders_;
   bool is_archive_ = false;
   /// Of an archive's files, in the same order.
   std::vector<Bytes> contents_;

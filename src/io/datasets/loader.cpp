@@ -1,5 +1,7 @@
 #include "transom/loader.hpp"
 
+#include <fmt/ranges.h>
+
 #include <bit>
 #include <cmath>
 #include <exception>
@@ -82,6 +84,25 @@ void renew_unless_fitting(Tensor& tensor, const Shape& shape, DType dtype) {
 
 }  // namespace
 
+void check_normalisation(const std::vector<float>& mean, const std::vector<float>& deviation) {
+  // No mean of pixels from 0 to 1 is above 1, and no deviation above 0.5. Dividing by 2 or so may
+  // still be meant.
+  constexpr float kMaxDeviation = 4;
+  const auto has_above = [](const std::vector<float>& values, float most) {
+    return std::any_of(values.begin(), values.end(),
+                       [&](float value) { return std::abs(value) > most; });
+  };
+  if (!has_above(mean, 1) && !has_above(deviation, kMaxDeviation)) return;
+  const auto divided = [](std::vector<float> values) {
+    for (float& value : values) value /= 255;
+    return fmt::format("{:.4g}", fmt::join(values, ","));
+  };
+  fail(
+      "`mean` {} and `deviation` {} are for pixels from 0 to 255, but here pixels go from 0 to 1. "
+      "Divided by 255, they are `mean` {} and `deviation` {}",
+      fmt::join(mean, ","), fmt::join(deviation, ","), divided(mean), divided(deviation));
+}
+
 Loader::Loader(Dataset dataset, LoaderOptions options)
     : dataset_(std::move(dataset)), options_(std::move(options)) {
   if (options_.batch_size < 1) {
@@ -102,6 +123,15 @@ Loader::Loader(Dataset dataset, LoaderOptions options)
 
 int64_t Loader::batches() const {
   return (options_.drop_last ? floor_div : ceil_div)(dataset_.size(), options_.batch_size);
+}
+
+int64_t Loader::image_at(int64_t position, int64_t epoch) const {
+  if (position < 0 || position >= dataset_.size()) {
+    fail("loader: no position {} among {}", position, dataset_.size());
+  }
+  if (!options_.shuffle) return position;
+  return shuffled(position, dataset_.size(),
+                  random_bits(options_.seed, 2 * static_cast<uint64_t>(epoch)));
 }
 
 Batch Loader::batch(int64_t index, int64_t epoch) const {
@@ -125,24 +155,25 @@ void Loader::fill(Batch& batch, int64_t index, int64_t epoch) const {
   const auto images = image_view<float>(nhwc ? batch.images : batch.images.permute({0, 2, 3, 1}));
   int64_t* labels = batch.labels.data<int64_t>();
 
-  const uint64_t order_seed = random_bits(options_.seed, 2 * static_cast<uint64_t>(epoch));
   const uint64_t change_seed = random_bits(options_.seed, 2 * static_cast<uint64_t>(epoch) + 1);
   const bool augments = options_.augmentation != Augmentation{};
   const int64_t values = size.height * size.width * channels;
-  const auto load = [&](int64_t slot, std::span<float> scratch) {
-    const int64_t sample =
-        options_.shuffle ? shuffled(first + slot, dataset_.size(), order_seed) : first + slot;
+  const auto load = [&](int64_t slot, std::vector<float>& scratch) {
+    const int64_t sample = image_at(first + slot, epoch);
     labels[slot * batch.labels.strides()[0]] = dataset_.label(sample);
     const Tensor picture = dataset_.image(sample);
     ImageView<float> image = images;
     image.data = images.at(slot, 0, 0);
-    if (augments) {
-      Distortion::draw(options_.augmentation, random_bits(change_seed, sample))
-          .apply(picture_view<const uint8_t>(picture), image, scratch);
-      normalise(image, options_);
-    } else {
-      look_up(picture_view<const uint8_t>(picture), levels_.data(), image);
-    }
+    const bool is_deep = picture.dtype() == DType::uint16;
+    if (!augments && !is_deep)
+      return look_up(picture_view<const uint8_t>(picture), levels_.data(), image);
+    const Distortion change =
+        augments ? Distortion::draw(options_.augmentation, random_bits(change_seed, sample))
+                 : Distortion();
+    scratch.resize(values);
+    is_deep ? change.apply(picture_view<const uint16_t>(picture), image, scratch)
+            : change.apply(picture_view<const uint8_t>(picture), image, scratch);
+    normalise(image, options_);
   };
 
   // Looking a value up takes about two cycles, and augmenting or decoding ten or more. Overstating
@@ -151,7 +182,7 @@ void Loader::fill(Batch& batch, int64_t index, int64_t epoch) const {
   // Kept by position, so that the first bad image is named whichever thread meets one first.
   std::vector<std::exception_ptr> failures(count);
   parallel_ranges(count, kCyclesPerValue * values, [&](int64_t begin, int64_t end) {
-    std::vector<float> scratch(augments ? values : 0);
+    std::vector<float> scratch;
     try {
       for (int64_t slot = begin; slot < end; ++slot) load(slot, scratch);
     } catch (const Error&) {

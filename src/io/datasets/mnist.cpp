@@ -107,6 +107,10 @@ Dataset::Source read_npz_set(const std::filesystem::path& path, std::string_view
     Dataset::Source source{.split = std::string(split),
                            .labels = labels_in(labels->second),
                            .parts = {checked_images(images->second)}};
+    for (const std::string other : {"train", "test", "val"}) {
+      if (names.contains("x_" + other) && names.contains("y_" + other))
+        source.splits.push_back(other);
+    }
     // EMNIST and others of its kin have more classes.
     const int64_t classes = count_classes(source.labels);
     if (classes <= kClasses && strings::contains(strings::lower(path.stem().string()), "mnist")) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "io/archive.hpp"
+#include "io/datasets/label_tables.hpp"
 #include "io/datasets/readers.hpp"
 #include "io/formats.hpp"
 #include "io/messages.hpp"
@@ -85,7 +86,8 @@ struct Candidate {
   }
   bool is_one_file() const { return family == Family::npz || family >= Family::cifar10_archive; }
   bool has(std::string_view split) const {
-    return is_one_file() || contains(strings::join(splits()), split);
+    const std::vector<std::string> names = splits();
+    return is_one_file() || std::find(names.begin(), names.end(), split) != names.end();
   }
 
   /// The folder that was given to torchvision or Keras, where the versions of CIFAR lie together.
@@ -156,26 +158,25 @@ std::optional<std::string> find_class_folders(const Files& images) {
 }
 
 [[noreturn]] void fail_with_none(const FileTree& tree) {
-  constexpr size_t kNamesShown = 5;
   std::vector<std::string> names;
-  for (size_t i = 0; i < std::min(tree.files().size(), kNamesShown); ++i) {
-    names.push_back(excerpt((fs::path(tree.files()[i].folder) / tree.files()[i].name).string()));
-  }
-  if (tree.files().size() > kNamesShown) {
-    names.push_back(fmt::format("and {} more", tree.files().size() - kNamesShown));
-  }
+  names.reserve(tree.files().size());
+  for (const FileTree::File& file : tree.files())
+    names.push_back((fs::path(file.folder) / file.name).string());
   fail(
-      "no data set in {}: expected MNIST, Fashion-MNIST, CIFAR-10, CIFAR-100, or PNG or JPEG "
-      "images, but found {}",
-      tree.root().string(), names.empty() ? "no files" : strings::join(names));
+      "no data set in {}: expected MNIST, Fashion-MNIST, CIFAR-10, CIFAR-100, or {} images, but "
+      "found {}",
+      tree.root().string(), kPictureFormats, names.empty() ? "no files" : excerpt_list(names));
 }
 
-Dataset::Source open_path(const fs::path& path, std::string_view split);
+Dataset::Source open_path(const fs::path& path, const DatasetOptions& options);
 
-Dataset::Source read_candidate(const FileTree& tree, Candidate candidate, std::string_view split) {
+Dataset::Source read_candidate(const FileTree& tree, Candidate candidate,
+                               const DatasetOptions& options) {
+  const std::string& split = options.split;
   const fs::path place = candidate.place.empty() ? tree.root() : tree.root() / candidate.place;
-  if (candidate.is_one_file()) return open_path(place, split);
-  if (!candidate.has(split)) fail_without_split(place.string(), split, candidate.splits());
+  if (candidate.is_one_file()) return open_path(place, options);
+  std::vector<std::string> splits = candidate.splits();
+  if (!candidate.has(split)) fail_without_split(place.string(), split, splits);
   std::erase_if(candidate.files, [&](const FileTree::File* file) {
     const std::string_view served = role_of(file->name).split;
     return !served.empty() && served != split;
@@ -184,21 +185,22 @@ Dataset::Source read_candidate(const FileTree& tree, Candidate candidate, std::s
                                ? read_idx_set(tree, candidate.files)
                                : read_cifar(tree, candidate.files, candidate.family);
   source.split = split;
+  source.splits = std::move(splits);
   return source;
 }
 
-Dataset::Source open_tree(FileTree listed, std::string_view split) {
-  const auto tree = std::make_shared<const FileTree>(std::move(listed));
+Dataset::Source open_tree(FileTree files, const DatasetOptions& options) {
+  const auto tree = std::make_shared<const FileTree>(std::move(files));
   Files images;
   for (const FileTree::File& file : tree->files()) {
     if (role_of(file.name).family == Family::image) images.push_back(&file);
   }
-  std::vector<Candidate> found = find_candidates(*tree, split);
+  std::vector<Candidate> found = find_candidates(*tree, options.split);
   if (found.empty() && images.empty()) fail_with_none(*tree);
-  if (found.empty()) return read_image_folder(tree, std::move(images), split);
+  if (found.empty()) return read_image_folder(tree, options);
   if (const auto folder = find_class_folders(images)) found.push_back({Family::image, *folder});
   if (found.size() > 1) fail_with_several(*tree, found);
-  return read_candidate(*tree, found.front(), split);
+  return read_candidate(*tree, found.front(), options);
 }
 
 /// One file of images, with the labels or class names that lie beside it.
@@ -212,14 +214,15 @@ Dataset::Source open_member(const fs::path& path) {
       });
   Candidate candidate{role.family};
   for (const FileTree::File& file : tree.files()) candidate.files.push_back(&file);
-  return read_candidate(tree, candidate, role.split);
+  return read_candidate(tree, candidate, {.split = std::string(role.split)});
 }
 
-Dataset::Source open_path(const fs::path& path, std::string_view split) {
+Dataset::Source open_path(const fs::path& path, const DatasetOptions& options) {
+  const std::string& split = options.split;
   std::error_code left_to_reading;
   if (fs::is_directory(path, left_to_reading)) {
     return open_tree(FileTree::of_folder(path, true, [](const std::string&) { return true; }),
-                     split);
+                     options);
   }
   constexpr size_t kTarHeaderBytes = 512;
   const std::string start = read_start(path, kTarHeaderBytes);
@@ -236,28 +239,17 @@ Dataset::Source open_path(const fs::path& path, std::string_view split) {
   }
   const auto wanted = [&](const std::string& member) {
     const Role role = role_of(member);
-    return role.family != Family::none && (role.split.empty() || role.split == split);
+    if (role.family == Family::none) return may_hold_labels(member);
+    return role.split.empty() || role.split == split;
   };
-  return open_tree(FileTree::of_archive(path, wanted), split);
+  return open_tree(FileTree::of_archive(path, wanted), options);
 }
 
 }  // namespace
 
-std::string_view standard_split(std::string_view name) {
-  const std::string lower = strings::lower(name);
-  if (lower == "train" || lower == "training") return "train";
-  if (lower == "test" || lower == "testing" || lower == "t10k") return "test";
-  if (lower == "val" || lower == "valid" || lower == "validation") return "val";
-  return {};
-}
-
 Role role_of(std::string_view file_name) {
   const std::string name = strings::lower(file_name);
-  // torchvision's list. Those that we cannot decode are refused, not passed over.
-  if (ends_with_any(name,
-                    {".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp"})) {
-    return {Family::image};
-  }
+  if (has_picture_ending(name)) return {Family::image};
   if (name.ends_with(".npz") && contains(name, "mnist")) return {Family::npz};
   if (name.starts_with("cifar") && has_archive_ending(name)) {
     return {contains(name, "100") ? Family::cifar100_archive : Family::cifar10_archive};
@@ -267,7 +259,9 @@ Role role_of(std::string_view file_name) {
 
 void fail_without_split(const std::string& place, std::string_view split,
                         const std::vector<std::string>& present) {
-  fail("{} has no {} split, only: {}. Choose with --split", place, split, strings::join(present));
+  fail("{} has no {} split, only: {}{}", place, split, excerpt_list(present),
+       // Whoever asks for another split than the usual one has found the option.
+       split == "test" ? ". Choose one with `split`" : "");
 }
 
 bool Dataset::recognises(const fs::path& path) {
@@ -291,7 +285,9 @@ bool Dataset::recognises(const fs::path& path) {
 Dataset Dataset::open(const fs::path& path, const DatasetOptions& options) {
   const std::string_view split = standard_split(options.split);
   if (split.empty()) fail("the split must be train, test or val, but is '{}'", options.split);
-  return {open_path(path, split), options};
+  DatasetOptions standard = options;
+  standard.split = split;
+  return {open_path(path, standard), options};
 }
 
 }  // namespace transom

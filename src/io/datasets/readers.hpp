@@ -37,9 +37,6 @@ struct Role {
 
 Role role_of(std::string_view file_name);
 
-/// "train", "test" or "val" for any usual spelling of them; else empty.
-std::string_view standard_split(std::string_view name);
-
 [[noreturn]] void fail_without_split(const std::string& place, std::string_view split,
                                      const std::vector<std::string>& present);
 
@@ -48,8 +45,9 @@ using Files = std::vector<const FileTree::File*>;
 Dataset::Source read_idx_set(const FileTree& tree, const Files& files);
 Dataset::Source read_npz_set(const std::filesystem::path& path, std::string_view split);
 Dataset::Source read_cifar(const FileTree& tree, const Files& files, Family family);
-Dataset::Source read_image_folder(const std::shared_ptr<const FileTree>& tree, Files files,
-                                  std::string_view split);
+/// `options.split` is a standard name.
+Dataset::Source read_image_folder(const std::shared_ptr<const FileTree>& tree,
+                                  const DatasetOptions& options);
 
 /// The numbers of an integer tensor with one for each image.
 std::vector<int64_t> labels_in(const Tensor& tensor);

@@ -11,11 +11,14 @@ namespace transom {
 struct Dataset::Source {
   std::string name;
   std::string split;
+  std::vector<std::string> splits;
+  std::vector<std::string> notes;
+  std::string why_unlabelled;
   std::vector<std::string> class_names;
   /// One an image; -1 where there are no classes.
   std::vector<int64_t> labels;
 
-  /// Images in memory: uint8 tensors with the axes N, H, W, C and any strides, end to end.
+  /// Images in memory: tensors of pixels with the axes N, H, W, C and any strides, end to end.
   std::vector<Tensor> parts;
   /// Or, if there are no parts, images in files.
   std::function<Tensor(int64_t)> decode;

@@ -1,4 +1,4 @@
-// Our code about libpng, libjpeg and libexif: sizes, the EXIF turn, channels and resizing.
+// Our code about the picture libraries: sizes, alpha, the EXIF turn, channels and resizing.
 
 #define ZLIB_CONST
 #include <zlib.h>

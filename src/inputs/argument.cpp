@@ -1,21 +1,17 @@
-#include "input.hpp"
+#include "inputs/argument.hpp"
 
+#include <array>
 #include <filesystem>
 
-#include "datasets.hpp"
 #include "io/archive.hpp"
 #include "io/formats.hpp"
 #include "io/messages.hpp"
-#include "io/picture.hpp"
 #include "io/strings.hpp"
 #include "io/text_numbers.hpp"
-#include "output.hpp"
-#include "runtime/memory_limit.hpp"
-#include "transom/loader.hpp"
 #include "transom/tensor_files.hpp"
 #include "transom/tensor_text.hpp"
 
-namespace transom::cli {
+namespace transom {
 namespace {
 
 using Kind = Argument::Kind;
@@ -47,8 +43,7 @@ Format likely_format(const std::string& path, std::string_view start) {
   if (const Format format = format_of(start); format != Format::unknown) return format;
   const std::string name = strings::lower(path);
   if (name.ends_with(".npy")) return Format::npy;
-  if (name.ends_with(".png") || name.ends_with(".jpg") || name.ends_with(".jpeg"))
-    return Format::png;
+  if (has_picture_ending(name)) return Format::png;
   return name.ends_with("ubyte") || name.ends_with(".gz") ? Format::idx : Format::unknown;
 }
 
@@ -70,14 +65,12 @@ Argument read_file_argument(const std::string& path, Layout layout) {
       case Format::npy:         return holding(Kind::array, parse_npy(bytes));
       case Format::idx:
       case Format::gzip:        return idx_argument(parse_idx(bytes));
-      case Format::png:
-      case Format::jpeg:        return one_picture(decode_image(bytes.view()));
       case Format::zip:         fail("{}", kPipedZipAdvice);
       case Format::safetensors: return only_tensor(parse_safetensors(bytes));
-      case Format::unknown:     break;
+      case Format::unknown:     return holding(Kind::typed, parse_matrix(bytes.view(), layout));
+      default:                  return one_picture(decode_image(bytes.view()));
     }
     // clang-format on
-    return holding(Kind::typed, parse_matrix(bytes.view(), layout));
   });
 }
 
@@ -101,12 +94,23 @@ Shape shape_as_input(const Shape& shape, const InputRules& rules) {
   return rules.matrix_is_image ? matrix_as_image(shape, rules.layout) : shape;
 }
 
-/// "1,3,32,32" is how Python spells a shape.
-void warn_if_like_a_shape(const Tensor& typed) {
-  if (typed.dtype() != DType::int64 || typed.shape() != Shape{1, 4}) return;
-  const Shape sizes(typed.to_vector<int64_t>());
-  if (*std::min_element(sizes.begin(), sizes.end()) < 1) return;
-  print_message("the input is a row of four numbers; for a shape, write {}\n", to_string(sizes));
+/// The shape that a row such as "(1, 3, 32, 32)" spells in Python. The free size of a batch, -1 or
+/// None, is taken as 1.
+std::optional<Shape> shape_in_python(std::string_view text) {
+  text = strings::trim(text);
+  const size_t opener = text.find_last_of("([");
+  const std::vector<std::string_view> sizes = strings::words(text.substr(opener + 1), ", \t)]");
+  // Fewer numbers are data as often as not, unless they are a tuple.
+  if (sizes.size() != 4 && !(text.starts_with('(') && (sizes.size() == 3 || sizes.size() == 5)))
+    return std::nullopt;
+  Shape shape;
+  for (const std::string_view size : sizes) {
+    const std::optional<int64_t> number =
+        size == "None" || size == "-1" ? 1 : strings::to_number<int64_t>(size);
+    if (!(number > 0)) return std::nullopt;
+    shape.push_back(*number);
+  }
+  return shape;
 }
 
 /// Counts from 1 along rows, then down, then through channels, then images.
@@ -133,25 +137,6 @@ Tensor ramp(const Shape& shape, Layout layout, DType dtype) {
   return result;
 }
 
-Tensor pictures_as_input(Tensor pixels, const InputRules& rules) {
-  const Shape& shape = pixels.shape();
-  const bool repeats = shape[3] == 1 && rules.channels == 3;
-  const ImageSize size = rules.resize.value_or(ImageSize{shape[1], shape[2]});
-  const Shape one{1, size.height, size.width, repeats ? 3 : shape[3]};
-  const double values = static_cast<double>(shape[0]) * static_cast<double>(one.elements());
-  check_memory("the input", values * (size_of(pixels.dtype()) + sizeof(float)));
-  if (rules.resize || repeats) {
-    Tensor changed = Tensor::empty({shape[0], one[1], one[2], one[3]}, pixels.dtype());
-    for (int64_t i = 0; i < shape[0]; ++i) {
-      const Tensor picture = pixels.slice(0, i, i + 1).reshape({shape[1], shape[2], shape[3]});
-      changed.slice(0, i, i + 1)
-          .copy_from(with_channels(resize_picture(picture, size), one[3]).reshape(one));
-    }
-    pixels = std::move(changed);
-  }
-  return to_unit_range(rules.layout == Layout::nchw ? pixels.permute({0, 3, 1, 2}) : pixels);
-}
-
 /// The numbers of W, B or I. A shape gives random ones.
 Tensor numbers_in(const Argument& argument, std::string_view text, uint64_t seed) {
   if (argument.kind == Kind::pictures) fail("{}: a picture can only be the input", text);
@@ -169,7 +154,7 @@ std::optional<Shape> parse_shape(std::string_view text) {
   std::string plain = strings::lower(text);
   constexpr std::string_view kTimes = "\u00D7";
   for (size_t at = 0; (at = plain.find(kTimes, at)) != std::string::npos;) {
-    plain.replace(at, kTimes.size(), "x");
+    plain.replace(at, kTimes.size(), 1, 'x');
   }
   const std::vector<std::string_view> sizes = strings::split(plain, "x");
   const auto is_size = [](std::string_view size) {
@@ -190,16 +175,6 @@ std::optional<Shape> shape_argument(const std::string& text) {
   return std::filesystem::exists(text, absent) ? std::nullopt : parse_shape(text);
 }
 
-ImageSize parse_image_size(std::string_view text) {
-  const auto side = strings::to_number<int64_t>(text);
-  const Shape shape = side ? Shape{*side, *side} : parse_shape(text).value_or(Shape{});
-  if (shape.rank() != 2 || shape[0] < 1 || shape[1] < 1) {
-    fail("--resize takes a size such as 32, or height x width such as 48x64, but got '{}'", text);
-  }
-  naming_file("--resize", [&] { check_picture_size(shape[0], shape[1]); });
-  return {shape[0], shape[1]};
-}
-
 Argument read_argument(const std::string& text, Layout layout) {
   if (text == "-") return read_file_argument("/dev/stdin", layout);
   std::error_code error;
@@ -207,6 +182,10 @@ Argument read_argument(const std::string& text, Layout layout) {
     return read_file_argument(text, layout);
   }
   if (const std::optional<Shape> shape = parse_shape(text)) return {Kind::shape, *shape};
+  if (const std::optional<Shape> meant = shape_in_python(text);
+      meant && strings::contains(text, "None")) {
+    fail("\"{}\" is no row of numbers; for a shape, write {}", excerpt(text), to_string(*meant));
+  }
   if (!looks_typed(text)) {
     fail(
         "{}: no such file or folder, and not a shape such as 1x4x7x2 or numbers such as "
@@ -218,43 +197,49 @@ Argument read_argument(const std::string& text, Layout layout) {
 }
 
 Tensor as_input(const Argument& argument, const InputRules& rules) {
-  if (argument.kind == Kind::pictures) return pictures_as_input(argument.tensor, rules);
   const Shape shape = shape_as_input(argument.shape, rules);
   if (argument.kind == Kind::shape) {
     if (rules.random) return Tensor::random(shape, kInputSeed);
     return ramp(shape, rules.layout, rules.keep_whole_numbers ? DType::int64 : DType::float32);
   }
-  if (argument.kind == Kind::typed && rules.matrix_is_image) warn_if_like_a_shape(argument.tensor);
   const Tensor tensor = argument.tensor.reshape(shape);
   const bool stays_whole = rules.keep_whole_numbers && tensor.dtype() == DType::int64;
   return argument.kind == Kind::array || stays_whole ? tensor : tensor.to(DType::float32);
 }
 
-Tensor load_input(const std::string& argument, const InputRules& rules) {
-  if (!is_dataset(argument)) return as_input(read_argument(argument, rules.layout), rules);
-  const Dataset images = open_dataset(argument, {.split = "test", .resize = rules.resize});
-  return Loader(with_channels_for(images, rules.channels),
-                {.batch_size = 1, .layout = rules.layout})
-      .batch(0)
-      .images;
+std::string note_if_like_a_shape(std::string_view text, const Argument& argument) {
+  const std::optional<Shape> meant =
+      argument.kind == Kind::typed ? shape_in_python(text) : std::nullopt;
+  if (!meant || argument.shape != Shape{1, meant->rank()}) return {};
+  constexpr std::array kCounts{"three", "four", "five"};
+  return fmt::format("the input is a row of {} numbers; for a shape, write {}",
+                     kCounts.at(meant->rank() - 3), to_string(*meant));
 }
 
 Shape input_shape(const std::string& argument, const InputRules& rules) {
   if (const auto shape = shape_argument(argument)) return shape_as_input(*shape, rules);
-  return load_input(argument, rules).shape();
+  return read_input(argument, rules).shape();
 }
 
-Tensor load_weights(const std::string& argument, WeightLayout layout, uint64_t seed) {
+Tensor read_weights(const std::string& argument, const Call& call, uint64_t seed) {
+  if (!call.weight_layout()) fail("{} takes no weights", call.name());
   // Channels side by side would leave open whether they are inputs or outputs.
-  if (strings::contains(argument, "|")) fail("--weights: write several filters in nested brackets");
+  if (strings::contains(argument, "|")) fail("`weights`: write several filters in nested brackets");
   Tensor weights = numbers_in(read_argument(argument, Layout::nchw), argument, seed);
-  const Shape& shape = weights.shape();
-  if (shape.rank() != 2) return weights;
-  return weights.reshape(layout == WeightLayout::oihw ? Shape{1, 1, shape[0], shape[1]}
-                                                      : Shape{shape[0], shape[1], 1, 1});
+  const Shape shape = weights.shape();
+  const bool is_oihw = call.weight_layout() == WeightLayout::oihw;
+  if (call.takes_images()) {
+    if (shape.rank() != 2) return weights;
+    return weights.reshape(is_oihw ? Shape{1, 1, shape[0], shape[1]}
+                                   : Shape{shape[0], shape[1], 1, 1});
+  }
+  // A dense layer takes one filter as its matrix.
+  if (shape.rank() != 4) return weights;
+  const Shape matrix = is_oihw ? Shape{shape[2], shape[3]} : Shape{shape[0], shape[1]};
+  return matrix.elements() == weights.elements() ? weights.reshape(matrix) : weights;
 }
 
-Tensor load_bias(const std::string& argument, uint64_t seed) {
+Tensor read_bias(const std::string& argument, uint64_t seed) {
   if (const auto length = strings::to_number<int64_t>(argument); length > 1) {
     return Tensor::random({*length}, seed ^ kBiasSeed);
   }
@@ -265,14 +250,14 @@ Tensor load_bias(const std::string& argument, uint64_t seed) {
   return is_line ? bias.reshape({bias.elements()}) : bias;
 }
 
-Tensor load_indices(const std::string& argument, Layout layout) {
+Tensor read_indices(const std::string& argument, Layout layout) {
   const Argument found = read_argument(argument, layout);
   if (found.kind == Kind::shape || found.kind == Kind::pictures ||
       is_floating(found.tensor.dtype())) {
-    fail("--indices: {} must hold whole numbers, such as those that --save-indices writes",
+    fail("`indices`: {} must hold whole numbers, such as those that a max pooling returns",
          argument);
   }
   return found.tensor.to(DType::int64).reshape(matrix_as_image(found.shape, layout));
 }
 
-}  // namespace transom::cli
+}  // namespace transom

@@ -1,0 +1,113 @@
+#include "inputs/pictures.hpp"
+
+#include "io/bytes.hpp"
+#include "runtime/fail.hpp"
+
+namespace transom {
+namespace {
+
+/// Judges by the first image that can be read.
+bool is_grey(const Dataset& data) {
+  for (int64_t index = 0; index < data.size(); ++index) {
+    try {
+      const Tensor first = data.image(index).contiguous();
+      return bytes_of(first) == bytes_of(with_channels(with_channels(first, 1), 3));
+    } catch (const Error&) {
+      // A survey names it.
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+InputRules input_rules(const Network& network) {
+  return {.layout = network.layout(),
+          .channels = network.input_channels(),
+          .matrix_is_image = network.takes_images(),
+          .card = card_of(network)};
+}
+
+InputRules input_rules(const Call& call, const Shape& weights) {
+  return {.layout = call.layout(),
+          .keep_whole_numbers = call.is_max_pooling(),
+          .channels = call.input_channels(weights),
+          .matrix_is_image = call.takes_images()};
+}
+
+ModelCard amended(ModelCard card, const PictureOptions& options) {
+  if (options.imagenet) {
+    card.image_size = card.image_size.value_or(ImageSize{224, 224});
+    card.channels = 3;
+    card.mean = {0.485F, 0.456F, 0.406F};
+    card.deviation = {0.229F, 0.224F, 0.225F};
+  }
+  if (options.resize) card.image_size = options.resize;
+  if (!options.mean.empty()) card.mean = options.mean;
+  if (!options.deviation.empty()) card.deviation = options.deviation;
+  return card;
+}
+
+DatasetOptions dataset_options(const InputRules& rules, const PictureOptions& options) {
+  constexpr double kImageNetCrop = 224.0 / 256;
+  // A card's own figures are right for its model, whatever they are.
+  const ModelCard given = amended({}, options);
+  check_normalisation(given.mean, given.deviation);
+  return {.resize = amended(rules.card, options).image_size,
+          .crop = options.imagenet ? std::optional(kImageNetCrop) : std::nullopt};
+}
+
+Dataset with_channels_for(const Dataset& data, const InputRules& rules,
+                          const PictureOptions& options) {
+  if (const int64_t trained = amended(rules.card, options).channels; trained > 0)
+    return data.with_channels(trained);
+  if (rules.channels == 3) return data.with_channels(3);
+  return rules.channels == 1 && data.channels() == 3 && is_grey(data) ? data.with_channels(1)
+                                                                      : data;
+}
+
+LoaderOptions loader_options(const InputRules& rules, const PictureOptions& options,
+                             int64_t batch_size) {
+  const ModelCard card = amended(rules.card, options);
+  return {.batch_size = batch_size,
+          .layout = rules.layout,
+          .mean = card.mean,
+          .deviation = card.deviation};
+}
+
+void report_survey(const DatasetSurvey& survey, const PictureOptions& options,
+                   const NoteHandler& on_note) {
+  if (!on_note) return;
+  if (!survey.faults.empty()) on_note(survey.faults + "\ngoing on with the rest");
+  if (!survey.stretching.empty() && !options.resize) {
+    on_note(survey.stretching + ", to fit the model; proportions are not kept");
+  }
+}
+
+Dataset readable_part(const Dataset& data, const PictureOptions& options,
+                      const NoteHandler& on_note) {
+  const DatasetSurvey survey = data.survey();
+  report_survey(survey, options, on_note);
+  return survey.readable;
+}
+
+Tensor prepare_pictures(const Tensor& pixels, const InputRules& rules,
+                        const PictureOptions& options, const NoteHandler& on_note) {
+  const Shape& shape = pixels.shape();
+  if (pixels.dtype() != DType::uint8 && pixels.dtype() != DType::uint16) {
+    fail<TypeError>("pictures must be uint8 or uint16, but are {}", name_of(pixels.dtype()));
+  }
+  if (shape.rank() != 3 && shape.rank() != 4) {
+    fail(
+        "pictures are height x width x channels, with or without a batch in front, but these are "
+        "{}",
+        to_string(shape));
+  }
+  const Dataset given(
+      shape.rank() == 3 ? pixels.reshape({1, shape[0], shape[1], shape[2]}) : pixels, {}, {},
+      dataset_options(rules, options));
+  const Dataset data = readable_part(with_channels_for(given, rules, options), options, on_note);
+  return Loader(data, loader_options(rules, options, data.size())).batch(0).images;
+}
+
+}  // namespace transom
