@@ -6,10 +6,11 @@ if(NOT CUDAToolkit_FOUND)
   return()
 endif()
 
-# NVIDIA's wheels, which PyTorch installs, hold the library under its versioned name only.
+# NVIDIA's wheels, which PyTorch installs, hold the library under its versioned name only. Without
+# NAMES_PER_DIR the toolkit's unversioned library would win over that of CUDNN_ROOT.
 set(transom_cudnn_hints ${CUDNN_ROOT} $ENV{CUDNN_ROOT} ${CUDAToolkit_BIN_DIR}/..)
 find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${transom_cudnn_hints} PATH_SUFFIXES include)
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${transom_cudnn_hints}
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR HINTS ${transom_cudnn_hints}
   PATH_SUFFIXES lib lib64)
 if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
   string(APPEND transom_NOT_FOUND_MESSAGE

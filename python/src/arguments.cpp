@@ -1,21 +1,26 @@
 #include "arguments.hpp"
 
+#include <fmt/format.h>
+
 #include <vector>
 
-#include "runtime/fail.hpp"
+#include "exchange.hpp"
+#include "transom/error.hpp"
 
 namespace transom::python {
 namespace {
 
-/// The value as Python shows it, cut short if it is long.
+// Longer than any option's name, and short enough for a dialect's message to quote it whole.
+constexpr size_t kMaxOptionBytes = 40;
+
 std::string shown(nb::handle value) {
-  return nb::str(nb::module_::import_("reprlib").attr("repr")(value)).c_str();
+  return nb::str(helper("shown")(value)).c_str();
 }
 
 [[noreturn]] void refuse(const char* op, const char* name, std::string_view wanted,
                          nb::handle value) {
   PyErr_Clear();
-  fail<TypeError>("{}: {} must be {}, but is {}", op, name, wanted, shown(value));
+  throw TypeError(fmt::format("{}: {} must be {}, but is {}", op, name, wanted, shown(value)));
 }
 
 /// Empty unless `item`, a part of the argument `whole`, is an integer.
@@ -24,7 +29,8 @@ std::optional<int64_t> as_integer(const char* op, const char* name, nb::handle i
   if (PyIndex_Check(item.ptr()) == 0) return std::nullopt;
   int overflow = 0;
   const int64_t number = PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);
-  if (overflow != 0) fail("{}: {} must fit in 64 bits, but is {}", op, name, shown(whole));
+  if (overflow != 0)
+    throw Error(fmt::format("{}: {} must fit in 64 bits, but is {}", op, name, shown(whole)));
   if (number != -1 || PyErr_Occurred() == nullptr) return number;
   PyErr_Clear();
   return std::nullopt;
@@ -35,7 +41,8 @@ nb::tuple items_of(const char* op, const char* name, nb::handle value) {
   const bool is_text = PyUnicode_Check(value.ptr()) || PyBytes_Check(value.ptr());
   const Py_ssize_t size = is_text ? -1 : PySequence_Size(value.ptr());
   if (size > Shape::kMaxRank) {
-    fail("{}: {} has {} items, which is too many: {}", op, name, size, shown(value));
+    throw Error(
+        fmt::format("{}: {} has {} items, which is too many: {}", op, name, size, shown(value)));
   }
   PyObject* items = size < 0 ? nullptr : PySequence_Tuple(value.ptr());
   if (items == nullptr) PyErr_Clear();
@@ -89,6 +96,14 @@ std::string Reader::text(const char* name, nb::handle value) const {
   return {characters, static_cast<size_t>(size)};
 }
 
+std::string Reader::option(const char* name, nb::handle value) const {
+  std::string word = text(name, value);
+  if (word.size() > kMaxOptionBytes || word.find('\n') != std::string::npos) {
+    throw Error(fmt::format("{}: {} must be one short word, but is {}", op, name, shown(value)));
+  }
+  return word;
+}
+
 std::optional<uint64_t> Reader::seed(nb::handle value) const {
   if (value.is_none()) return std::nullopt;
   const uint64_t bits = PyLong_AsUnsignedLongLongMask(value.ptr());
@@ -101,11 +116,11 @@ Ints Reader::tf_ints(const char* name, nb::handle value) const {
 }
 
 std::string Reader::tf_data_format(nb::handle value) const {
-  return value.is_none() ? "NHWC" : text("data_format", value);
+  return value.is_none() ? "NHWC" : option("data_format", value);
 }
 
 tf::Padding Reader::tf_padding(nb::handle value) const {
-  if (PyUnicode_Check(value.ptr())) return text("padding", value);
+  if (PyUnicode_Check(value.ptr())) return option("padding", value);
   constexpr std::string_view kWanted =
       "'SAME', 'VALID' or a pair for each axis, such as [[0, 0], [1, 1], [1, 1], [0, 0]]";
   const nb::tuple items = items_of(op, "padding", value);
@@ -116,13 +131,13 @@ tf::Padding Reader::tf_padding(nb::handle value) const {
     if (pair.size() == 2) pairs.push_back({pair[0], pair[1]});
   }
   if (items.size() != 4 || pairs.size() != 4) {
-    fail("{}: padding must be {}, but is {}", op, kWanted, shown(value));
+    throw Error(fmt::format("{}: padding must be {}, but is {}", op, kWanted, shown(value)));
   }
   return tf::Padding(pairs);
 }
 
 torch::Padding Reader::torch_padding(nb::handle value) const {
-  if (PyUnicode_Check(value.ptr())) return text("padding", value);
+  if (PyUnicode_Check(value.ptr())) return option("padding", value);
   return ints("padding", value);
 }
 
@@ -132,7 +147,8 @@ torch::OutputSize Reader::adaptive_size(nb::handle value) const {
   const nb::tuple items = items_of(op, kName, value);
   if (!items.is_valid()) refuse(op, kName, "an integer or (height, width)", value);
   if (items.size() != 2) {
-    fail("{}: {} must be one number or (height, width), but is {}", op, kName, shown(value));
+    throw Error(fmt::format("{}: {} must be one number or (height, width), but is {}", op, kName,
+                            shown(value)));
   }
   return {optional_integer(kName, items[0]), optional_integer(kName, items[1])};
 }

@@ -24,6 +24,8 @@ struct Reader {
   double number(const char* name, nb::handle value) const;
   bool flag(const char* name, nb::handle value) const;
   std::string text(const char* name, nb::handle value) const;
+  /// Text that names one of a few choices, such as "SAME".
+  std::string option(const char* name, nb::handle value) const;
   /// Any integer, of which the low 64 bits count, or None.
   std::optional<uint64_t> seed(nb::handle value) const;
 

@@ -2,19 +2,21 @@
 
 #include "arrays.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "exchange.hpp"
-#include "runtime/fail.hpp"
+#include "transom/error.hpp"
 
 namespace transom::python {
 
 void Source::refuse_type() const {
-  const nb::str dtype(nb::getattr(value, "dtype", nb::str("of a type")));
-  fail<TypeError>(
+  const nb::str dtype(helper("one_line")(nb::getattr(value, "dtype", nb::str("of a type"))));
+  throw TypeError(fmt::format(
       "{}: {} is {}, which is not supported; convert it to float32 or another of float16, "
       "bfloat16, float64, int8 to int64 and uint8 to uint32",
-      op, name, dtype.c_str());
+      op, name, dtype.c_str()));
 }
 
 nb::object helper(const char* name) {

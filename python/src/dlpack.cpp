@@ -1,8 +1,10 @@
+#include <fmt/format.h>
+
 #include <memory>
 #include <tuple>
 
 #include "exchange.hpp"
-#include "runtime/fail.hpp"
+#include "transom/error.hpp"
 
 namespace transom::python {
 namespace {
@@ -29,8 +31,9 @@ Device dlpack_device(const Source& source, int type, int index) {
   if (type == nb::device::cuda::value || type == nb::device::cuda_managed::value) {
     return Device::cuda(index);
   }
-  fail("{}: {} is on a device other than the CPU or a CUDA GPU; move it to one of those", source.op,
-       source.name);
+  throw Error(
+      fmt::format("{}: {} is on a device other than the CPU or a CUDA GPU; move it to one of those",
+                  source.op, source.name));
 }
 
 /// A copy, made byte by byte, of elements that lie between the addresses of their type.
@@ -46,10 +49,18 @@ Tensor realigned(void* data, DType dtype, const Shape& shape, Strides strides, D
 
 /// DLPack's DLManagedTensor with what it manages. Its deleter needs no interpreter lock.
 struct Exported {
+  /// Freeing GPU memory under any stream but its own would wait for the whole GPU.
+  ~Exported() {
+    if (stream == nullptr) return;
+    const CudaStreamScope scope(stream);
+    tensor = {};
+  }
+
   nb::dlpack::dltensor view;
   void* context = nullptr;
   void (*deleter)(Exported*) = [](Exported* self) { delete self; };
   Tensor tensor;
+  void* stream = CudaStreamScope::current();
 };
 
 }  // namespace
@@ -62,7 +73,7 @@ Tensor from_dlpack(const Source& source, const nb::dlpack::dltensor& view) {
                               ? Strides(std::span<const int64_t>(view.strides, view.ndim))
                               : contiguous_strides(shape);
   if (view.data == nullptr && shape.elements() > 0) {
-    fail<TypeError>("{}: {} has a shape but no memory", source.op, source.name);
+    throw TypeError(fmt::format("{}: {} has a shape but no memory", source.op, source.name));
   }
   void* data = static_cast<std::byte*>(view.data) + view.byte_offset;
   if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) {

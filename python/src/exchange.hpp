@@ -40,6 +40,7 @@ nb::object to_numpy(Tensor tensor);
 Tensor from_dlpack(const Source& source, const nb::dlpack::dltensor& view);
 /// Leaves the capsule unused, so that it goes on owning the memory.
 Tensor from_capsule(const Source& source, nb::handle capsule);
+/// The memory will be freed in the order of the stream that is current now.
 nb::object to_capsule(Tensor tensor);
 
 /// Never imports PyTorch.

@@ -5,8 +5,9 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "exchange.hpp"
-#include "ops/images.hpp"
 #include "torch_options.hpp"
+#include "transom/call_workspace.hpp"
+#include "transom/one_shot.hpp"
 
 namespace transom::python {
 namespace {
@@ -35,9 +36,11 @@ struct ConvGradients {
   nb::object of_input(handle output_gradient, handle weights) const {
     const Arrays arrays(op, {{"the gradient", output_gradient}, {"weight", weights}});
     return arrays.run([&] {
-      const ConvInputGradientPlan plan(
-          convolution, arrays[1],
-          {.memory_order = input.memory_order, .exact = exact, .one_shot = true});
+      const ConvInputGradientPlan plan(convolution, arrays[1],
+                                       {.memory_order = input.memory_order,
+                                        .exact = exact,
+                                        .one_shot = true,
+                                        .allow_tf32 = allow_tf32});
       Tensor result = input.empty(arrays[0]);
       plan.run(arrays[0], result, CallWorkspace(result.device()).get());
       return result;
@@ -49,7 +52,7 @@ struct ConvGradients {
     return arrays.run([&] {
       Tensor result = weight.empty(arrays[0]);
       const ConvWeightGradientPlan plan(
-          convolution, {result.dtype(), result.device(), input.memory_order, exact});
+          convolution, {result.dtype(), result.device(), input.memory_order, exact, allow_tf32});
       plan.run(arrays[0], arrays[1], result, CallWorkspace(result.device()).get());
       return result;
     });
@@ -65,6 +68,7 @@ struct ConvGradients {
   Form input;
   Form weight;
   bool exact;
+  bool allow_tf32;
 };
 
 struct PoolGradients {
@@ -85,10 +89,11 @@ struct PoolGradients {
 
 template <class Options, class Resolve>
 ConvGradients conv_gradients(const Reader& read, handle images, handle weights,
-                             const Options& options, Resolve resolve) {
+                             const Options& options, handle allow_tf32, Resolve resolve) {
   const Form input(read, "input", images);
   const Form weight(read, "weight", weights);
-  return {read.op, resolve(input.shape, weight.shape, options), input, weight, options.exact};
+  return {read.op,       resolve(input.shape, weight.shape, options), input, weight,
+          options.exact, read.flag("allow_tf32", allow_tf32)};
 }
 
 template <class Options, class Resolve>
@@ -99,19 +104,19 @@ PoolGradients pool_gradients(const Reader& read, handle images, const Options& o
 }
 
 ConvGradients conv2d(handle input, handle weight, handle stride, handle padding, handle dilation,
-                     handle groups, handle padding_mode, handle exact) {
+                     handle groups, handle padding_mode, handle exact, handle allow_tf32) {
   const Reader read{"conv2d"};
   const auto options = conv2d_options(read, stride, padding, dilation, groups, padding_mode, exact);
-  return conv_gradients(read, input, weight, options, torch::resolve_conv2d);
+  return conv_gradients(read, input, weight, options, allow_tf32, torch::resolve_conv2d);
 }
 
 ConvGradients conv_transpose2d(handle input, handle weight, handle stride, handle padding,
                                handle output_padding, handle groups, handle dilation,
-                               handle output_size, handle exact) {
+                               handle output_size, handle exact, handle allow_tf32) {
   const Reader read{"conv_transpose2d"};
   const auto options = conv_transpose2d_options(read, stride, padding, output_padding, groups,
                                                 dilation, output_size, exact);
-  return conv_gradients(read, input, weight, options, torch::resolve_conv_transpose2d);
+  return conv_gradients(read, input, weight, options, allow_tf32, torch::resolve_conv_transpose2d);
 }
 
 PoolGradients max_pool2d(handle input, handle kernel_size, handle stride, handle padding,

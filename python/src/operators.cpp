@@ -1,11 +1,14 @@
 // One function for each operator: read the arguments, then call the dialect.
 
+#include <fmt/format.h>
+
 #include "arguments.hpp"
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "exchange.hpp"
-#include "runtime/fail.hpp"
 #include "torch_options.hpp"
+#include "transom/error.hpp"
+#include "transom/one_shot.hpp"
 
 namespace transom::python {
 namespace {
@@ -21,23 +24,45 @@ ArrayRules torch_rules(handle input, ArrayRules rules = {}) {
   return rules;
 }
 
+/// The frameworks' calls have no TF32 argument, so such a call goes through a plan of its own.
+template <class Resolve, class Options>
+nb::object convolve_in_tf32(const Arrays& arrays, Resolve resolve, const Options& options) {
+  return arrays.run([&] {
+    const Convolution convolution = resolve(arrays[0].shape(), arrays[1].shape(), options);
+    const ConvPlan plan(convolution, arrays[1], arrays[2],
+                        {.memory_order = memory_order_of(arrays[0], convolution.layout),
+                         .exact = options.exact,
+                         .one_shot = true,
+                         .allow_tf32 = true});
+    return plan(arrays[0]);
+  });
+}
+
 nb::object torch_conv2d(handle input, handle weight, handle bias, handle stride, handle padding,
-                        handle dilation, handle groups, handle padding_mode, handle exact) {
+                        handle dilation, handle groups, handle padding_mode, handle exact,
+                        handle allow_tf32) {
   const Reader read{"conv2d"};
   const auto options = conv2d_options(read, stride, padding, dilation, groups, padding_mode, exact);
   const Arrays arrays(read.op, {{"input", input}, {"weight", weight}, {"bias", bias, true}},
                       torch_rules(input));
+  if (read.flag("allow_tf32", allow_tf32)) {
+    return convolve_in_tf32(arrays, torch::resolve_conv2d, options);
+  }
   return arrays.run([&] { return torch::conv2d(arrays[0], arrays[1], arrays[2], options); });
 }
 
 nb::object torch_conv_transpose2d(handle input, handle weight, handle bias, handle stride,
                                   handle padding, handle output_padding, handle groups,
-                                  handle dilation, handle output_size, handle exact) {
+                                  handle dilation, handle output_size, handle exact,
+                                  handle allow_tf32) {
   const Reader read{"conv_transpose2d"};
   const auto options = conv_transpose2d_options(read, stride, padding, output_padding, groups,
                                                 dilation, output_size, exact);
   const Arrays arrays(read.op, {{"input", input}, {"weight", weight}, {"bias", bias, true}},
                       torch_rules(input));
+  if (read.flag("allow_tf32", allow_tf32)) {
+    return convolve_in_tf32(arrays, torch::resolve_conv_transpose2d, options);
+  }
   return arrays.run(
       [&] { return torch::conv_transpose2d(arrays[0], arrays[1], arrays[2], options); });
 }
@@ -111,23 +136,31 @@ tf::Conv2dOptions tf_conv_options(const Reader& read, handle strides, handle pad
 }
 
 nb::object tf_conv2d(handle input, handle filters, handle strides, handle padding,
-                     handle data_format, handle dilations, handle exact) {
+                     handle data_format, handle dilations, handle exact, handle allow_tf32) {
   const Reader read{"conv2d"};
   const auto options = tf_conv_options(read, strides, padding, data_format, dilations, exact);
   const Arrays arrays(read.op, {{"input", input}, {"filters", filters}});
+  if (read.flag("allow_tf32", allow_tf32)) {
+    return convolve_in_tf32(arrays, tf::resolve_conv2d, options);
+  }
   return arrays.run([&] { return tf::conv2d(arrays[0], arrays[1], options); });
 }
 
 nb::object tf_depthwise_conv2d(handle input, handle filter, handle strides, handle padding,
-                               handle data_format, handle dilations, handle exact) {
+                               handle data_format, handle dilations, handle exact,
+                               handle allow_tf32) {
   const Reader read{"depthwise_conv2d"};
   const auto options = tf_conv_options(read, strides, padding, data_format, dilations, exact);
   const Arrays arrays(read.op, {{"input", input}, {"filter", filter}});
+  if (read.flag("allow_tf32", allow_tf32)) {
+    return convolve_in_tf32(arrays, tf::resolve_depthwise_conv2d, options);
+  }
   return arrays.run([&] { return tf::depthwise_conv2d(arrays[0], arrays[1], options); });
 }
 
 nb::object tf_conv2d_transpose(handle input, handle filters, handle output_shape, handle strides,
-                               handle padding, handle data_format, handle dilations, handle exact) {
+                               handle padding, handle data_format, handle dilations, handle exact,
+                               handle allow_tf32) {
   const Reader read{"conv2d_transpose"};
   const tf::Conv2dTransposeOptions options{read.ints("output_shape", output_shape),
                                            read.tf_ints("strides", strides),
@@ -136,6 +169,9 @@ nb::object tf_conv2d_transpose(handle input, handle filters, handle output_shape
                                            read.tf_ints("dilations", dilations),
                                            read.flag("exact", exact)};
   const Arrays arrays(read.op, {{"input", input}, {"filters", filters}});
+  if (read.flag("allow_tf32", allow_tf32)) {
+    return convolve_in_tf32(arrays, tf::resolve_conv2d_transpose, options);
+  }
   return arrays.run([&] { return tf::conv2d_transpose(arrays[0], arrays[1], options); });
 }
 
@@ -166,9 +202,10 @@ nb::object tf_max_pool_with_argmax(handle input, handle ksize, handle strides, h
                                    handle include_batch_in_index) {
   const Reader read{"max_pool_with_argmax"};
   const auto window = tf_pool_options(read, ksize, strides, padding, data_format);
-  const std::string dtype = read.text("output_dtype", output_dtype);
+  const std::string dtype = read.option("output_dtype", output_dtype);
   if (dtype != "int64" && dtype != "int32") {
-    fail<TypeError>("{}: output_dtype must be int64 or int32, but is {}", read.op, dtype);
+    throw TypeError(
+        fmt::format("{}: output_dtype must be int64 or int32, but is {}", read.op, dtype));
   }
   const tf::MaxPoolWithArgmaxOptions options{
       window.ksize,

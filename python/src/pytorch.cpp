@@ -1,13 +1,15 @@
 // PyTorch's tensors, through the parts of its DLPack support that are written in C: the method
 // `__dlpack__` alone takes longer than a whole small call may.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <memory>
 
 #include "bindings.hpp"
 #include "exchange.hpp"
-#include "runtime/fail.hpp"
+#include "transom/error.hpp"
 
 namespace transom::python {
 namespace {
@@ -120,16 +122,16 @@ bool torch_follows(std::initializer_list<nb::handle> values) {
 void refuse_gradient(const Source& source) {
   const Torch& torch = *find_torch();
   if (needs_gradient(torch, source.value)) {
-    fail(
+    throw Error(fmt::format(
         "{}: {} requires a gradient, but Transom's result would have none; call it under "
         "torch.no_grad(), or pass {}.detach()",
-        source.op, source.name, source.name);
+        source.op, source.name, source.name));
   }
   if (has_tangent(torch, source.value)) {
-    fail(
+    throw Error(fmt::format(
         "{}: {} has a forward-mode gradient, but Transom's result would have none; pass "
         "{}.detach()",
-        source.op, source.name, source.name);
+        source.op, source.name, source.name));
   }
 }
 

@@ -14,7 +14,7 @@ inline torch::Conv2dOptions conv2d_options(const Reader& read, nb::handle stride
           read.torch_padding(padding),
           read.ints("dilation", dilation),
           read.integer("groups", groups),
-          read.text("padding_mode", padding_mode),
+          read.option("padding_mode", padding_mode),
           read.flag("exact", exact)};
 }
 

@@ -1,6 +1,8 @@
 """Prepares, for the extension, the arrays that it does not read directly."""
 
+import contextlib
 import importlib
+import reprlib
 import sys
 from typing import Any
 
@@ -8,6 +10,17 @@ import numpy as np
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged.
 _DLPACK_DEFAULT_STREAM = 1  # CUDA's 0 is not allowed there, as it has two meanings.
+_MAX_QUOTED_CHARACTERS = 80
+
+
+def one_line(value: object) -> str:
+    """The value's text, cut to what an error message may quote."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= _MAX_QUOTED_CHARACTERS else text[:_MAX_QUOTED_CHARACTERS] + "..."
+
+
+def shown(value: object) -> str:
+    return one_line(reprlib.repr(value))
 
 
 def is_torch(value: object) -> bool:
@@ -42,8 +55,8 @@ def prepare(op: str, named: dict[str, Any], keep_whole_numbers: bool) -> dict[st
 
 
 def _first_leaf(value: Any) -> Any:
-    most_axes = 64  # NumPy's limit, which also ends the walk through a list that holds itself.
-    for _ in range(most_axes):
+    max_axes = 64  # NumPy's limit, which also ends the walk through a list that holds itself.
+    for _ in range(max_axes):
         if not isinstance(value, list | tuple) or not value:
             break
         value = value[0]
@@ -97,7 +110,14 @@ def export(array: Any, stream: int) -> object:
     """A DLPack capsule of `array`, ready for work on the given CUDA stream."""
     device = getattr(array, "__dlpack_device__", None)
     on_gpu = device is not None and device()[0] in _DLPACK_CUDA_DEVICES
-    options = {"stream": stream or _DLPACK_DEFAULT_STREAM} if on_gpu else {}
+    if on_gpu:
+        # TensorFlow refuses every stream. It waits for its own work before it exports instead.
+        with contextlib.suppress(RuntimeError):
+            return _capsule(array, stream=stream or _DLPACK_DEFAULT_STREAM)
+    return _capsule(array)
+
+
+def _capsule(array: Any, **options: object) -> object:
     try:
         return array.__dlpack__(**options)
     except BufferError:
@@ -126,4 +146,6 @@ def like(array: Any, capsule: object) -> Any:
         library = array.__array_namespace__()
     else:
         library = sys.modules[type(array).__module__.partition(".")[0]]
+    if library.__name__ == "tensorflow":
+        return library.experimental.dlpack.from_dlpack(capsule)
     return library.from_dlpack(result) if hasattr(library, "from_dlpack") else result

@@ -12,19 +12,13 @@ import torch
 from torch import Tensor
 
 from transom._loader import core
+from transom._torch_state import is_recording, transforms, with_memory
 
 # Computes on plain memory, unseen by PyTorch.
 Kernel = Callable[..., Any]
 
 # Makes torch.compile run a function as it is, since it cannot see into the extension.
 uncompiled: Callable[[Kernel], Kernel] = torch.compiler.disable
-
-
-def _readable(value: Any) -> Any:
-    """Autograd may pass a gradient of zeros that has no memory."""
-    if isinstance(value, Tensor) and value._is_zerotensor():
-        return torch.zeros(value.shape, dtype=value.dtype, device=value.device)
-    return value
 
 
 def _in_float32(kernel: Kernel, *tensors: Tensor | None) -> Any:
@@ -37,12 +31,6 @@ def _in_float32(kernel: Kernel, *tensors: Tensor | None) -> Any:
     return kernel(*(None if tensor is None else tensor.float() for tensor in tensors)).to(dtype)
 
 
-def is_recording() -> bool:
-    """Whether a tracer is on, which would take the result of a kernel for a constant."""
-    proxy_mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
-    return proxy_mode is not None or torch._C._get_tracing_state() is not None
-
-
 def _refuse_what_would_be_wrong() -> None:
     if is_recording():
         raise RuntimeError(
@@ -50,8 +38,7 @@ def _refuse_what_would_be_wrong() -> None:
             "use PyTorch's layers with transom.torch.accelerate, which steps aside for them"
         )
     # PyTorch hides what a function's `jvp` does from any forward-mode transform around it.
-    transforms = [level.key() for level in torch._C._functorch.get_interpreter_stack() or ()]
-    if transforms.count(torch._C._functorch.TransformType.Jvp) > 1:
+    if transforms().count("Jvp") > 1:
         raise RuntimeError(
             "Transom's operators do not support forward mode inside forward mode; make one of the "
             "two reverse mode, as torch.func.hessian does"
@@ -67,7 +54,7 @@ class _Function(torch.autograd.Function):
     @uncompiled
     def call(cls, *arguments: Any) -> Any:
         _refuse_what_would_be_wrong()
-        return cls.apply(*map(_readable, arguments))  # type: ignore[no-untyped-call]
+        return cls.apply(*map(with_memory, arguments))  # type: ignore[no-untyped-call]
 
     @classmethod
     def vmap(cls, info: Any, in_dims: Sequence[int | None], *arguments: Any) -> Any:
@@ -211,12 +198,12 @@ def _convolve(kernels: ConvKernels, factors: list[Any]) -> Any:
     first, second = (factor for factor in factors if factor is not None)
     if core.torch_follows(first, second, None):
         return Convolution.call(kernels, *factors, None)
-    return kernels.compute(*map(_readable, factors))
+    return kernels.compute(*map(with_memory, factors))
 
 
 def _sum_channels(kernel: Kernel, images: Tensor) -> Any:
     if not core.torch_follows(images, None, None):
-        return _in_float32(kernel, _readable(images))
+        return _in_float32(kernel, with_memory(images))
     shape = images.shape
     return LinearMap.call(
         lambda terms, _: _in_float32(kernel, terms),

@@ -1,35 +1,47 @@
-"""PyTorch's layers on Transom's operators. `accelerate` gives these classes to existing layers."""
+"""The forward passes of PyTorch's layers on Transom's operators.
 
-import functools
-from typing import Any, SupportsIndex
+Each takes the layer, `exact` and the arguments of the layer's own `forward`. It returns None for a
+call that PyTorch should run instead.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
-from torch._prims_common import suggest_memory_format
-from torch.nn.modules.lazy import LazyModuleMixin
-from torch.nn.modules.utils import _pair
-from torch.nn.utils import parametrize
 
 import transom.torch as functional
-from transom._functions import is_recording
 
 
-def _suits(input: Any) -> bool:
-    """Whether Transom has tuned kernels for the call, and nothing is recording a graph of it."""
+def is_plain_float(value: object) -> TypeGuard[Tensor]:
+    """Whether Transom has tuned kernels for it. A subclass may mean more than its memory says."""
+    tensor: Any = value
     return (
-        not torch.compiler.is_compiling()
-        and type(input) in (Tensor, nn.Parameter)
-        and input.dtype == torch.float32
-        and input.is_cpu
-        and input.layout == torch.strided
-        and not torch.is_autocast_enabled("cpu")
-        and not is_recording()
+        type(value) in (Tensor, nn.Parameter)
+        and tensor.dtype == torch.float32
+        and tensor.is_cpu
+        and tensor.layout == torch.strided
+        and not tensor.is_nested
     )
 
 
 def _packed(tensor: Tensor) -> Tensor:
     """Unlike `contiguous`, this also sets the strides of axes of size 1."""
     return tensor.flatten().view(tensor.shape)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    """PyTorch's rule, which admits gaps between elements and reads a tie as contiguous."""
+    if tensor.dim() != 4:
+        return False
+    images, channels, rows, columns = tensor.shape
+    image_step, channel_step, row_step, column_step = tensor.stride()
+    return (
+        images > 0
+        and 0 < channel_step * channels <= column_step
+        and 0 < column_step * columns <= row_step
+        and channel_step < row_step * rows <= image_step
+    )
 
 
 def _arranged(input: Tensor, *weights: Tensor) -> Tensor:
@@ -41,19 +53,22 @@ def _arranged(input: Tensor, *weights: Tensor) -> Tensor:
     if input.dim() not in (3, 4):
         return input
     channel_step, *pixel_steps = input.stride()[-3:]
-    formats = map(suggest_memory_format, (input, *weights))
-    if input.dim() == 4 and torch.channels_last in formats:
+    if input.dim() == 4 and any(map(_is_channels_last, (input, *weights))):
         return input if channel_step == 1 else _packed(input.movedim(1, 3)).movedim(3, 1)
     return input if channel_step > max(pixel_steps) else _packed(input)
 
 
-def _pads_as_it_says(layer: nn.Conv2d) -> bool:
+def _pair(size: Any) -> Any:
+    return (size, size) if isinstance(size, int) else size
+
+
+def pads_as_it_says(layer: nn.Conv2d) -> bool:
     """Outside 'zeros' mode PyTorch pads as the constructor was told, whatever is assigned later."""
     if layer.padding_mode == "zeros":
         return True
     if isinstance(layer.padding, str):
         same = layer.padding == "same"
-        sizes = zip(layer.weight.shape[2:], _pair(layer.dilation), strict=True)
+        sizes = zip(layer.kernel_size, _pair(layer.dilation), strict=True)
         totals = [same * (kernel - 1) * dilation for kernel, dilation in sizes]
     else:
         totals = [2 * padding for padding in _pair(layer.padding)]
@@ -61,134 +76,87 @@ def _pads_as_it_says(layer: nn.Conv2d) -> bool:
     return sides == list(layer._reversed_padding_repeated_twice)
 
 
-class Conv2d(nn.Conv2d):
-    def forward(self, input: Tensor) -> Any:
-        if not _suits(input) or not _pads_as_it_says(self):
-            return super().forward(input)
-        weight = self.weight
-        options = self.stride, self.padding, self.dilation, self.groups
-        return functional.conv2d(
-            _arranged(input, weight),
-            weight,
-            self.bias,
-            *options,
-            padding_mode=self.padding_mode,
-        )
+def _parameters(layer: nn.Conv2d | nn.ConvTranspose2d) -> tuple[Tensor, Tensor | None] | None:
+    """Reads each once, as a parametrization computes it anew every time."""
+    weight, bias = layer.weight, layer.bias
+    suits = is_plain_float(weight) and (bias is None or is_plain_float(bias))
+    return (weight, bias) if suits else None
 
 
-class ConvTranspose2d(nn.ConvTranspose2d):
-    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Any:
-        if not _suits(input):
-            return super().forward(input, output_size)
-        weight = self.weight
-        options: Any = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        return functional.conv_transpose2d(
-            _arranged(input, weight), weight, self.bias, *options, output_size=output_size
-        )
+def _conv2d(layer: nn.Conv2d, exact: bool, input: Tensor) -> Any:
+    if not pads_as_it_says(layer) or not (parameters := _parameters(layer)):
+        return None
+    weight, bias = parameters
+    if isinstance(layer.padding, str) and weight.shape[2:] != layer.kernel_size:
+        return None  # The padding was worked out for another kernel.
+    options = layer.stride, layer.padding, layer.dilation, layer.groups
+    images = _arranged(input, weight)
+    return functional.conv2d(
+        images, weight, bias, *options, padding_mode=layer.padding_mode, exact=exact
+    )
 
 
-class MaxPool2d(nn.MaxPool2d):
-    def forward(self, input: Tensor) -> Any:
-        if not _suits(input):
-            return super().forward(input)
-        window = self.kernel_size, self.stride, self.padding, self.dilation
-        return functional.max_pool2d(_arranged(input), *window, self.ceil_mode, self.return_indices)
+def _conv_transpose2d(
+    layer: nn.ConvTranspose2d, exact: bool, input: Tensor, output_size: list[int] | None = None
+) -> Any:
+    if not (parameters := _parameters(layer)):
+        return None
+    weight, bias = parameters
+    options: Any = layer.stride, layer.padding, layer.output_padding, layer.groups, layer.dilation
+    return functional.conv_transpose2d(
+        _arranged(input, weight), weight, bias, *options, output_size=output_size, exact=exact
+    )
 
 
-class AvgPool2d(nn.AvgPool2d):
-    def forward(self, input: Tensor) -> Any:
-        if not _suits(input):
-            return super().forward(input)
-        window = self.kernel_size, self.stride, self.padding, self.ceil_mode
-        return functional.avg_pool2d(
-            _arranged(input), *window, self.count_include_pad, self.divisor_override
-        )
+def _max_pool2d(layer: nn.MaxPool2d, exact: bool, input: Tensor) -> Any:
+    window = layer.kernel_size, layer.stride, layer.padding, layer.dilation
+    return functional.max_pool2d(_arranged(input), *window, layer.ceil_mode, layer.return_indices)
 
 
-class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):
-    def forward(self, input: Tensor) -> Any:
-        if not _suits(input):
-            return super().forward(input)
-        size: Any = self.output_size
-        return functional.adaptive_max_pool2d(_arranged(input), size, self.return_indices)
+def _avg_pool2d(layer: nn.AvgPool2d, exact: bool, input: Tensor) -> Any:
+    window = layer.kernel_size, layer.stride, layer.padding, layer.ceil_mode
+    return functional.avg_pool2d(
+        _arranged(input), *window, layer.count_include_pad, layer.divisor_override
+    )
 
 
-class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d):
-    def forward(self, input: Tensor) -> Any:
-        if not _suits(input):
-            return super().forward(input)
-        size: Any = self.output_size
-        return functional.adaptive_avg_pool2d(_arranged(input), size)
+def _adaptive_max_pool2d(layer: nn.AdaptiveMaxPool2d, exact: bool, input: Tensor) -> Any:
+    size: Any = layer.output_size
+    return functional.adaptive_max_pool2d(_arranged(input), size, layer.return_indices)
 
 
-class MaxUnpool2d(nn.MaxUnpool2d):
-    def forward(self, input: Tensor, indices: Tensor, output_size: list[int] | None = None) -> Any:
-        if not _suits(input):
-            return super().forward(input, indices, output_size)
-        window = self.kernel_size, self.stride, self.padding
-        return functional.max_unpool2d(_arranged(input), indices, *window, output_size)
+def _adaptive_avg_pool2d(layer: nn.AdaptiveAvgPool2d, exact: bool, input: Tensor) -> Any:
+    size: Any = layer.output_size
+    return functional.adaptive_avg_pool2d(_arranged(input), size)
 
 
-_REPLACEMENTS: dict[type, type] = {
-    nn.Conv2d: Conv2d,
-    nn.ConvTranspose2d: ConvTranspose2d,
-    nn.MaxPool2d: MaxPool2d,
-    nn.AvgPool2d: AvgPool2d,
-    nn.AdaptiveMaxPool2d: AdaptiveMaxPool2d,
-    nn.AdaptiveAvgPool2d: AdaptiveAvgPool2d,
-    nn.MaxUnpool2d: MaxUnpool2d,
+def _max_unpool2d(
+    layer: nn.MaxUnpool2d,
+    exact: bool,
+    input: Tensor,
+    indices: Tensor,
+    output_size: list[int] | None = None,
+) -> Any:
+    window = layer.kernel_size, layer.stride, layer.padding
+    return functional.max_unpool2d(_arranged(input), indices, *window, output_size)
+
+
+FORWARDS: dict[type[nn.Module], Callable[..., Any]] = {
+    nn.Conv2d: _conv2d,
+    nn.ConvTranspose2d: _conv_transpose2d,
+    nn.MaxPool2d: _max_pool2d,
+    nn.AvgPool2d: _avg_pool2d,
+    nn.AdaptiveMaxPool2d: _adaptive_max_pool2d,
+    nn.AdaptiveAvgPool2d: _adaptive_avg_pool2d,
+    nn.MaxUnpool2d: _max_unpool2d,
 }
-# The methods through which PyTorch's layers compute their result.
-_COMPUTING_METHODS = ("forward", "_conv_forward", "_output_padding")
 
 
-def _plain_base(layer: nn.Module) -> type | None:
-    """The class of PyTorch's that `layer` computes exactly as, if Transom has a replacement."""
-    for base in _REPLACEMENTS:
-        if isinstance(layer, base) and all(
-            name not in vars(layer) and getattr(type(layer), name, 0) is getattr(base, name, 0)
-            for name in _COMPUTING_METHODS
-        ):
+def __getattr__(name: str) -> Any:
+    """Models that version 0.1 pickled name its layer classes here. They open as plain layers."""
+    if name == "_empty_layer":
+        return lambda original, base: object.__new__(original)
+    for base in FORWARDS:
+        if base.__name__ == name:
             return base
-    return None
-
-
-@functools.cache
-def _accelerated(original: type, base: type) -> type:
-    if original is base:
-        return _REPLACEMENTS[base]
-
-    def reduce(self: nn.Module, protocol: SupportsIndex) -> Any:
-        # Pickle finds classes by name, which this one shares with the original.
-        return _empty_layer, (original, base), self.__getstate__()  # type: ignore[no-untyped-call]
-
-    members = {"__module__": __name__, "__reduce_ex__": reduce}
-    return type(original.__name__, (original, _REPLACEMENTS[base]), members)
-
-
-def _empty_layer(original: type, base: type) -> Any:
-    return object.__new__(_accelerated(original, base))
-
-
-def _swap(layer: Any, base: type) -> None:
-    original: Any = type(layer)
-    if isinstance(layer, LazyModuleMixin) and layer.cls_to_become is not None:
-        # It takes on that class in its first call.
-        future: Any = layer.cls_to_become
-        if future.forward is vars(base)["forward"]:
-            layer.cls_to_become = _accelerated(future, base)
-    elif parametrize.is_parametrized(layer):
-        # Its class must stay outermost: removing a parametrization goes back to the first base.
-        inner = _accelerated(original.__bases__[0], base)
-        layer.__class__ = type(original.__name__, (inner,), dict(vars(original)))
-    else:
-        layer.__class__ = _accelerated(original, base)
-
-
-def swap_layers(module: object) -> None:
-    if not isinstance(module, nn.Module):
-        kind = type(module).__name__
-        raise TypeError(f"accelerate: module must be a torch.nn.Module, but is of type {kind}")
-    for layer in module.modules():
-        if base := _plain_base(layer):
-            _swap(layer, base)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -37,13 +37,16 @@ def conv2d(
     name: str | None = None,
     *,
     exact: bool = False,
+    allow_tf32: bool = False,
 ) -> Array:
     """Convolves `input` with `filters`, which are [height, width, in_channels, out_channels].
 
     An input with a multiple of `in_channels` is convolved in groups. `exact` allows direct sums
-    only, and so no Winograd.
+    only, and so no Winograd. `allow_tf32` lets a GPU round float32 operands to TF32.
     """
-    return core.tf_conv2d(input, filters, strides, padding, data_format, dilations, exact)
+    return core.tf_conv2d(
+        input, filters, strides, padding, data_format, dilations, exact, allow_tf32
+    )
 
 
 def depthwise_conv2d(
@@ -56,12 +59,16 @@ def depthwise_conv2d(
     name: str | None = None,
     *,
     exact: bool = False,
+    allow_tf32: bool = False,
 ) -> Array:
     """Convolves each channel on its own. `filter` is [height, width, channels, multiplier].
 
-    Channel `c` gives the output channels from `c * multiplier` on. `exact` is as in `conv2d`.
+    Channel `c` gives the output channels from `c * multiplier` on.
+    `exact` and `allow_tf32` are as in `conv2d`.
     """
-    return core.tf_depthwise_conv2d(input, filter, strides, padding, data_format, dilations, exact)
+    return core.tf_depthwise_conv2d(
+        input, filter, strides, padding, data_format, dilations, exact, allow_tf32
+    )
 
 
 def conv2d_transpose(
@@ -75,14 +82,15 @@ def conv2d_transpose(
     name: str | None = None,
     *,
     exact: bool = False,
+    allow_tf32: bool = False,
 ) -> Array:
     """Runs a convolution backwards. `filters` are [height, width, out_channels, in_channels].
 
     `output_shape` is any shape that `conv2d` would turn into the input's; the error for another
-    lists the possible sizes. `exact` is as in `conv2d`.
+    lists the possible sizes. `exact` and `allow_tf32` are as in `conv2d`.
     """
     return core.tf_conv2d_transpose(
-        input, filters, output_shape, strides, padding, data_format, dilations, exact
+        input, filters, output_shape, strides, padding, data_format, dilations, exact, allow_tf32
     )
 
 

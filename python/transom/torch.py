@@ -22,21 +22,41 @@ __all__ = [
     "dropout",
     "max_pool2d",
     "max_unpool2d",
+    "restore",
+    "skipped_layers",
 ]
 
 _Module = TypeVar("_Module")
 
 
-def accelerate(module: _Module) -> _Module:
+def accelerate(module: _Module, *, exact: bool = False) -> _Module:
     """Makes the 2-D convolutions and poolings of an `nn.Module` use Transom, and returns it.
 
-    The layers stay the same objects, with their parameters, hooks and state dict. A subclass that
-    computes in its own way is left alone.
+    The layers stay the same objects of the same classes, with their parameters, hooks and state
+    dict. `exact` is as in `conv2d`. `skipped_layers` names the layers that stay with PyTorch.
     """
-    from transom._layers import swap_layers
+    from transom import _accelerate
 
-    swap_layers(module)
+    _accelerate.accelerate(module, exact)
     return module
+
+
+def restore(module: _Module) -> _Module:
+    """Undoes `accelerate` on an `nn.Module` and all that it contains, and returns it."""
+    from transom import _accelerate
+
+    _accelerate.restore(module)
+    return module
+
+
+def skipped_layers(module: object) -> dict[str, str]:
+    """The convolutions and poolings of an `nn.Module` that do not use Transom, each with a reason.
+
+    The keys are the names that `named_modules` gives.
+    """
+    from transom import _accelerate
+
+    return _accelerate.skipped_layers(module)
 
 
 def conv2d(
@@ -50,15 +70,17 @@ def conv2d(
     *,
     padding_mode: str = "zeros",
     exact: bool = False,
+    allow_tf32: bool = False,
 ) -> Array:
     """Convolves `input` with `weight`, which is (out_channels, in_channels / groups, kH, kW).
 
     `padding` may be "valid", or "same" at stride 1. `padding_mode` is that of `nn.Conv2d`: "zeros",
     "reflect", "replicate" or "circular". `exact` allows direct sums only, and so no Winograd.
+    `allow_tf32` lets a GPU round float32 operands to TF32, which is faster.
     """
     library = autograd if core.torch_follows(input, weight, bias) else core
     return library.torch_conv2d(
-        input, weight, bias, stride, padding, dilation, groups, padding_mode, exact
+        input, weight, bias, stride, padding, dilation, groups, padding_mode, exact, allow_tf32
     )
 
 
@@ -74,15 +96,26 @@ def conv_transpose2d(
     *,
     output_size: Sequence[SupportsIndex] | None = None,
     exact: bool = False,
+    allow_tf32: bool = False,
 ) -> Array:
     """Runs a convolution backwards. `weight` is (in_channels, out_channels / groups, kH, kW).
 
     `output_padding` extends the bottom and the right. `output_size` chooses it instead, as in a
-    call of `nn.ConvTranspose2d`. `exact` is as in `conv2d`.
+    call of `nn.ConvTranspose2d`. `exact` and `allow_tf32` are as in `conv2d`.
     """
     library = autograd if core.torch_follows(input, weight, bias) else core
     return library.torch_conv_transpose2d(
-        input, weight, bias, stride, padding, output_padding, groups, dilation, output_size, exact
+        input,
+        weight,
+        bias,
+        stride,
+        padding,
+        output_padding,
+        groups,
+        dilation,
+        output_size,
+        exact,
+        allow_tf32,
     )
 
 

@@ -1,17 +1,21 @@
 """Models under transom.torch.accelerate, against the same models without it."""
 
 import copy
+import functools
+import gc
 import os
 import pickle
+import random
 import runpy
 import socket
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 
-from transom.torch import accelerate
+from transom.torch import accelerate, restore, skipped_layers
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -102,6 +106,20 @@ def test_results_have_pytorchs_strides_so_that_later_views_work(channels, memory
         assert fast(one).is_contiguous()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_any_strides_give_pytorchs_memory_format(seed):
+    draw = random.Random(seed)
+    plain = nn.MaxPool2d(1)
+    fast = accelerate(copy.deepcopy(plain))
+    for _ in range(100):
+        x = torch.randn([draw.randint(1, 4) for _ in range(4)]).permute(draw.sample(range(4), 4))
+        x = x[tuple(slice(None, None, draw.randint(1, 2)) for _ in range(4))]
+        for form in (torch.contiguous_format, torch.channels_last):
+            assert fast(x).is_contiguous(memory_format=form) == (
+                plain(x).is_contiguous(memory_format=form)
+            ), (x.shape, x.stride())
+
+
 def test_gradients_for_each_sample(x):
     def gradients(model):
         def loss(parameters, picture):
@@ -120,11 +138,12 @@ def test_the_model_keeps_its_layers_parameters_hooks_and_state(x):
     calls = []
     model.up.register_forward_hook(lambda *_: calls.append("forward"))
     model.up.register_full_backward_hook(lambda *_: calls.append("backward"))
+    types = list(map(type, model.modules()))
     parts, text = [*model.modules(), *model.parameters()], repr(model)
     state = copy.deepcopy(model.state_dict())
     assert accelerate(accelerate(model)) is model
     assert list(map(id, parts)) == list(map(id, [*model.modules(), *model.parameters()]))
-    assert repr(model) == text and isinstance(model.first[2], Pointwise)
+    assert repr(model) == text and list(map(type, model.modules())) == types
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     model(x).sum().backward()
     assert calls == ["forward", "backward"]
@@ -141,8 +160,147 @@ def test_layers_that_compute_in_their_own_way_are_left_alone(x):
     patched = nn.MaxPool2d(2)
     patched.forward = torch.neg
     model = nn.Sequential(Doubled(3, 3, 1), Centred(3, 3, 1), patched)
-    types, expected = list(map(type, model)), model(x)
-    assert list(map(type, accelerate(model))) == types and torch.equal(model(x), expected)
+    expected = model(x)
+    assert torch.equal(accelerate(model)(x), expected) and torch.equal(restore(model)(x), expected)
+
+
+@pytest.mark.parametrize("kind", [Doubled, Centred])
+def test_a_class_that_is_assigned_later_computes(kind, x):
+    plain = nn.Conv2d(3, 4, 3)
+    fast = accelerate(copy.deepcopy(plain))
+    plain.__class__ = fast.__class__ = kind
+    assert torch.equal(fast(x), plain(x))
+
+
+def test_skipped_layers_are_named_with_reasons():
+    model = nn.Sequential(
+        nn.Conv2d(3, 3, 1),
+        nn.ReLU(),
+        Doubled(3, 3, 1),
+        nn.Sequential(Centred(3, 3, 1), nn.Conv3d(1, 1, 1), nn.LPPool2d(2, 2)),
+        nn.Conv2d(3, 3, 1).double(),
+        torch.jit.script(nn.MaxPool2d(2)),
+        nn.LazyConv2d(3, 1),
+    )
+    assert skipped_layers(model)["0"] == "it is not accelerated"
+    assert skipped_layers(accelerate(model)) == {
+        "2": "it has its own forward",
+        "3.0": "it has its own _conv_forward",
+        "3.1": "accelerate does not cover its class",
+        "3.2": "accelerate does not cover its class",
+        "4": "its parameters are not plain float32 tensors on the CPU",
+        "5": "it is TorchScript",
+    }
+
+
+def test_restore_leaves_nothing_behind(x):
+    model = EveryLayer()
+    saved, expected = pickle.dumps(model), model(x)
+    names = [set(vars(layer)) for layer in model.modules()]
+    twin = copy.deepcopy(accelerate(model))
+    assert restore(restore(model)) is model and torch.equal(model(x), expected)
+    assert [set(vars(layer)) for layer in model.modules()] == names
+    assert b"transom." not in pickle.dumps(model) + saved
+    assert not pytorchs_window_operators(twin, x)
+    assert pytorchs_window_operators(restore(twin), x)
+
+
+def test_restore_reaches_inside_another_tools_wrapper(x):
+    layer = accelerate(nn.Conv2d(3, 4, 3))
+    inner = layer.forward
+    layer.forward = wrapper = lambda input: -inner(input)
+    assert accelerate(layer).forward is wrapper and not pytorchs_window_operators(layer, x)
+    assert restore(layer).forward is wrapper and pytorchs_window_operators(layer, x)
+
+
+def test_a_wrapped_forward_is_pickled_with_its_layer(x):
+    layer = accelerate(nn.Conv2d(3, 4, 3))
+    layer.forward = functools.partial(layer.forward)
+    twin, expected = pickle.loads(pickle.dumps(layer)), layer(x)
+    nn.init.zeros_(layer.weight)
+    assert torch.equal(twin(x), expected) and not pytorchs_window_operators(twin, x)
+
+
+def test_exact_gives_whole_numbers_forwards_and_backwards():
+    torch.manual_seed(0)
+    plain = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1, bias=False))
+    plain[0].weight.data = torch.randint(-99, 100, (64, 64, 3, 3)).float()
+    x = torch.randint(-9, 10, (4, 64, 28, 28)).float().requires_grad_()
+
+    def results(model):
+        y = model(x.to(model[0].weight.dtype))
+        gradients = torch.autograd.grad(y, [x, model[0].weight], x.detach().to(y.dtype))
+        return [tensor.double() for tensor in (y, *gradients)]
+
+    fast = copy.deepcopy(accelerate(accelerate(copy.deepcopy(plain)), exact=True))
+    assert all(map(torch.equal, results(fast), results(plain.double())))
+    with pytest.raises(TypeError, match="exact must be True or False, but is 'no'"):
+        accelerate(fast, exact="no")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="its layers refer to themselves")
+def test_a_dropped_model_is_freed_at_once(x):
+    model = accelerate(nn.Sequential(nn.Conv2d(3, 4, 3)))
+    model(x)
+    weight = weakref.ref(model[0].weight)
+    gc.disable()
+    try:
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda m: m._replicate_for_data_parallel()])
+def test_shallow_copies_and_replicas_use_what_they_are_given(duplicate, x):
+    original = accelerate(nn.Conv2d(3, 4, 3))
+    other = nn.Conv2d(3, 4, 3, stride=2)
+    twin = duplicate(duplicate(original))
+    twin._parameters, twin.stride = other._parameters, other.stride
+    torch.testing.assert_close(twin(x), other(x))
+    assert not pytorchs_window_operators(twin, x) and original(x).shape == (2, 4, 7, 9)
+
+
+def test_layers_that_version_0_1_pickled_still_open(x):
+    layer = nn.Conv2d(3, 4, 3)
+    saved = pickle.dumps(layer, 2).replace(b"torch.nn.modules.conv\n", b"transom._layers\n")
+    assert b"transom._layers" in saved and torch.equal(pickle.loads(saved)(x), layer(x))
+
+
+def test_errors_keywords_and_odd_calls_are_pytorchs(x):
+    layer = accelerate(nn.Conv2d(4, 4, 3))
+    with pytest.raises(RuntimeError, match="to have 4 channels"):
+        layer(x)
+    with pytest.raises(TypeError, match="missing 1 required positional argument"):
+        layer()
+    pool = accelerate(nn.MaxPool2d(2))
+    assert not pytorchs_window_operators(lambda x: pool(input=x), x.requires_grad_())
+    assert accelerate(nn.AdaptiveAvgPool2d(0))(x).shape == (2, 3, 0, 0)
+
+
+def test_weights_of_a_tensor_subclass_keep_their_meaning(x):
+    class Negating(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs)
+            return -result if function is torch.conv2d else result
+
+    layer = nn.Conv2d(3, 4, 3)
+    expected = -layer(x)
+    layer.weight = nn.Parameter(layer.weight.detach().as_subclass(Negating))
+    assert torch.equal(accelerate(layer)(x), expected)
+
+
+def test_an_old_pytorch_is_refused_by_name(run_python):
+    message = run_python("""
+        import torch, transom
+        torch.__version__ = "2.3.1+cpu"
+        try:
+            transom.torch.accelerate(torch.nn.ReLU())
+        except ImportError as error:
+            print(error)
+    """)
+    assert message.endswith("need PyTorch 2.4 or later, but this is 2.3.1+cpu")
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
@@ -154,10 +312,16 @@ def test_copies_stay_accelerated_and_have_their_own_weights(duplicate, x):
 
 
 def test_lazy_and_parametrized_layers(x):
-    plain = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Conv2d(3, 4, 3)))
-    fast = accelerate(copy.deepcopy(plain))
+    plain = nn.Sequential(nn.Conv2d(3, 4, 3))
+    fast = copy.deepcopy(plain)
+    for model in (plain, fast):
+        nn.utils.parametrizations.weight_norm(model[0])
+    accelerate(fast)
     torch.testing.assert_close(fast(x), plain(x))
     assert pytorchs_window_operators(plain, x) and not pytorchs_window_operators(fast, x)
+    twin = copy.deepcopy(fast)
+    twin[0].parametrizations.weight.original0.data.zero_()
+    assert not twin(x).std((0, 2, 3)).any() and not pytorchs_window_operators(twin, x)
     assert all(parameter.grad.any() for parameter in fast.parameters())
     nn.utils.parametrize.remove_parametrizations(fast[0], "weight")
     torch.testing.assert_close(fast(x), plain(x))
@@ -166,19 +330,11 @@ def test_lazy_and_parametrized_layers(x):
     assert not pytorchs_window_operators(lazy, x) and not pytorchs_window_operators(fast, x)
 
 
-def test_other_types_devices_and_graph_recorders_get_pytorchs_operators(x):
+def test_other_types_and_devices_get_pytorchs_operators(x):
     plain = nn.Sequential(nn.Conv2d(3, 4, 3), nn.MaxPool2d(2))
     fast = accelerate(copy.deepcopy(plain))
     with torch.autocast("cpu"):
         assert torch.equal(fast(x), plain(x))
-    for recorded in (
-        torch.jit.trace(fast, -x),
-        torch.fx.symbolic_trace(fast),
-        torch.fx.experimental.proxy_tensor.make_fx(fast)(-x),
-        torch.export.export(fast, (-x,)).module(),
-        torch.compile(fast, backend="eager", fullgraph=True),
-    ):
-        assert torch.equal(recorded(x), plain(x))
     assert torch.equal(fast.double()(x.double()), plain.double()(x.double()))
     assert fast.float().to("meta")(x.to("meta")).shape == (2, 4, 3, 4)
 

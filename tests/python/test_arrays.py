@@ -200,3 +200,61 @@ X = np.ones((1, 4, 4, 4), np.float32)
 def test_bad_input_names_the_argument(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+LONG = "many\nlines " * 100_000
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: T.conv2d(X, X, padding=LONG),
+        lambda: T.conv2d(X, X, padding_mode=LONG),
+        lambda: T.conv2d(X, X, stride=[[[[[["x" * 99] * 6] * 6] * 6] * 6] * 6] * 2),
+        lambda: T.conv2d(X, X, groups=np.eye(2)),
+        lambda: T.conv2d(LONG.encode(), X),
+        lambda: T.max_pool2d(np.zeros(1, [(f"f{i}", "f4") for i in range(999)]), 2),
+        lambda: transom.tf.conv2d(X, X, 1, LONG),
+        lambda: transom.tf.conv2d(X, X, 1, "SAME", LONG),
+        lambda: transom.tf.max_pool_with_argmax(X, 1, 1, "SAME", output_dtype=LONG),
+    ],
+)
+def test_a_message_quotes_at_most_a_line(call):
+    with pytest.raises((TypeError, ValueError)) as error:
+        call()
+    assert len(str(error.value)) < 300 and "\n" not in str(error.value)
+
+
+def test_the_cpu_keeps_float32_where_tf32_is_allowed(images, weight):
+    images += np.float32(2**-12)  # TF32 has too few bits for this.
+    nhwc, hwio = images.transpose(0, 2, 3, 1), weight.transpose(2, 3, 1, 0)
+    assert_array_equal(T.conv2d(images, weight, allow_tf32=True), convolved(images, weight))
+    for call in (
+        lambda **tf32: T.conv2d(channels_last(images), weight, weight[:, 0, 0, 0], 2, **tf32),
+        lambda **tf32: T.conv_transpose2d(images[0], weight[:3], stride=2, **tf32),
+        lambda **tf32: transom.tf.conv2d(nhwc, hwio, 2, "SAME", **tf32),
+        lambda **tf32: transom.tf.depthwise_conv2d(nhwc, hwio, 1, "SAME", **tf32),
+        lambda **tf32: transom.tf.conv2d_transpose(nhwc, hwio[..., :3], nhwc.shape, 1, **tf32),
+    ):
+        assert_array_equal(call(allow_tf32=True), call(), strict=True)
+        assert call(allow_tf32=True).strides == call().strides
+
+
+@pytest.mark.parametrize("takes_streams", [True, False])
+def test_a_gpu_array_is_asked_for_a_stream_unless_it_refuses(takes_streams, images):
+    streams = []
+
+    class Producer:
+        """Says that it is on a GPU, but exports memory that this machine can read."""
+
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, *, stream=None):
+            if stream is not None and not takes_streams:
+                raise RuntimeError("as TensorFlow does")
+            streams.append(stream)
+            return images.__dlpack__()
+
+    assert_array_equal(T.max_pool2d(Producer(), 2), pooled(images))
+    assert streams == [1 if takes_streams else None]

@@ -3,6 +3,7 @@
 import functools
 import random
 
+import numpy as np
 import pytest
 
 import transom
@@ -38,7 +39,7 @@ def pool_and_unpool(f, x, stride=2):
 def dropout(f, x):
     if f is T:
         return T.dropout(x, 0.75, seed=3)
-    mask = torch.from_numpy(T.dropout(torch.ones(x.shape).tolist(), 0.75, seed=3))
+    mask = torch.tensor(T.dropout(np.ones(x.shape), 0.75, seed=3).tolist())
     return x * mask.to(x.dtype)
 
 

@@ -43,6 +43,21 @@ def test_work_is_queued_on_the_current_stream(x, w):
         assert torch.equal(T.conv2d(x, w).cpu(), expected)
 
 
+def test_freeing_a_result_does_not_wait_for_the_gpu(x):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        result = T.max_pool2d(x, 2)
+        torch.cuda._sleep(10**9)
+        del result
+        assert not torch.cuda.current_stream().query()
+
+
+def test_tf32_is_used_only_with_leave():
+    x = torch.full((32, 64, 56, 56), 1 + 2**-12, device="cuda")  # TF32 rounds this to 1.
+    x, w = x.to(memory_format=torch.channels_last), torch.ones(64, 64, 3, 3, device="cuda")
+    assert T.conv2d(x, w).unique().tolist() == [576 * (1 + 2**-12)]
+    assert T.conv2d(x, w, allow_tf32=True).unique().tolist() == [576]
+
+
 def test_another_librarys_array_comes_back_through_dlpack(x):
     class Foreign:
         __dlpack__ = x.__dlpack__

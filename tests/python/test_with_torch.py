@@ -10,6 +10,7 @@ import transom.torch as T
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
+FOR_MODELS = ("accelerate", "restore", "skipped_layers")
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def positional(function):
     return [(p.name, p.default) for p in parameters if p.kind != p.KEYWORD_ONLY]
 
 
-@pytest.mark.parametrize("name", [name for name in T.__all__ if name != "accelerate"])
+@pytest.mark.parametrize("name", [name for name in T.__all__ if name not in FOR_MODELS])
 def test_signatures_are_pytorchs(name):
     # Some of PyTorch's functions are built in, and some only choose between two others.
     theirs = getattr(F, f"{name}_with_indices", getattr(F, name))
