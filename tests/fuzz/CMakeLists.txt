@@ -8,6 +8,8 @@ if(TRANSOM_FUZZ)
   target_link_options(fuzz_entry INTERFACE -fsanitize=fuzzer)
 else()
   target_sources(fuzz_entry PRIVATE replay.cpp)
+  target_compile_definitions(fuzz_entry PRIVATE
+    TRANSOM_FUZZ_REFUSALS="${CMAKE_CURRENT_SOURCE_DIR}/refusals.txt")
   target_compile_options(fuzz_entry PUBLIC -O0)
 endif()
 

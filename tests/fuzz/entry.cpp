@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
+#include <utility>
 
 #include "fuzz/target.hpp"
 #include "transom/error.hpp"
@@ -19,7 +20,25 @@ struct Folder {
       std::filesystem::temp_directory_path() / fmt::format("transom-fuzz-{}", getpid());
 };
 
+std::map<std::string, std::string> refusals;
+
 }  // namespace
+
+bool attempt(const std::string& step, const std::function<void()>& action) {
+  try {
+    action();
+    return true;
+  } catch (const Error& refusal) {
+    require(*refusal.what() != '\0', "a refusal has a message");
+    refusals[step] = refusal.what();
+    return false;
+  }
+}
+
+std::map<std::string, std::string> refusals_of(std::string_view bytes) {
+  attempt("input", [&] { try_input(bytes); });
+  return std::exchange(refusals, {});
+}
 
 void require(bool holds, std::string_view claim) {
   if (holds) return;
@@ -38,10 +57,6 @@ std::filesystem::path as_file(std::string_view bytes, const std::filesystem::pat
 }  // namespace transom::fuzz
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  try {
-    transom::fuzz::try_input({reinterpret_cast<const char*>(data), size});
-  } catch (const transom::Error& refusal) {
-    transom::fuzz::require(*refusal.what() != '\0', "a refusal has a message");
-  }
+  transom::fuzz::refusals_of({reinterpret_cast<const char*>(data), size});
   return 0;
 }

@@ -8,6 +8,7 @@ import argparse
 import collections
 import importlib
 import itertools
+import math
 import sys
 
 import numpy as np
@@ -15,15 +16,44 @@ from cases import FLOATS, Dice
 
 # Of the largest output, as promised for float32 sums.
 TOLERANCE = 2e-5
-MOST_SHOWN = 20
+MAX_SHOWN = 20
+# Of each operator's cases, at least this share must have their values compared. Otherwise a mistake
+# in the cases could have both sides refuse them all.
+MIN_COMPARED_SHARE = 0.1
+# How far the number of dropped values may lie from its mean, in standard deviations. Of the 4 x 64
+# values of a case, chance alone goes further less than once in a billion cases.
+MAX_DEVIATIONS = 7
+EQUAL = "equal"
+CLOSE = "within 2e-5 of float64"
 
 
-def attempt(run, case, refusals=Exception):
-    """The results, or None for a refusal."""
+def attempt(run, case, refusals):
+    """The results, or None for a refusal. Any other exception is a fault of the comparison."""
     try:
         return run(case)
     except refusals:
         return None
+
+
+def drops_alike(case, ours, theirs):
+    """The masks differ, so this checks the kept values and how many were dropped."""
+    x = case.arrays[0].astype(np.float64)
+    rate = case.options.get("p", case.options.get("rate")) * case.options.get("training", True)
+    kept = ours != 0
+    kept_by_both = kept & (theirs != 0)
+    if not np.array_equal(ours[kept_by_both], theirs[kept_by_both]):
+        return False
+    # TensorFlow shares each draw along the axes on which its noise shape is 1.
+    noise_shape = case.options.get("noise_shape") or x.shape
+    noise_shape = [*[1] * (x.ndim - len(noise_shape)), *noise_shape]
+    shared = tuple(axis for axis, size in enumerate(noise_shape) if size == 1)
+    drawn = kept.any(axis=shared, keepdims=True)
+    if not np.array_equal(kept, drawn & (x != 0)):
+        return False
+    deviation = math.sqrt(drawn.size * rate * (1 - rate))
+    # Near a rate of 0 or 1 the count is far from normal, and a few more are likely enough.
+    allowed = MAX_DEVIATIONS * (deviation + 1) if 0 < rate < 1 else 0
+    return abs(np.count_nonzero(~drawn) - rate * drawn.size) <= allowed
 
 
 def is_inexact(case):
@@ -43,8 +73,7 @@ def agree(case, ours, theirs):
     if case.dtype in FLOATS:
         ours, theirs = ([part.astype(np.float64) for part in side] for side in (ours, theirs))
     if case.op == "dropout":
-        kept_by_both = (ours[0] != 0) & (theirs[0] != 0)
-        return np.array_equal(ours[0][kept_by_both], theirs[0][kept_by_both])
+        return drops_alike(case, ours[0], theirs[0])
     if is_inexact(case):
         error = np.abs(ours[0] - theirs[0]).max(initial=0)
         return error <= TOLERANCE * np.abs(theirs[0]).max(initial=0)
@@ -54,16 +83,17 @@ def agree(case, ours, theirs):
 def judge(framework, case):
     """How the case came out, or None if Transom is wrong."""
     ours = attempt(framework.ours, case, (ValueError, TypeError))
+    refusals = framework.REFUSALS
     if case.rounded:
-        theirs = attempt(framework.plainly, case)
-        return "within 2e-5 of float64" if ours and agree(case, ours, theirs) else None
-    theirs = attempt(framework.theirs, case)
+        theirs = attempt(framework.plainly, case, refusals)
+        return CLOSE if ours and agree(case, ours, theirs) else None
+    theirs = attempt(framework.theirs, case, refusals)
     departure = framework.departure(case, theirs)
     # Where a departure applies, agreeing with the framework's refusal is not enough.
-    if departure is not None and not agree(case, ours, attempt(framework.plainly, case)):
+    if departure is not None and not agree(case, ours, attempt(framework.plainly, case, refusals)):
         return None
     if agree(case, ours, theirs):
-        return "refused by both" if ours is None else "equal"
+        return "refused by both" if ours is None else EQUAL
     return departure and f"on purpose: {departure}"
 
 
@@ -76,18 +106,24 @@ def main():
 
     framework = importlib.import_module(f"with_{arguments.framework}")
     outcomes = collections.Counter()
+    tried, compared = collections.Counter(), collections.Counter()
     plain = Dice(arguments.seed, arguments.fraction, awkward=False)
     awkward = Dice(arguments.seed + 1, arguments.fraction / 3, awkward=True)
     for case in itertools.chain(framework.cases(plain), framework.cases(awkward)):
         outcome = judge(framework, case) or "DIFFERENT"
         outcomes[outcome] += 1
-        if outcome == "DIFFERENT" and outcomes[outcome] <= MOST_SHOWN:
+        tried[case.op] += 1
+        compared[case.op] += outcome in (EQUAL, CLOSE)
+        if outcome == "DIFFERENT" and outcomes[outcome] <= MAX_SHOWN:
             print("differs:", case, flush=True)
 
     print(f"{framework.VERSION}: {outcomes.total():,} cases, {outcomes['DIFFERENT']:,} differ")
     for outcome, count in outcomes.most_common():
         print(f"{count:>9,}  {outcome}")
-    return 1 if outcomes["DIFFERENT"] else 0
+    starved = [op for op in framework.OPERATORS if compared[op] <= MIN_COMPARED_SHARE * tried[op]]
+    for op in starved:
+        print(f"too few cases of {op} had their values compared: {compared[op]} of {tried[op]}")
+    return 1 if outcomes["DIFFERENT"] or starved else 0
 
 
 if __name__ == "__main__":

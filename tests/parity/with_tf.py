@@ -23,6 +23,14 @@ from cases import (
 import transom
 
 VERSION = f"TensorFlow {tf.__version__}"
+OPERATORS = [name for name in transom.tf.__all__ if hasattr(tf.nn, name)]
+# How TensorFlow, and `plainly`, refuse a call.
+REFUSALS = (
+    tf.errors.InvalidArgumentError,
+    tf.errors.NotFoundError,
+    tf.errors.UnimplementedError,
+    ValueError,
+)
 NO_PADS = [(0, 0)]
 PADDINGS = [
     ("SAME", NO_PADS),
@@ -157,7 +165,13 @@ def to_arrays(result):
 
 
 def call(op, arrays, options):
-    return to_arrays(getattr(tf.nn, op)(*map(tf.constant, arrays), **options))
+    try:
+        return to_arrays(getattr(tf.nn, op)(*map(tf.constant, arrays), **options))
+    except TypeError as error:
+        # Any other TypeError is a mistake in the case, such as a misspelt argument.
+        if "Expected string for argument 'padding'" in str(error):
+            raise ValueError(op) from error
+        raise
 
 
 def ours(case):
@@ -203,7 +217,7 @@ def pool_plainly(op, x, options):
 def plainly(case):
     """TensorFlow's answer from the calls that it handles best: NHWC float64, with some images."""
     if case.op == "dropout" or case.dtype not in TYPES[case.op]:
-        raise TypeError(case.dtype)
+        raise ValueError(case.dtype)
     x, options = in_nhwc(case)
     x = widen(x)
     empty = len(x) == 0

@@ -21,6 +21,9 @@ from cases import (
 import transom
 
 VERSION = f"PyTorch {torch.__version__}"
+OPERATORS = [name for name in transom.torch.__all__ if hasattr(F, name)]
+# How PyTorch, and `plainly`, refuse a call.
+REFUSALS = (RuntimeError, ValueError)
 PADS = [(pad, pad) for pad in range(4)]
 TYPES = {
     "conv2d": CONVOLUTION_TYPES,
@@ -225,7 +228,7 @@ def theirs(case):
 def plainly(case):
     """PyTorch's answer for contiguous float64 tensors, under Transom's rules."""
     if case.dtype not in TYPES.get(case.op, FLOATS):
-        raise TypeError(case.dtype)
+        raise ValueError(case.dtype)
     arrays = [widen(case.arrays[0]), *case.arrays[1:]]
     if "conv" in case.op:
         arrays = list(map(widen, arrays))

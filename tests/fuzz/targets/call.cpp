@@ -3,7 +3,6 @@
 
 #include "fuzz/graphs.hpp"
 #include "transom/call_plan.hpp"
-#include "transom/error.hpp"
 
 namespace transom::fuzz {
 namespace {
@@ -20,17 +19,17 @@ void run(const Call& call, const std::vector<Layer>& layers, const Shape& weight
 }
 
 void port_everywhere(const Call& call, const Shape& input, const Shape& weights) {
-  for (const PortTarget target : {PortTarget::torch, PortTarget::tf, PortTarget::onnx}) {
-    try {
-      const std::string code = port(call, input, weights, target);
+  const std::map<std::string, PortTarget> targets{
+      {"torch", PortTarget::torch}, {"tf", PortTarget::tf}, {"onnx", PortTarget::onnx}};
+  for (const auto& target : targets) {
+    attempt("port to " + target.first, [&] {
+      const std::string code = port(call, input, weights, target.second);
       require_plain(code);
       for (const std::string_view line : strings::split(code, "\n")) {
         require(line.starts_with('#') || !strings::contains(line, "<fuzz"),
                 "the call's text stays in a comment");
       }
-    } catch (const Error&) {
-      continue;  // The next framework may have what this one lacks.
-    }
+    });
   }
 }
 
@@ -61,7 +60,9 @@ void try_input(std::string_view bytes) {
   // A matrix would be read as an image, which may not fit.
   if (input.rank() == 2 && call.takes_images()) return;
   try_views(*explain(call, input, {.weights = weights}), /*page=*/true);
-  require_plain(explain(call, input, {.weights = weights, .at = OutputCell{}})->text());
+  attempt("one output", [&] {
+    require_plain(explain(call, input, {.weights = weights, .at = OutputCell{}})->text());
+  });
 }
 
 }  // namespace transom::fuzz

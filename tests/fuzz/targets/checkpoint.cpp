@@ -46,9 +46,10 @@ void use(const Network& network, const std::filesystem::path& copy) {
   model.save(copy);
   require(load(copy).graph().nodes.size() == network.graph().nodes.size(),
           "a checkpoint reads back with its layers");
-  if (is_small(steps_for(network.graph(), order_axes({6, 4, 4, 1}, network.layout())))) {
+  attempt("six images", [&] {
+    if (!is_small(steps_for(network.graph(), order_axes({6, 4, 4, 1}, network.layout())))) return;
     evaluate(network, six_images(), {.confusion = false});
-  }
+  });
 }
 
 }  // namespace

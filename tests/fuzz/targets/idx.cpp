@@ -12,7 +12,7 @@ void try_input(std::string_view bytes) {
   if (size_of(tensor.dtype()) == 1 && format_of(bytes) != Format::gzip) {
     require(bytes.ends_with(bytes_of(tensor)), "the elements are the end of the file");
   }
-  show(Loader(Dataset(tensor), {.batch_size = 2}).batch(0).images);
+  attempt("data set", [&] { show(Loader(Dataset(tensor), {.batch_size = 2}).batch(0).images); });
 }
 
 }  // namespace transom::fuzz

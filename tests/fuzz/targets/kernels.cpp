@@ -15,10 +15,10 @@ namespace {
 using namespace test;
 
 // A few milliseconds of the plain loops under the sanitizers.
-constexpr double kMostElements = 2e4;
-constexpr double kMostTerms = 4e5;
+constexpr double kMaxElements = 2e4;
+constexpr double kMaxTerms = 4e5;
 // Weights that are packed for a layer that is only planned.
-constexpr double kMostWeights = 1e5;
+constexpr double kMaxWeights = 1e5;
 
 /// Mostly up to `usual`, at times larger, and at times next to a power of two up to 2^`bits`.
 int64_t any_size(Dice& dice, int64_t least, int64_t usual, int bits) {
@@ -51,8 +51,8 @@ double count(const Shape& shape) {
 
 template <class Layer>
 bool is_small(const Layer& layer, double terms) {
-  return count(layer.input_shape()) + count(layer.output_shape()) <= kMostElements &&
-         terms <= kMostTerms;
+  return count(layer.input_shape()) + count(layer.output_shape()) <= kMaxElements &&
+         terms <= kMaxTerms;
 }
 
 Convolution any_convolution(Dice& dice) {
@@ -95,32 +95,38 @@ void try_convolution(Dice& dice) {
   SCOPED_TRACE(describe(layer));
   validate("fuzz", layer);
   const double weight_count = count(layer.weight_shape());
-  if (weight_count > kMostWeights) return;
-  const std::string algorithm =
+  if (weight_count > kMaxWeights) return;
+  std::string algorithm =
       dice.one_of({"", "direct", "planar", "narrow", "depthwise", "winograd", "winograd"});
   const Tensor weights = Tensor::zeros(layer.weight_shape());
-  const ConvPlan plan(
-      layer, weights, {},
-      {.memory_order = dice.one_of({Layout::nhwc, Layout::nchw}), .algorithm = algorithm});
-  ASSERT_LE(plan.scratch_bytes(), (8 << 20) + 1024 * weight_count) << plan.algorithm();
+  const Layout order = dice.one_of({Layout::nhwc, Layout::nchw});
+  const auto check_plan = [&] {
+    const ConvPlan plan(layer, weights, {}, {.memory_order = order, .algorithm = algorithm});
+    ASSERT_LE(plan.scratch_bytes(), (8 << 20) + 1024 * weight_count) << plan.algorithm();
+  };
+  // An algorithm may decline a layer, but the automatic choice may not.
+  if (algorithm.empty() || !attempt("algorithm", check_plan)) {
+    algorithm.clear();
+    must_accept(check_plan);
+  }
 
   const ConvGeometry& g = layer.geometry;
   const double pixels = static_cast<double>(g.batch) *
                         std::max(static_cast<double>(g.height.input) * g.width.input,
                                  static_cast<double>(g.height.output) * g.width.output);
-  if (!is_small(layer, pixels * weight_count) || weight_count > kMostElements) {
-    const ConvWeightGradientPlan for_weights(layer);
-    const ConvInputGradientPlan for_input(layer, weights);
-    return;
+  if (!is_small(layer, pixels * weight_count) || weight_count > kMaxElements) {
+    return must_accept([&] {
+      const ConvWeightGradientPlan for_weights(layer);
+      const ConvInputGradientPlan for_input(layer, weights);
+    });
   }
   const int64_t part = dice.between(0, 5);
   // The gradient of a padding that copies inputs passes through a padded tensor.
   const auto padded = [](const Axis& axis) {
     return 1.0 * axis.input + axis.pad_before + axis.pad_after;
   };
-  const bool can_reverse =
-      g.pad_mode == PadMode::zeros ||
-      g.batch * padded(g.height) * padded(g.width) * weight_count <= kMostTerms;
+  const bool can_reverse = g.pad_mode == PadMode::zeros ||
+                           g.batch * padded(g.height) * padded(g.width) * weight_count <= kMaxTerms;
   must_accept([&] {
     if (part == 5) return check_weight_gradient(layer, dice);
     if (part == 4 && can_reverse) return check_input_gradient(layer, dice);

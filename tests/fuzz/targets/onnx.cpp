@@ -3,6 +3,7 @@
 #include "fuzz/graphs.hpp"
 #include "network/onnx/model.hpp"
 #include "transom/checkpoint.hpp"
+#include "transom/error.hpp"
 
 namespace transom::fuzz {
 namespace {
@@ -32,7 +33,11 @@ void try_input(std::string_view bytes) {
   }
   card_of(network);
   const network::Inference inference = infer_shapes(network.graph(), inputs);
-  if (inference.mismatch) require_plain(inference.mismatch->message);
+  attempt("shapes", [&] {
+    if (!inference.mismatch) return;
+    require_plain(inference.mismatch->message);
+    throw Error(inference.mismatch->message);
+  });
   const bool small = !inference.mismatch && is_small(inference.steps);
   if (small) {
     const std::vector<Tensor> outputs = network.run(inputs);

@@ -9,7 +9,7 @@ namespace transom::fuzz {
 void try_input(std::string_view bytes) {
   const PickledDict dict(as_bytes(bytes));
   for (const std::string_view key : {"data", "labels", "label_names"}) {
-    try {
+    attempt(std::string(key), [&] {
       if (key.ends_with("names")) {
         require(dict.strings(key).size() <= bytes.size(), "each name takes a byte");
       } else {
@@ -17,9 +17,7 @@ void try_input(std::string_view bytes) {
         require(array.elements() <= std::ssize(bytes), "each element takes a byte");
         show(array);
       }
-    } catch (const Error&) {
-      // The other keys may still be there.
-    }
+    });
   }
 }
 

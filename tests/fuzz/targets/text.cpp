@@ -26,11 +26,9 @@ std::string as_saved_on_windows(std::string_view text) {
 }  // namespace
 
 void try_input(std::string_view bytes) {
-  try {
+  attempt("class names", [&] {
     for (const std::string& name : parse_class_names(bytes)) require(!name.empty(), "it is named");
-  } catch (const Error&) {
-    // The same bytes may still be a matrix.
-  }
+  });
   const Tensor tensor = parse_matrix(bytes);
   require(tensor.elements() > 0, "a matrix has numbers");
   show(tensor);
