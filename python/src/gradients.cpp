@@ -166,6 +166,7 @@ void bind_gradients(nb::module_& module) {
   define(module, "torch_adaptive_max_pool2d_gradients", adaptive_max_pool2d);
   define(module, "torch_adaptive_avg_pool2d_gradients", adaptive_avg_pool2d);
   define(module, "torch_follows", follows);
+  module.def("torch_has_mode", [] { return torch_follows({}); });
 }
 
 }  // namespace transom::python

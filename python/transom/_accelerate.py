@@ -15,10 +15,12 @@ import torch
 
 # TorchScript looks up the names in PyTorch's forward methods among this module's.
 import torch.nn.functional as F  # noqa: F401
-from torch import Tensor, nn  # noqa: F401
+from torch import Tensor, nn
+from torch.overrides import has_torch_function_unary
 
 from transom._arrays import shown
 from transom._layers import FORWARDS, is_plain_float, pads_as_it_says
+from transom._loader import core
 from transom._torch_state import VERSION, dispatch_mode_modules, transforms
 
 # A layer is accelerated for as long as it has this attribute, which holds `exact`.
@@ -36,9 +38,10 @@ def _is_pytorchs(module_name: str) -> bool:
     return module_name.startswith("torch.")
 
 
-def _a_tool_is_watching() -> bool:
+def _a_tool_is_watching(input: Tensor) -> bool:
     """Whether one of PyTorch's own tools is at work, which must see PyTorch's own operators."""
-    return bool(
+    # These two quick questions spare the slow ones in nearly every call.
+    return (core.torch_has_mode() or has_torch_function_unary(input)) and bool(
         torch.is_autocast_enabled("cpu")
         or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         or transforms()
@@ -85,11 +88,12 @@ def _layer_of(owner: nn.Module | _WeakLayer) -> Any:
 def _run(layer: nn.Module, base: type[nn.Module], arguments: Any, keywords: Any) -> Any:
     """Transom's result, or None if PyTorch should run the call."""
     exact = vars(layer).get(_EXACT)
+    input = arguments[0] if arguments else keywords.get("input")
     if (
         exact is None
-        or not is_plain_float(arguments[0] if arguments else keywords.get("input"))
+        or not is_plain_float(input)
         or _own_method(layer, base)
-        or _a_tool_is_watching()
+        or _a_tool_is_watching(input)
     ):
         return None
     try:

@@ -53,7 +53,8 @@ class _Function(torch.autograd.Function):
     @classmethod
     @uncompiled
     def call(cls, *arguments: Any) -> Any:
-        _refuse_what_would_be_wrong()
+        if core.torch_has_mode():
+            _refuse_what_would_be_wrong()
         return cls.apply(*map(with_memory, arguments))  # type: ignore[no-untyped-call]
 
     @classmethod

@@ -32,10 +32,11 @@ def _packed(tensor: Tensor) -> Tensor:
 
 def _is_channels_last(tensor: Tensor) -> bool:
     """PyTorch's rule, which admits gaps between elements and reads a tie as contiguous."""
-    if tensor.dim() != 4:
+    steps = tensor.stride()
+    if len(steps) != 4 or steps[1] > steps[3]:
         return False
+    image_step, channel_step, row_step, column_step = steps
     images, channels, rows, columns = tensor.shape
-    image_step, channel_step, row_step, column_step = tensor.stride()
     return (
         images > 0
         and 0 < channel_step * channels <= column_step
