@@ -50,8 +50,7 @@ OutputGuard& output_guard() {
   return guard;
 }
 
-const std::string& claim_output(const std::string& path,
-                                const std::vector<std::string_view>& endings) {
+std::string claim_output(const std::string& path, const std::vector<std::string_view>& endings) {
   output_guard().claim(path);
   if (std::find(endings.begin(), endings.end(), ending_of(path)) != endings.end()) return path;
   std::vector<std::string_view> shown = endings;

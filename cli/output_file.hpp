@@ -18,8 +18,7 @@ OutputGuard& output_guard();
 /// The path, once it is sure to have one of the endings and to be no source, model or other output
 /// of the command. Every file that a user names for a result goes through this, after the inputs
 /// have been opened. An empty ending lets a device such as /dev/stdout pass.
-const std::string& claim_output(const std::string& path,
-                                const std::vector<std::string_view>& endings);
+std::string claim_output(const std::string& path, const std::vector<std::string_view>& endings);
 
 /// An `AtomicFile` whose temporary file is also removed if Ctrl-C or `kill` ends the process.
 class PendingFile {

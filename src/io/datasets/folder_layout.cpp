@@ -52,8 +52,12 @@ const Folder* wrapped_by(const Folder& folder) {
 }
 
 const Folder& unwrapped(const Folder& folder, const Names& known = {}) {
-  const Folder* inner = wrapped_by(folder);
-  return inner != nullptr && !known.contains(inner->name) ? unwrapped(*inner, known) : folder;
+  const Folder* innermost = &folder;
+  while (const Folder* inner = wrapped_by(*innermost)) {
+    if (known.contains(inner->name)) break;
+    innermost = inner;
+  }
+  return *innermost;
 }
 
 bool branches(const Folder* folder) {

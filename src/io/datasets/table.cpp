@@ -24,7 +24,8 @@ std::string_view checked_text(std::string_view text) {
 
 void add_row(Table& table, std::vector<std::string> row, size_t& cells) {
   if (std::all_of(row.begin(), row.end(), std::mem_fn(&std::string::empty))) return;
-  if ((cells += row.size()) > kMaxCells) fail("it is past the limit of {} cells", kMaxCells);
+  cells += row.size();
+  if (cells > kMaxCells) fail("it is past the limit of {} cells", kMaxCells);
   table.push_back(std::move(row));
 }
 
