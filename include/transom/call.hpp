@@ -66,6 +66,8 @@ class Call {
   /// that it accepts, a line each and the nearest first. May be empty.
   std::vector<std::string> nearest_working(const Shape& input, const Shape& weights = {}) const;
 
+  const call::Bound& bound() const { return *bound_; }
+
  private:
   std::shared_ptr<const call::Bound> bound_;
 };

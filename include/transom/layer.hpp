@@ -30,15 +30,18 @@ struct Dropout {
   /// As in `drop`.
   Shape noise_shape;
   std::optional<uint64_t> seed;
+  /// What a single call multiplies the kept values by, which each framework rounds in its own way.
+  double scale = 1;
 };
 
-/// A matrix product along the last axis.
+/// A matrix product along the last axis. The weights are one matrix, or one for each of the
+/// input's.
 struct Dense {
   /// `oihw` for weights of (outputs, inputs), `hwio` for (inputs, outputs).
   WeightLayout weight_layout = WeightLayout::oihw;
 };
 
-/// Normalises with the stored statistics, as frameworks do outside training.
+/// Normalises each channel by the stored statistics or, in training, by those of the batch.
 struct BatchNorm {
   int axis = 1;
   double epsilon = 0;
@@ -46,59 +49,28 @@ struct BatchNorm {
   std::optional<double> momentum;
   /// Whether the stored variance is divided by n - 1, as in PyTorch, or by n, as in Keras.
   bool unbiased = true;
+  bool training = false;
 };
 
-struct Activation {
-  enum class Kind : uint8_t { rectifier, sigmoid, tanh };
-
-  Kind kind = Kind::rectifier;
-  /// Of a rectifier: what a negative value is multiplied by, and the largest result.
-  double negative_slope = 0;
-  double max = std::numeric_limits<double>::infinity();
-};
-
-struct Softmax {
+/// Normalises each sample's groups of channels by their own mean and variance. With a group for
+/// each channel, it is instance normalisation.
+struct GroupNorm {
   int axis = 1;
-  bool logarithm = false;
+  int64_t groups = 1;
+  double epsilon = 0;
 };
-
-/// The same elements, in row-major order, in the shape of the output.
-struct Reshape {};
-
-struct ZeroPadding {
-  int64_t top = 0;
-  int64_t bottom = 0;
-  int64_t left = 0;
-  int64_t right = 0;
-};
-
-/// Nearest neighbour: output `i` of an axis copies input `floor(i / scale)`.
-struct Upsampling {
-  double row_scale = 1;
-  double column_scale = 1;
-};
-
-// The operations below occur in graphs alone: no call comes down to one.
-
-/// One of the network's further inputs.
-struct Input {
-  size_t index = 0;
-};
-
-/// The parameter "value".
-struct Constant {};
 
 /// A function of each element. Its constants have the meanings that ONNX gives them.
-struct Function {
+struct Activation {
   enum class Kind : uint8_t {
     clip,        ///< To the range from `alpha` to `beta`.
     leaky_relu,  ///< Negative values times `alpha`.
     elu,         ///< `beta` times the ELU of `alpha`, so SELU too.
     sigmoid,
     tanh,
-    hard_sigmoid,
-    swish,
-    hard_swish,
+    hard_sigmoid,  ///< `alpha * x + beta`, clipped to the range from 0 to 1.
+    swish,         ///< `x` times the sigmoid of `alpha * x`.
+    hard_swish,    ///< `x` times the hard sigmoid.
     softplus,
     mish,
     gelu,
@@ -117,67 +89,69 @@ struct Function {
   Kind kind = Kind::clip;
   float alpha = 0;
   float beta = 0;
+
+  static Activation relu() { return {Kind::clip, 0, std::numeric_limits<float>::infinity()}; }
+  friend bool operator==(const Activation&, const Activation&) = default;
 };
 
-/// Combines two inputs, which are broadcast as in NumPy.
-struct Arithmetic {
-  enum class Kind : uint8_t { add, subtract, multiply, divide, power, minimum, maximum, prelu };
-
-  Kind kind = Kind::add;
+struct Softmax {
+  int axis = 1;
+  bool logarithm = false;
 };
 
-/// Of two inputs with the same leading axes.
-struct MatrixProduct {};
-
-/// Axis `i` of the output is axis `axes[i]` of the input.
-struct Transpose {
-  Shape axes;
+/// The same elements, in row-major order, in another shape.
+struct Reshape {
+  Shape shape;
 };
 
-/// Along each axis, `start, start + step, ...` until the output is full.
-struct Slice {
-  Shape start;
-  Shape step;
-};
-
-/// To the shape of the output, as in NumPy.
-struct Broadcast {};
-
-struct Concat {
-  int axis = 0;
-};
-
-/// Along any axes. What the output has beyond `before` and the input comes after it.
+/// Adds this many elements before and after each axis.
 struct Padding {
   Shape before;
+  Shape after;
   PadMode mode = PadMode::zeros;
   /// Stands for the zeros.
   double value = 0;
 };
 
-/// Along one axis, output `i` is a weighted sum of inputs: the taps from `starts[i]` up to
-/// `starts[i + 1]`. An output without taps is `fill`.
-struct Resampling {
-  struct Tap {
-    int64_t source = 0;
-    float weight = 1;
+/// Samples one axis, or two neighbouring ones, at new positions. The choices are ONNX's.
+struct Resize {
+  enum class Filter : uint8_t { nearest, linear };
+  /// Where in the input an output lies.
+  enum class Coordinates : uint8_t {
+    upsample,  ///< At `i / scale`, in the arithmetic of PyTorch's and Keras's nearest upsampling.
+    asymmetric,
+    half_pixel,
+    pytorch_half_pixel,
+    half_pixel_symmetric,
+    tf_half_pixel_for_nn,
+    align_corners,
+    tf_crop_and_resize,
+  };
+  enum class Rounding : uint8_t {
+    floor,
+    ceil,
+    round_prefer_floor,
+    round_prefer_ceil,
+    floor_unless_shrinking,
+  };
+  struct ResizedAxis {
+    int axis = 0;
+    int64_t outputs = 1;
+    double scale = 1;
+    /// The part of the input that `tf_crop_and_resize` takes, from 0 to 1.
+    float start = 0;
+    float end = 1;
   };
 
-  int axis = 0;
-  std::vector<size_t> starts{0};
-  std::vector<Tap> taps;
+  std::vector<ResizedAxis> axes;
+  Filter filter = Filter::nearest;
+  Coordinates coordinates = Coordinates::upsample;
+  Rounding rounding = Rounding::floor;
+  bool antialias = false;
+  bool exclude_outside = false;
+  /// The result outside the input.
   float fill = 0;
 };
-
-/// Where the maxima of a pooling lie, counted through the whole NCHW input, as int64.
-struct MaxPositions {
-  Pooling pooling;
-  /// Within a plane, count down the columns.
-  bool column_major = false;
-};
-
-using GraphOperation = std::variant<Input, Constant, Function, Arithmetic, MatrixProduct, Transpose,
-                                    Slice, Broadcast, Concat, Padding, Resampling, MaxPositions>;
 
 }  // namespace layers
 
@@ -203,8 +177,8 @@ enum class SizeRule : uint8_t {
 struct Layer {
   using Operation =
       std::variant<Convolution, Pooling, layers::Unpooling, layers::Dropout, layers::Dense,
-                   layers::BatchNorm, layers::Activation, layers::Softmax, layers::Reshape,
-                   layers::ZeroPadding, layers::Upsampling, layers::GraphOperation>;
+                   layers::BatchNorm, layers::GroupNorm, layers::Activation, layers::Softmax,
+                   layers::Reshape, layers::Padding, layers::Resize>;
 
   Operation operation;
   /// Of `input` and `output`, where they are images.
@@ -219,11 +193,7 @@ struct Layer {
   /// The operation if it is a T, else null.
   template <class T>
   const T* as() const {
-    if constexpr (std::is_constructible_v<layers::GraphOperation, std::in_place_type_t<T>>) {
-      return std::get_if<T>(std::get_if<layers::GraphOperation>(&operation));
-    } else {
-      return std::get_if<T>(&operation);
-    }
+    return std::get_if<T>(&operation);
   }
   /// Null if the layer has none of that name.
   const Parameter* parameter(std::string_view name) const {

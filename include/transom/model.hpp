@@ -63,8 +63,8 @@ class Module {
   virtual void backward(const ModuleTensors& tensors) = 0;
 };
 
-/// The layers of a .net file, and any of your own, with parameters that can be trained. It runs in
-/// float32 on the CPU, one call at a time. Its first input decides the shapes of its parameters.
+/// A network, or a list of layers with some of your own, whose parameters can be trained. It runs
+/// in float32 on the CPU, one call at a time. Its first input decides the shapes of its parameters.
 class Model {
  public:
   /// The text of one or more layers, or a layer of your own.
@@ -104,13 +104,13 @@ class Model {
   /// Writes a checkpoint, atomically.
   void save(const std::filesystem::path& path) const;
 
-  /// Views of the images among the last pass's results, each under its layer's name.
+  /// The images among the last pass's results, each under its layer's name.
   std::vector<std::pair<std::string, Tensor>> feature_maps() const;
 
   Layout layout() const;
   /// As `NetworkOptions::exact` says.
   bool is_exact() const;
-  /// Its layers, as the text of a .net file.
+  /// Its layers, as the text of a .net file. Empty for an ONNX model.
   const std::string& text() const;
   /// The same without comments and spacing: a name and a call on each line.
   std::string layer_text() const;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,13 +12,14 @@
 #include <vector>
 
 #include "transom/call.hpp"
+#include "transom/context.hpp"
 #include "transom/tensor_files.hpp"
 #include "transom/workspace.hpp"
 
 namespace transom {
 
 namespace network {
-struct Graph;
+struct Definition;
 }  // namespace network
 
 struct NetworkOptions {
@@ -29,6 +31,8 @@ struct NetworkOptions {
   uint64_t seed = 0;
   /// Direct sums only, as in `ConvPlanOptions`.
   bool exact = false;
+  /// The threads, instruction set and memory that this network may use. It affects no other.
+  Context context;
 };
 
 /// An input or an output, as the network's file declares it.
@@ -46,7 +50,7 @@ enum class FinalActivation : uint8_t { none, softmax, sigmoid };
 
 /// The time of one kernel, which may stand for several layers.
 struct KernelTime {
-  /// The index of the first of them among the nodes of the graph.
+  /// The index of the first of them among the network's layers.
   size_t node = 0;
   std::string algorithm;
   double seconds = 0;
@@ -63,8 +67,9 @@ class NetworkPlan {
   };
 
   /// `outputs` are like those of `empty_outputs`, with any strides. Once `memory` has grown, no
-  /// tensor is allocated.
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Memory& memory) const;
+  /// tensor is allocated. `between_layers` may throw to end the run.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, Memory& memory,
+           const std::function<void()>& between_layers = {}) const;
   /// For a network with one input and one output.
   void run(const Tensor& input, const Tensor& output, Memory& memory) const;
   Tensor operator()(const Tensor& input) const;
@@ -96,14 +101,16 @@ class Network {
  public:
   /// Reads the text of a .net file, as docs/networks.md describes it. Messages begin with `source`.
   static Network parse(std::string_view text, std::string_view source = "network");
-  Network(std::shared_ptr<const network::Graph> graph, NetworkOptions options);
+  Network(std::shared_ptr<const network::Definition> definition, NetworkOptions options);
 
   /// The same layers with other weights or settings.
   Network with(NetworkOptions options) const;
 
-  /// Plans for the inputs, unless the plan of the last call fits them, and runs. A network that
-  /// declares a batch of 1 runs once for each image of a larger one.
-  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+  /// Plans for the inputs, unless the plan of the last call fits them, and runs. Weights stay
+  /// packed from one plan to the next. A network that declares a batch of 1 runs once for each
+  /// image of a larger one. `between_layers` may throw to end the run.
+  std::vector<Tensor> run(std::span<const Tensor> inputs,
+                          const std::function<void()>& between_layers = {}) const;
   /// The same for a network with one input and one output.
   Tensor operator()(const Tensor& input) const;
 
@@ -122,6 +129,10 @@ class Network {
   /// The result of every layer that computes one, in order.
   std::vector<Tensor> trace(const Tensor& input) const;
 
+  /// The graph for this input shape after one stage of its compilation, such as "lower" or "fuse",
+  /// with a line for each node. The error for an unknown stage lists them all.
+  std::string graph_text(const Shape& input, std::string_view stage) const;
+
   /// Of the first output, behind any steps that only move or average values. Works on shapes alone.
   FinalActivation final_activation(std::span<const Tensor> inputs) const;
   /// False if its parameters come from the seed.
@@ -136,7 +147,7 @@ class Network {
   /// What was assumed in reading the text, a sentence each.
   const std::vector<std::string>& notes() const;
 
-  const network::Graph& graph() const;
+  const network::Definition& definition() const;
   const NetworkOptions& options() const;
 
  private:

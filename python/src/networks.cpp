@@ -1,16 +1,20 @@
 // Networks and explanations. Both keep their tensors, so they get copies.
 
+#include <fmt/format.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
 
+#include <chrono>
 #include <deque>
 
 #include "arguments.hpp"
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "exchange.hpp"
-#include "runtime/fail.hpp"
+#include "transom/error.hpp"
 #include "transom/explain.hpp"
+#include "transom/inputs.hpp"
 
 namespace transom::python {
 namespace {
@@ -36,20 +40,45 @@ NetworkOptions network_options(const Reader& read, handle weights, handle seed, 
   return options;
 }
 
-Network load_network(handle path, handle weights, handle seed, handle exact) {
-  NetworkOptions options = network_options({"load"}, weights, seed, exact);
+Network load_network(handle path, handle weights, handle seed, handle exact, handle threads) {
+  const Reader read{"load"};
+  NetworkOptions options = network_options(read, weights, seed, exact);
+  if (const std::optional<int64_t> count = read.optional_integer("threads", threads)) {
+    options.context.threads = static_cast<int>(std::clamp<int64_t>(*count, INT_MIN, INT_MAX));
+  }
   return load(nb::cast<nb::bytes>(path).c_str(), std::move(options));
 }
 
-/// The outputs are the kind of array that the first input is.
-nb::object run_network(const Network& network, const nb::list& values) {
+/// Lets Python handle signals between layers, so that Ctrl-C raises `KeyboardInterrupt`.
+class SignalCheck {
+ public:
+  void operator()() {
+    const Clock::time_point now = Clock::now();
+    if (now - last_ < kInterval) return;
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    last_ = Clock::now();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  // It feels immediate, and taking the lock from a busy thread may take 5 ms each time.
+  static constexpr std::chrono::milliseconds kInterval{100};
+
+  Clock::time_point last_ = Clock::now();
+};
+
+/// The outputs are the kind of array that the first input is. Only the main thread gets signals.
+nb::object run_network(const Network& network, const nb::list& values, bool in_main_thread) {
   std::deque<Arrays> arrays;
   std::vector<Tensor> inputs;
   for (const handle value : values) {
     inputs.push_back(
         arrays.emplace_back("model", std::initializer_list<ArrayArgument>{{"input", value}})[0]);
   }
-  return arrays.at(0).run([&] { return network.run(inputs); });
+  return arrays.at(0).run([&] {
+    return network.run(inputs, in_main_thread ? SignalCheck() : std::function<void()>());
+  });
 }
 
 /// A name that is not UTF-8 is left for Python to mend.
@@ -59,6 +88,23 @@ nb::list port_names(const Network& network) {
   for (const Port& port : (network.*kPorts)())
     names.append(nb::bytes(port.name.data(), port.name.size()));
   return names;
+}
+
+nb::list notes(const Network& network) {
+  nb::list all;
+  for (const std::string& note : network.notes()) all.append(nb::bytes(note.data(), note.size()));
+  return all;
+}
+
+/// Returns the batch, and what was done to the pictures that the caller may not expect.
+nb::tuple prepare(const Network& network, handle pixels, bool imagenet) {
+  const Arrays arrays("prepare", {{"pixels", pixels}});
+  std::vector<std::string> notes;
+  const nb::object batch = arrays.run([&] {
+    return prepare_pictures(arrays[0], input_rules(network), {.imagenet = imagenet},
+                            [&](const std::string& note) { notes.push_back(note); });
+  });
+  return nb::make_tuple(batch, notes);
 }
 
 nb::tuple output_shape(const Network& network, handle input_shape) {
@@ -90,8 +136,8 @@ std::optional<OutputCell> output_cell(const Reader& read, handle at) {
   if (at.is_none()) return std::nullopt;
   const Ints cell = read.ints("at", at);
   if (cell.size() != 2 && cell.size() != 3) {
-    fail("{}: at must be (row, column) or (row, column, channel), but is {}", read.op,
-         to_string(cell));
+    throw Error(fmt::format("{}: at must be (row, column) or (row, column, channel), but is {}",
+                            read.op, to_string(cell)));
   }
   return OutputCell{cell[0], cell[1], cell.size() == 3 ? std::optional(cell[2]) : std::nullopt};
 }
@@ -105,14 +151,14 @@ std::unique_ptr<Explanation> explain_text(handle what, handle input, handle weig
   if (const auto* network = std::get_if<Network>(&subject)) {
     if (!(is_state_dict || weights.is_none()) || !bias.is_none() || !indices.is_none() ||
         !at.is_none()) {
-      fail(
+      throw Error(
           "explain: a network takes its weights as a state dict or a file, and no bias, indices "
           "or at");
     }
     return explain(network->with(network_options(read, weights, seed, exact)),
                    operand(read, "input", input));
   }
-  if (is_state_dict) fail<TypeError>("explain: the weights of one call are an array or a shape");
+  if (is_state_dict) throw TypeError("explain: the weights of one call are an array or a shape");
   const Call& call = std::get<Call>(subject);
   return explain(call, operand(read, "input", input, call.is_max_pooling()),
                  {.weights = operand(read, "weights", weights),
@@ -130,6 +176,8 @@ void bind_networks(nb::module_& module) {
       .def("run", run_network)
       .def("input_names", port_names<&Network::inputs>)
       .def("output_names", port_names<&Network::outputs>)
+      .def("notes", notes)
+      .def("prepare", prepare)
       .def("output_shape", output_shape)
       .def("state_dict", state_dict);
   define(module, "load", load_network);

@@ -5,6 +5,8 @@ import json
 import numbers
 import os
 import re
+import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -15,12 +17,18 @@ if TYPE_CHECKING:
     from transom import _core
 
 _Path: TypeAlias = str | os.PathLike[str]
+# Linux's PATH_MAX.
+_MAX_PATH_BYTES = 4096
 
 
 def _encode(path: _Path) -> bytes:
     encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise ValueError(f"the path {path!r} contains a null character")
+    if b"\0" in encoded or len(encoded) > _MAX_PATH_BYTES:
+        start = repr(path[:40] if isinstance(path, str | bytes) else path)[:80]
+        raise ValueError(
+            f"{start}... is no path, as it is too long or has a null character. "
+            "If it is a file's content, write it to a file and give that one's path"
+        )
     return encoded
 
 
@@ -70,8 +78,20 @@ class Model:
                 f"the model takes the inputs {list(self.input_names)}, but was given "
                 f"{len(inputs)} by position and {list(named)} by name"
             )
-        outputs = self._network.run([*inputs, *(named[name] for name in rest)])
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        outputs = self._network.run([*inputs, *(named[name] for name in rest)], in_main_thread)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def prepare(self, pixels: Array, *, imagenet: bool = False) -> Any:
+        """The model's input for a picture or a batch of them, as `transom run` makes it.
+
+        `pixels` is uint8 or uint16, with the axes height, width and channels. They get the size,
+        channels and normalisation of the model's training, or with `imagenet` ImageNet's.
+        """
+        batch, notes = self._network.prepare(pixels, imagenet)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return batch
 
     def output_shape(self, input_shape: Sequence[SupportsIndex]) -> tuple[int, ...]:
         """The shape of the result, found without running anything."""
@@ -88,15 +108,20 @@ def load(
     *,
     seed: int = 0,
     exact: bool = False,
+    threads: int | None = None,
 ) -> Model:
     """Reads an ONNX model, a checkpoint, or a .net file, which has one layer a line.
 
     `weights` is a state dict, which is copied, or the path of a safetensors or .npz file. Without
     it, each layer starts from its framework's initialiser and `seed`. `exact` allows direct sums
-    only, and so no Winograd.
+    only, and so no Winograd. `threads` limits this model and affects no other. Whatever had to be
+    assumed about the file is told in a warning.
     """
     state = None if weights is None else _state_dict(weights)
-    return Model(core.load(_encode(path), state, seed, exact))
+    network = core.load(_encode(path), state, seed, exact, threads)
+    for note in network.notes():
+        warnings.warn(note.decode(errors="replace"), stacklevel=2)
+    return Model(network)
 
 
 class Explanation(str):

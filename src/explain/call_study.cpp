@@ -64,9 +64,10 @@ std::string CallStudy::operation() const {
   if (layer().as<layers::Dropout>()) return "dropout";
   if (layer().as<layers::Dense>()) return "dense layer";
   if (layer().as<layers::BatchNorm>()) return "batch normalisation";
+  if (layer().as<layers::GroupNorm>()) return "group normalisation";
   if (layer().as<layers::Reshape>()) return "reshaping";
-  if (layer().as<layers::ZeroPadding>()) return "zero padding";
-  return layer().as<layers::Upsampling>() ? "nearest upsampling" : "activation";
+  if (layer().as<layers::Padding>()) return "zero padding";
+  return layer().as<layers::Resize>() ? "nearest upsampling" : "activation";
 }
 
 std::set<int64_t> CallStudy::divisors() const {

@@ -3,9 +3,9 @@
 #include "dialects/call/syntax.hpp"
 #include "explain/study.hpp"
 #include "io/strings.hpp"
-#include "network/layer_traits.hpp"
-#include "network/parameters.hpp"
+#include "network/weights.hpp"
 #include "runtime/fail.hpp"
+#include "tensor/strides.hpp"
 
 namespace transom::explaining {
 namespace {
@@ -18,7 +18,19 @@ struct Field {
   bool everything = false;
 };
 
-Field field_after(const Layer& layer, Field field) {
+Field field_after(graph::NodeRef node, Field field) {
+  const auto* indexed = node.node.as<graph::MaxPoolWithIndices>();
+  const auto* reduce = node.node.as<graph::Reduce>();
+  const int height = node.graph.layout == Layout::nchw ? 2 : 1;
+  // A group norm's statistics, like a mean over the image, depend on every pixel.
+  field.everything |= node.node.as<layers::GroupNorm>() != nullptr ||
+                      (reduce && node.input().shape.rank() == 4 && contains(reduce->axes, 2) &&
+                       (contains(reduce->axes, 1) || contains(reduce->axes, 3)));
+  const std::optional<Layer> known =
+      indexed ? Layer{indexed->pooling, Layout::nchw, node.input().shape, node.output().shape}
+              : layer_of(node);
+  if (!known) return field;
+  const Layer& layer = *known;
   if (const std::optional<WindowAxes> axes = window_axes(layer)) {
     for (size_t i = 0; i < 2; ++i) {
       const WindowAxis& axis = (*axes)[i];
@@ -29,13 +41,11 @@ Field field_after(const Layer& layer, Field field) {
                                        : stride;
     }
     field.everything |= (*axes)[0].adaptive && (*axes)[0].outputs() * (*axes)[1].outputs() == 1;
-  } else if (const auto* upsampling = layer.as<layers::Upsampling>()) {
-    field.step = {field.step[0] / upsampling->row_scale, field.step[1] / upsampling->column_scale};
-  } else if (const auto* resampling = layer.as<layers::Resampling>();
-             resampling && layer.input.rank() == 4 && resampling->axis >= 2) {
-    const int axis = resampling->axis;
-    field.step[axis - 2] *=
-        static_cast<double>(layer.input[axis]) / std::max<int64_t>(layer.output[axis], 1);
+  } else if (const auto* resize = layer.as<layers::Resize>(); resize && layer.input.rank() == 4) {
+    const int first = resize->axes.back().axis == 3 ? 2 : height;
+    for (const layers::Resize::ResizedAxis& axis : resize->axes) {
+      if (axis.axis == first || axis.axis == first + 1) field.step[axis.axis - first] /= axis.scale;
+    }
   } else if (layer.as<layers::Dense>()) {
     // On images with their channels last, it works on each pixel alone.
     field.everything |= layer.input.rank() != 4 || layer.layout != Layout::nhwc;
@@ -44,20 +54,21 @@ Field field_after(const Layer& layer, Field field) {
 }
 
 /// Where branches meet, the one that sees most of the input counts.
-Field widest_field(const network::Step& step, const std::vector<Field>& fields) {
+Field widest_field(const graph::Node& node, const std::vector<Field>& fields) {
   const auto width = [](const Field& field) {
     return std::tuple(field.everything, field.size, field.step);
   };
   std::optional<Field> widest;
-  for (const size_t input : step.inputs) {
+  for (const graph::ValueId input : node.inputs) {
+    if (input == graph::kNoValue) continue;
     if (!widest || width(fields[input]) > width(*widest)) widest = fields[input];
   }
   return widest.value_or(Field{});
 }
 
-std::string summary_of(const network::Node& node, const Layer& layer) {
-  std::string summary(call::last_part(node.text.substr(0, node.text.find('('))));
-  const std::optional<WindowAxes> axes = window_axes(layer);
+std::string summary_of(const graph::Origin& origin, const std::optional<Layer>& layer) {
+  std::string summary(call::last_part(origin.text.substr(0, origin.text.find('('))));
+  const std::optional<WindowAxes> axes = layer ? window_axes(*layer) : std::nullopt;
   if (!axes || (*axes)[0].adaptive) return summary;
   const Axis& height = (*axes)[0].geometry;
   const Axis& width = (*axes)[1].geometry;
@@ -67,24 +78,24 @@ std::string summary_of(const network::Node& node, const Layer& layer) {
   return height.stride > 1 ? summary + fmt::format(" /{}", height.stride) : summary;
 }
 
-std::vector<NetworkRow> rows_of(const network::Graph& graph,
-                                const std::vector<network::Step>& steps) {
+std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
   // Layers of stride 2^30 would otherwise make the field overflow.
   constexpr double kLargestField = 0x1p62;
   std::vector<NetworkRow> rows;
-  std::vector<Field> fields(1);
-  for (const network::Step& step : steps) {
-    const Field field = fields.emplace_back(field_after(step.layer, widest_field(step, fields)));
-    if (step.inputs.empty()) continue;  // A further input, or a constant.
-    const network::Node& node = graph.nodes[step.node];
-    if (rows.empty() || rows.back().node != step.node) {
-      rows.push_back({node.name, summary_of(node, step.layer), node.text});
+  std::vector<Field> fields(graph.values.size());
+  for (const graph::Node& node : graph.nodes) {
+    const graph::NodeRef ref{graph, node};
+    const Field field = field_after(ref, widest_field(node, fields));
+    for (const graph::ValueId output : node.outputs) fields[output] = field;
+    if (rows.empty() || rows.back().node != node.origin) {
+      const graph::Origin& origin = (*graph.origins)[node.origin];
+      rows.push_back({origin.name, summary_of(origin, layer_of(ref)), origin.text});
     }
     NetworkRow& row = rows.back();
-    row.cost = row.cost + cost_of(step.layer);
-    row.work += network::work_of(step.layer);
-    row.node = step.node;
-    row.output = step.layer.output;
+    row.cost = row.cost + cost_of(ref);
+    row.node = node.origin;
+    row.output = ref.output().shape;
+    row.receptive_field.reset();
     const auto cells = [&](size_t i) {
       // Steps such as 1/3 are not exact, and must not round a whole number up.
       return static_cast<int64_t>(std::ceil(std::min(kLargestField, field.size[i]) - 1e-6));
@@ -97,12 +108,13 @@ std::vector<NetworkRow> rows_of(const network::Graph& graph,
 void add_times(NetworkStudy& study) {
   // Some dozens of runs of a typical network, whose shortest is then steady.
   constexpr double kSeconds = 0.5;
-  std::vector<Tensor> inputs = blank_inputs(study.network.graph(), study.input.shape);
+  std::vector<Tensor> inputs = blank_inputs(study.network.definition(), study.input.shape);
   for (Tensor& input : inputs) input = Tensor::random(input.shape(), 0, 0, 1, input.dtype());
   if (study.input.values.defined()) inputs[0] = study.input.values;
   for (const KernelTime& time : study.network.plan_for(inputs).profile(inputs, kSeconds)) {
+    if (study.rows.empty()) break;
     NetworkRow& row =
-        *std::partition_point(study.rows.begin(), study.rows.end(),
+        *std::partition_point(study.rows.begin(), study.rows.end() - 1,
                               [&](const NetworkRow& r) { return r.node < time.node; });
     row.kernels.push_back(time.algorithm);
     row.seconds += time.seconds;
@@ -149,17 +161,17 @@ Count NetworkStudy::activation_bytes() const {
 
 NetworkStudy study_network(const Network& network, const Operand& input, bool timed) {
   NetworkStudy study{network, network.takes_images() ? as_image(input, network.layout()) : input};
-  const network::Inference inference = infer_shapes(network.graph(), study.input.shape);
-  study.rows = rows_of(network.graph(), inference.steps);
-  if (const std::optional<network::Mismatch>& mismatch = inference.mismatch) {
-    const network::Node& node = network.graph().nodes[mismatch->node];
+  const network::Definition& definition = network.definition();
+  network::Lowered lowered = try_lower(definition, blank_inputs(definition, study.input.shape));
+  study.rows = rows_of(lowered.graph);
+  if (const std::optional<network::Mismatch>& mismatch = lowered.mismatch) {
+    const Call* call = definition.call(mismatch->origin);
     fail("{}\n\nThe layers that fit:\n{}\nThe one that does not:\n  {}{}", mismatch->message,
-         table_text(study, /*colour=*/false), node.text,
-         node.call ? nearest_text(*node.call, mismatch->input, {}) : "");
+         table_text(study, /*colour=*/false), definition.origin(mismatch->origin).text,
+         call ? nearest_text(*call, mismatch->input, {}) : "");
   }
-  if (network.options().weights)
-    bind_parameters(network.graph(), inference.steps, network.options());
-  study.output = inference.outputs[0].shape;
+  if (network.options().weights) bind_weights(lowered, network.options());
+  study.output = lowered.output().shape;
   if (timed) add_times(study);
   study.timed = timed;
   return study;

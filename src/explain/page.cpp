@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "explain/json.hpp"
-#include "network/graph.hpp"
 #include "page_assets.hpp"
 #include "runtime/integer_math.hpp"
 #include "transom/image.hpp"
@@ -176,7 +175,7 @@ std::string table_html(const NetworkStudy& study) {
 
 bool is_traceable(const NetworkStudy& study) {
   Count work = 0;
-  for (const NetworkRow& row : study.rows) work += row.work;
+  for (const NetworkRow& row : study.rows) work += row.cost.work();
   const Count values = study.activation_bytes() / sizeof(float) + study.input.shape.elements();
   return is_affordable(values + study.total().weights, work);
 }
@@ -189,9 +188,8 @@ std::string network_maps_html(const NetworkStudy& study) {
   const std::vector<Tensor> results = network.trace(input);
   const int64_t layers = std::min(std::ssize(results), kMostMaps);
   const int64_t most = std::min(kMostMaps / std::max<int64_t>(layers, 1), kMostMapsOfALayer);
-  std::string maps = network.options().weights || network.graph().has_weights
-                         ? ""
-                         : hint_html("The weights are seeded; --weights gives your own.");
+  std::string maps =
+      network.has_weights() ? "" : hint_html("The weights are seeded; --weights gives your own.");
   maps += maps_html("Input", input, network.layout(), most, true);
   for (int64_t i = 0; i < layers; ++i) {
     maps += maps_html(study.rows[i].name + ": " + study.rows[i].text, results[i], network.layout(),

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "geometry/windows.hpp"
-#include "network/layer_traits.hpp"
 #include "ops/images.hpp"
 #include "transom/call_plan.hpp"
 
@@ -31,7 +30,8 @@ CallOptions call_options(const CallStudy& study, const Tensor& input,
   const ExplainOptions& given = study.options;
   CallOptions options{given.weights.values, given.bias, given.indices, given.exact, given.seed};
   const Layer& layer = study.layer();
-  if (!options.weights.defined() && layer.parameter("weight") && !layer.as<layers::BatchNorm>()) {
+  if (!options.weights.defined() && layer.parameter("weight") &&
+      (layer.as<Convolution>() || layer.as<layers::Dense>())) {
     notes.emplace_back("The weights are seeded; --weights gives your own.");
     if (given.weights.shape.rank() > 0)
       options.weights = Tensor::random(given.weights.shape, given.seed);
@@ -113,7 +113,7 @@ std::optional<Sample> run_sample(const CallStudy& study) {
   const int64_t images = images_needed(study);
   const Count share = Count(images) / layer.input[0];
   const Count values = Count(layer.input.elements()) + layer.output.elements();
-  if (!is_affordable(values * share + cost_of(layer).weights, network::work_of(layer) * share) ||
+  if (!is_affordable(values * share + cost_of(layer).weights, cost_of(layer).work() * share) ||
       (study.axes && !has_listable_taps(*study.axes))) {
     return std::nullopt;
   }

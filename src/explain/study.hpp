@@ -46,8 +46,6 @@ struct NetworkRow {
   std::string text;
   Shape output;
   Cost cost;
-  /// With the comparisons and sums of pooling, which `cost` leaves out.
-  Count work = 0;
   /// The height and width of the input that one output depends on; nothing if that is all of it.
   std::optional<std::array<int64_t, 2>> receptive_field;
   size_t node = 0;

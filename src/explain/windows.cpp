@@ -172,21 +172,6 @@ SizeRange possible_sizes(const Layer& layer, const Axis& axis) {
   return sizes;
 }
 
-Cost cost_of(const Layer& layer) {
-  Cost cost;
-  for (const Parameter& parameter : layer.parameters) {
-    if (!parameter.learned) continue;
-    (parameter.name == "bias" ? cost.biases : cost.weights) += parameter.shape.elements();
-  }
-  if (const auto* convolution = layer.as<Convolution>()) {
-    cost.multiply_adds =
-        cost.weights * shared_uses(convolution->geometry) * convolution->geometry.batch;
-  } else if (layer.as<layers::Dense>()) {
-    cost.multiply_adds = Count(layer.output.elements()) * layer.input[layer.input.rank() - 1];
-  }
-  return cost;
-}
-
 Cost locally_connected_cost(const Layer& layer) {
   return with_own_biases(layer,
                          cost_of(layer).weights * shared_uses(layer.as<Convolution>()->geometry));

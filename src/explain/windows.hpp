@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "explain/words.hpp"
+#include "graph/operator.hpp"
 #include "transom/layer.hpp"
 #include "transom/size_rules.hpp"
 
@@ -70,19 +71,9 @@ SizeRange overlap(const Axis& axis);
 /// The output sizes that a backward layer's kernel, stride and padding allow.
 SizeRange possible_sizes(const Layer& layer, const Axis& axis);
 
-struct Cost {
-  Count weights = 0;
-  Count biases = 0;
-  /// For the whole batch.
-  Count multiply_adds = 0;
+using graph::Cost;
+using graph::cost_of;
 
-  Count parameters() const { return weights + biases; }
-  Cost operator+(const Cost& other) const {
-    return {weights + other.weights, biases + other.biases, multiply_adds + other.multiply_adds};
-  }
-};
-
-Cost cost_of(const Layer& layer);
 /// Of a layer with the windows of this convolution, but weights of its own at every position.
 Cost locally_connected_cost(const Layer& layer);
 /// Of a layer that joins every input of an image with every output.

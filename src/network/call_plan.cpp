@@ -1,15 +1,20 @@
 #include "transom/call_plan.hpp"
 
+#include <fmt/ranges.h>
+
 #include "geometry/validate.hpp"
-#include "network/layer_kernel.hpp"
+#include "graph/executor.hpp"
+#include "graph/passes/passes.hpp"
+#include "network/weights.hpp"
 #include "ops/checks.hpp"
 #include "runtime/fail.hpp"
-#include "runtime/random.hpp"
-#include "transom/one_shot.hpp"
-#include "transom/torch.hpp"
+#include "tensor/strides.hpp"
+#include "transom/runtime.hpp"
 
 namespace transom {
 namespace {
+
+using graph::Symbol;
 
 /// A type that holds the values of both.
 DType common_type(DType a, DType b) {
@@ -18,38 +23,18 @@ DType common_type(DType a, DType b) {
   return is_floating(a) ? std::max({a, b, DType::float32}) : DType::int64;
 }
 
-}  // namespace
-
-struct CallPlan::State {
-  std::string name;
-  Dialect dialect;
-  std::vector<Layer> layers;
-  CallOptions options;
-  /// What the first layer computes in.
-  DType dtype;
-
-  std::optional<ConvPlan> convolution;
-  std::optional<PoolPlan> pooling;
-  /// The layers without a window, which are the last of `layers`.
-  std::vector<network::LayerKernel> kernels;
-
-  void choose_parameters(bool is_layer);
-  void plan(const Tensor& input);
-  void run_window(const Tensor& input, ValuesAndIndices& result, Workspace& workspace) const;
-  Tensor drop(const Tensor& input, uint64_t draw) const;
-};
-
-void CallPlan::State::choose_parameters(bool is_layer) {
-  const Layer& first = layers[0];
+/// Checks the tensors that came with the call, and seeds those that a layer lacks.
+void choose_parameters(const Call& call, const Layer& first, CallOptions& options) {
+  const std::string name = call.name();
   const Parameter* bias = first.parameter("bias");
-  if (options.bias.defined() && !bias && (is_layer || !first.as<Convolution>())) {
+  if (options.bias.defined() && !bias && (call.is_layer() || !first.as<Convolution>())) {
     fail("{} has no bias, but one was given", name);
   }
   if (options.bias.defined() && bias && options.bias.shape() != bias->shape) {
     fail("{}: the bias must have {} values, but it is {}", name, to_string(bias->shape),
          to_string(options.bias.shape()));
   }
-  if (!is_layer && bias && !options.bias.defined()) {
+  if (!call.is_layer() && bias && !options.bias.defined()) {
     fail("{} is written with a bias: give one (--bias), or write None in its place", name);
   }
   if (options.indices.defined() != (first.as<layers::Unpooling>() != nullptr)) {
@@ -59,109 +44,160 @@ void CallPlan::State::choose_parameters(bool is_layer) {
   }
   if (options.weights.defined() || !first.parameter("weight")) return;
   // The same values as a network of this one layer has.
-  options.weights = network::initial_values(*first.parameter("weight"), "0", options.seed);
+  options.weights = network::initial_values(*first.parameter("weight"), "0.weight", options.seed);
   if (bias && !options.bias.defined())
-    options.bias = network::initial_values(*bias, "0", options.seed);
+    options.bias = network::initial_values(*bias, "0.bias", options.seed);
 }
 
-void CallPlan::State::plan(const Tensor& input) {
-  const Layer& first = layers[0];
-  const auto convert = [&](Tensor& tensor) {
-    if (tensor.defined()) tensor = tensor.to(dtype).to(input.device());
-  };
-  size_t planned = 1;
-  if (const auto* operation = first.as<Convolution>()) {
-    validate(name, *operation);
+/// What the first layer computes in. The weights and the bias are brought to that type.
+DType choose_type(std::string_view name, const Layer& first, const Tensor& input,
+                  CallOptions& options) {
+  DType dtype = input.dtype();
+  const auto* convolution = first.as<Convolution>();
+  if (convolution != nullptr) {
+    validate(name, *convolution);
     dtype = common_type(dtype, options.weights.dtype());
     if (options.bias.defined() && !is_floating(dtype))
       dtype = common_type(dtype, options.bias.dtype());
-    convert(options.weights);
-    convert(options.bias);
-    check_dtype(name, *operation, dtype);
-    check_bias(name, *operation, options.bias, like("the weights", options.weights));
-    convolution.emplace(*operation, options.weights, options.bias,
-                        ConvPlanOptions{.memory_order = memory_order_of(input, first.layout),
-                                        .exact = options.exact});
-  } else if (const auto* window = first.as<Pooling>()) {
-    validate(name, *window);
-    check_dtype(name, *window, dtype);
-    pooling.emplace(*window, PoolPlanOptions{.dtype = dtype,
-                                             .device = input.device(),
-                                             .memory_order = memory_order_of(input, first.layout),
-                                             .indices = first.index_type.has_value()});
-  } else if (!first.as<layers::Unpooling>() && !first.as<layers::Dropout>()) {
+    check_dtype(name, *convolution, dtype);
+  } else if (const auto* pooling = first.as<Pooling>()) {
+    validate(name, *pooling);
+    check_dtype(name, *pooling, dtype);
+  } else {
     check_on_cpu(name, input);
-    dtype = DType::float32;
-    convert(options.weights);
-    convert(options.bias);
-    planned = 0;
+    if (!first.as<layers::Unpooling>() && !first.as<layers::Dropout>()) dtype = DType::float32;
   }
-  for (size_t i = planned; i < layers.size(); ++i) {
-    network::LayerParameters parameters{{"weight", options.weights}, {"bias", options.bias}};
-    kernels.push_back(network::make_kernel(layers[i], parameters, {.exact = options.exact}));
+  for (Tensor* tensor : {&options.weights, &options.bias}) {
+    if (tensor->defined()) *tensor = tensor->to(dtype).to(input.device());
   }
+  if (convolution != nullptr)
+    check_bias(name, *convolution, options.bias, like("the weights", options.weights));
+  return dtype;
 }
 
-void CallPlan::State::run_window(const Tensor& input, ValuesAndIndices& result,
-                                 Workspace& workspace) const {
-  const Layer& first = layers[0];
-  const auto provide = [&](Tensor& tensor, DType type) {
-    if (tensor.defined() && tensor.shape() == first.output && tensor.dtype() == type) return;
-    tensor = empty_images(first.output, first.layout, memory_order_of(input, first.layout), type,
-                          input.device());
-  };
-  provide(result.values, dtype);
-  if (convolution) return convolution->run(input, result.values, workspace);
-  if (first.index_type) provide(result.indices, DType::int64);
-  pooling->run(input, result.values, workspace, result.indices);
-  if (first.index_type) result.indices = result.indices.to(*first.index_type);
-}
+class CallLowerer {
+ public:
+  CallLowerer(const Call& call, const CallOptions& options) : call_(call), options_(options) {}
 
-Tensor CallPlan::State::drop(const Tensor& input, uint64_t draw) const {
-  const layers::Dropout& dropout = *layers[0].as<layers::Dropout>();
-  if (!dropout.training) return input;
-  const uint64_t first_seed = dropout.seed.value_or(options.seed);
-  const uint64_t seed = draw == 0 ? first_seed : random_bits(first_seed, draw);
-  // The frameworks round the scale differently.
-  if (dialect == Dialect::torch && dropout.noise_shape.rank() == 0) {
-    return torch::dropout(input, {.p = dropout.rate, .seed = seed});
+  graph::Graph lower(const std::vector<Layer>& layers, const Tensor& input, DType dtype) {
+    const Shape& shape = input.shape();
+    const Symbol given =
+        builder_.add_value({.shape = shape,
+                            .dtype = dtype,
+                            .device = input.device(),
+                            .role = graph::Role::input,
+                            .strides = dense_strides(shape, memory_order(shape, input.strides()))});
+    builder_.graph.inputs = {given.id};
+    const graph::Symbols results = add_first(layers[0], given);
+    Symbol x = results[0];
+    // What follows a window, such as the activation of a Keras layer, runs in float32 on the CPU.
+    for (const Layer& layer : std::span(layers).subspan(1)) {
+      if (layer.as<layers::Reshape>() && input.device().is_cpu()) {
+        x = builder_.add(graph::op_of(layer), {x});
+      } else {
+        const DType type = layer.as<layers::Reshape>() ? x.dtype : DType::float32;
+        x = moved(builder_.add(graph::op_of(layer), {moved(x, type, {})}), type, input.device());
+      }
+    }
+    builder_.graph.outputs = {x.id};
+    if (layers[0].index_type)
+      builder_.graph.outputs.push_back(moved(results[1], *layers[0].index_type, input.device()).id);
+    return std::move(builder_.graph);
   }
-  return transom::drop(input, dropout.rate, seed, dropout.noise_shape);
+
+ private:
+  Symbol constant(const Tensor& tensor) {
+    if (!tensor.defined()) return {};
+    return builder_.add_value({.shape = tensor.shape(),
+                               .dtype = tensor.dtype(),
+                               .device = tensor.device(),
+                               .role = graph::Role::constant,
+                               .data = tensor});
+  }
+
+  Symbol moved(const Symbol& x, DType dtype, Device device) {
+    const graph::Value& value = builder_.graph.values[x.id];
+    return value.dtype == dtype && value.device == device
+               ? x
+               : builder_.symbol(builder_.add(graph::Copy{dtype, device}, {x}).id);
+  }
+
+  graph::Symbols add_first(Layer layer, const Symbol& x) {
+    if (layer.index_type)
+      return builder_.add_node(graph::MaxPoolWithIndices{*layer.as<Pooling>()}, {x});
+    if (layer.as<layers::Unpooling>())
+      return builder_.add_node(graph::op_of(layer), {x, constant(options_.indices)});
+    if (auto* dropout = std::get_if<layers::Dropout>(&layer.operation)) {
+      // PyTorch rounds 1 - p to the type that it computes in, and divides then.
+      const bool is_torch = call_.dialect() == Dialect::torch && dropout->noise_shape.rank() == 0;
+      const double kept = is_torch && x.dtype != DType::float64
+                              ? static_cast<float>(1 - dropout->rate)
+                              : 1 - dropout->rate;
+      dropout->scale = dropout->rate < 1 ? 1 / kept : 0;
+      dropout->training &= !is_torch || dropout->rate > 0;
+    }
+    graph::Symbols inputs{x};
+    if (!layer.parameters.empty())
+      inputs.insert(inputs.end(), {constant(options_.weights), constant(options_.bias)});
+    return builder_.add_node(graph::op_of(layer), inputs);
+  }
+
+  const Call& call_;
+  const CallOptions& options_;
+  graph::Builder builder_;
+};
+
+/// Keeps a tensor of an earlier result that still suits.
+void provide(Tensor& tensor, const graph::Value& value, const Tensor& input) {
+  if (tensor.defined() && tensor.shape() == value.shape && tensor.dtype() == value.dtype &&
+      !may_overlap(tensor, input))
+    return;
+  const Shape order = memory_order(value.shape, value.strides);
+  tensor = Tensor::empty(permuted(value.shape, order), value.dtype, value.device)
+               .permute(inverse(order));
 }
 
-CallPlan::CallPlan(const Call& call, const Tensor& input, const CallOptions& options) {
+}  // namespace
+
+struct CallPlan::State {
+  std::string name;
+  std::vector<Layer> layers;
+  CallOptions options;
+  Context context;
+  graph::Executor executor;
+};
+
+CallPlan::CallPlan(const Call& call, const Tensor& input, const CallOptions& given) {
   check_defined(call.name(), "input", input);
-  State state{call.name(), call.dialect(), call.resolve(input.shape(), options.weights.shape()),
-              options, input.dtype()};
-  state.choose_parameters(call.is_layer());
-  state.plan(input);
-  state_ = std::make_shared<const State>(std::move(state));
+  CallOptions options = given;
+  std::vector<Layer> layers = call.resolve(input.shape(), options.weights.shape());
+  choose_parameters(call, layers[0], options);
+  const DType dtype = choose_type(call.name(), layers[0], input, options);
+  const graph::KernelOptions kernels{.exact = options.exact, .single_call = true};
+  graph::Executor executor(
+      plan_memory(choose_layouts(CallLowerer(call, options).lower(layers, input, dtype), kernels)),
+      kernels);
+  state_ = std::make_shared<const State>(State{call.name(),
+                                               std::move(layers),
+                                               std::move(options),
+                                               {.instruction_set = instruction_set()},
+                                               std::move(executor)});
 }
 
 void CallPlan::run(const Tensor& input, ValuesAndIndices& result, Workspace& workspace,
                    uint64_t draw) const {
-  const State& state = *state_;
-  const Layer& first = state.layers[0];
-  check_tensor(state.name, "input", input, first.input, like("the plan", input));
-  const Tensor converted = input.to(state.dtype);
-  if (state.convolution || state.pooling) {
-    state.run_window(converted, result, workspace);
-  } else if (const auto* unpooling = first.as<layers::Unpooling>()) {
-    result.values = unpool(unpooling->pooling, converted, state.options.indices);
-  } else {
-    result.values = first.as<layers::Dropout>() ? state.drop(converted, draw) : converted;
-  }
-  const Layer* layer = state.layers.data() + (state.layers.size() - state.kernels.size());
-  for (const network::LayerKernel& kernel : state.kernels) {
-    if (layer->as<layers::Reshape>()) {
-      result.values = result.values.reshape(layer++->output);
-      continue;
-    }
-    const Tensor from = result.values.to(Device::cpu()).to(DType::float32).contiguous();
-    const Tensor to = Tensor::empty(layer++->output);
-    kernel.run({&from, 1}, to, workspace);
-    result.values = to.to(input.device());
-  }
+  const ContextScope scope(state_->context);
+  const graph::Graph& graph = state_->executor.graph();
+  const graph::Value& planned = graph.values[graph.inputs[0]];
+  check_tensor(state_->name, "input", input, planned.shape,
+               {"the plan", input.dtype(), planned.device});
+  provide(result.values, graph.values[graph.outputs[0]], input);
+  if (graph.outputs.size() > 1) provide(result.indices, graph.values[graph.outputs[1]], input);
+  Workspace arena;
+  state_->executor.run(
+      std::array{input.to(planned.dtype)},
+      std::span(std::array{result.values, result.indices}.data(), graph.outputs.size()), arena,
+      workspace, {.pass = {.step = static_cast<int64_t>(draw), .seed = state_->options.seed}});
 }
 
 ValuesAndIndices CallPlan::operator()(const Tensor& input, uint64_t draw) const {
@@ -184,13 +220,8 @@ const Tensor& CallPlan::bias() const {
 }
 
 std::string CallPlan::algorithm() const {
-  std::string name = state_->convolution ? state_->convolution->algorithm()
-                     : state_->pooling   ? state_->pooling->algorithm()
-                                         : "";
-  for (const network::LayerKernel& kernel : state_->kernels) {
-    name += (name.empty() ? "" : ", ") + kernel.algorithm;
-  }
-  return name.empty() ? "reference" : name;
+  const std::vector<std::string> names = state_->executor.kernel_names();
+  return names.empty() ? "reference" : fmt::format("{}", fmt::join(names, ", "));
 }
 
 }  // namespace transom

@@ -5,7 +5,7 @@
 #include "io/formats.hpp"
 #include "io/messages.hpp"
 #include "io/strings.hpp"
-#include "network/graph.hpp"
+#include "network/graph_json.hpp"
 #include "runtime/fail.hpp"
 #include "transom/size_rules.hpp"
 
@@ -14,9 +14,12 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::string_view kVersion = "1";
+constexpr std::string_view kVersion = "2";
 constexpr const char* kVersionKey = "transom.version";
-constexpr const char* kNetworkKey = "transom.network";
+constexpr const char* kGraphKey = "transom.graph";
+// Version 1 stored the text of a .net file in place of the graph.
+constexpr std::string_view kFirstVersion = "1";
+constexpr const char* kTextKey = "transom.network";
 constexpr const char* kCardKey = "transom.card";
 
 /// Class names come from folders' names, which need not be UTF-8.
@@ -60,17 +63,23 @@ ModelCard parse_card(const std::string& text) {
 
 void check_version(const network::Metadata& metadata) {
   const auto version = metadata.find(kVersionKey);
-  if (version != metadata.end() && version->second != kVersion) {
-    fail("the checkpoint has format version {}, but this Transom reads version {}",
+  if (version != metadata.end() && version->second != kVersion &&
+      version->second != kFirstVersion) {
+    fail("the checkpoint has format version {}, but this Transom reads up to version {}",
          excerpt(version->second), kVersion);
   }
+}
+
+/// The one migration. Tensors and card are the same in both versions.
+network::Definition read_version_1(const network::Metadata& metadata, std::string_view source) {
+  return network::read_net(metadata.at(kTextKey), source, network::NetText::trained);
 }
 
 }  // namespace
 
 ModelCard card_of(const Network& network) {
   const std::optional<NamedTensors>& weights = network.options().weights;
-  ModelCard card = network::card_in(weights ? weights->metadata : network.graph().metadata);
+  ModelCard card = network::card_in(weights ? weights->metadata : network.definition().metadata);
   if (const std::optional<Shape>& shape = network.inputs()[0].shape; shape && shape->rank() == 4) {
     const int height = network.layout() == Layout::nchw ? 2 : 1;
     const ImageSize declared{(*shape)[height], (*shape)[height + 1]};
@@ -84,7 +93,7 @@ ModelCard network::card_in(const Metadata& metadata) {
   return metadata.contains(kCardKey) ? parse_card(metadata.at(kCardKey)) : ModelCard();
 }
 
-network::Metadata network::checkpoint_metadata(std::string_view text, const ModelCard& card) {
+NamedTensors network::checkpoint_without_weights(const Definition& network, const ModelCard& card) {
   Json json{{"channels", card.channels},
             {"mean", card.mean},
             {"std", card.deviation},
@@ -93,11 +102,16 @@ network::Metadata network::checkpoint_metadata(std::string_view text, const Mode
     json["height"] = card.image_size->height;
     json["width"] = card.image_size->width;
   }
-  // Through JSON and back, which mends a comment that is not UTF-8.
-  return {{"format", "pt"},
-          {kVersionKey, std::string(kVersion)},
-          {kNetworkKey, Json::parse(dump(std::string(text)))},
-          {kCardKey, dump(json)}};
+  NamedTensors named;
+  named.metadata = {{"format", "pt"},
+                    {kVersionKey, std::string(kVersion)},
+                    {kGraphKey, write_graph(network, named.tensors)},
+                    {kCardKey, dump(json)}};
+  return named;
+}
+
+network::Metadata network::only_the_card(const Metadata& metadata) {
+  return metadata.contains(kCardKey) ? Metadata{*metadata.find(kCardKey)} : Metadata();
 }
 
 std::optional<Network> network::parse_checkpoint(const Bytes& bytes, std::string_view source) {
@@ -108,14 +122,17 @@ std::optional<Network> network::parse_checkpoint(const Bytes& bytes, std::string
   NamedTensors named = naming_file(source, [&] {
     NamedTensors read = parse_safetensors(bytes);
     card_in(read.metadata);  // A fault in it is reported now, with the file's name.
-    if (!read.metadata.contains(kNetworkKey)) {
+    if (!read.metadata.contains(kGraphKey) && !read.metadata.contains(kTextKey)) {
       fail("these are weights without a network: name a .net file, and give them as its weights");
     }
     return read;
   });
-  auto graph = std::make_shared<const Graph>(
-      read_net(named.metadata.at(kNetworkKey), source, NetText::trained));
-  return Network(std::move(graph), {}).with({.weights = std::move(named)});
+  auto network = std::make_shared<const Definition>(
+      named.metadata.contains(kGraphKey)
+          ? read_graph(named.metadata.at(kGraphKey), named, std::string(source))
+          : read_version_1(named.metadata, source));
+  if (network->holds_weights()) return Network(std::move(network), {});
+  return Network(std::move(network), {.weights = std::move(named)});
 }
 
 }  // namespace transom

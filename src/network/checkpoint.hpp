@@ -1,19 +1,19 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "io/bytes.hpp"
+#include "network/definition.hpp"
 #include "transom/checkpoint.hpp"
 
 namespace transom::network {
 
-using Metadata = std::map<std::string, std::string>;
+/// All of a checkpoint but the state dict: its metadata, and the graph's constants.
+NamedTensors checkpoint_without_weights(const Definition& network, const ModelCard& card);
 
-/// What makes a checkpoint of a state dict. `text` is that of a .net file.
-Metadata checkpoint_metadata(std::string_view text, const ModelCard& card);
+Metadata only_the_card(const Metadata& metadata);
 
 /// The default card if the metadata has none.
 ModelCard card_in(const Metadata& metadata);

@@ -20,7 +20,7 @@ Network load(const std::filesystem::path& path, NetworkOptions options) {
   const std::string_view text = bytes.view();
   // A model begins with field 1, its format's version; the name tells a damaged one.
   if (text.starts_with('\x08') || strings::lower(path.extension().string()) == ".onnx") {
-    return {std::make_shared<const network::Graph>(onnx::import_model(bytes, path)),
+    return {std::make_shared<const network::Definition>(onnx::import_model(bytes, path)),
             std::move(options)};
   }
   if (text.find('\0') != std::string::npos) {

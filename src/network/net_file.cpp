@@ -4,23 +4,13 @@
 #include <utility>
 
 #include "dialects/call/checks.hpp"
-#include "network/graph.hpp"
+#include "network/definition.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom::network {
 namespace {
 
 using call::Family;
-
-Values lower_call(const Call& call, Value value, Builder& builder) {
-  std::vector<Layer> layers = call.resolve(value.shape);
-  if (layers[0].index_type || layers[0].as<layers::Unpooling>()) {
-    fail("{}: a layer of a network has one input and one result, so it cannot use indices",
-         call.name());
-  }
-  for (Layer& layer : layers) value = builder.add(std::move(layer), {value});
-  return {value};
-}
 
 /// The variables that a line reads and assigns. Either may be empty.
 struct Link {
@@ -38,11 +28,10 @@ class NetReader {
     if (!dialect_ && !lenient_ && call::has_keras_context(listed_[0].syntax)) {
       dialect_ = Dialect::keras;
     }
-    graph_.layout =
-        dialect_.value_or(Dialect::torch) == Dialect::torch ? Layout::nchw : Layout::nhwc;
+    layout_ = dialect_.value_or(Dialect::torch) == Dialect::torch ? Layout::nchw : Layout::nhwc;
   }
 
-  Graph read() {
+  Definition read() {
     for (const call::ListedCall& item : listed_) {
       const std::string origin = fmt::format("{}, line {}", source_, item.line);
       try {
@@ -51,13 +40,12 @@ class NetReader {
         fail("{}: {}", origin, error.what());
       }
     }
+    Definition network = make_chain(std::move(links_), layout_);
+    network.takes_images = takes_images_;
     for (const auto& [assumption, lines] : assumed_) {
-      graph_.notes.push_back(fmt::format("Assumed on line {}: {}", lines, assumption));
+      network.notes.push_back(fmt::format("Assumed on line {}: {}", lines, assumption));
     }
-    graph_.inputs = {{"input"}};
-    graph_.outputs = {{"output"}};
-    graph_.output_values = {graph_.nodes.size()};
-    return std::move(graph_);
+    return network;
   }
 
  private:
@@ -76,14 +64,8 @@ class NetReader {
     if (!lenient_) check_chain(*bound, item.line);
     check_layout(call, bound->signature->family, item.line);
     note_assumptions(call, bound->signature->family, item);
-    graph_.nodes.push_back(
-        {.name = item.name,
-         // A run state holds a fingerprint of this text, so shorthand keeps its prefix here.
-         .text = to_string(bound->syntax),
-         .origin = origin,
-         .inputs = {graph_.nodes.size()},
-         .lower = [call](const Values& in, Builder& out) { return lower_call(call, in[0], out); },
-         .call = call});
+    // A run state holds a fingerprint of this text, so shorthand keeps its prefix here.
+    links_.push_back({{call}, {item.name, to_string(bound->syntax), origin}});
   }
 
   /// Pasted Python may name what a layer reads, which must be the result of the layer before it. A
@@ -114,15 +96,15 @@ class NetReader {
 
   void check_layout(const Call& call, Family family, int line) {
     if (!input_is_known_ && family != Family::any_shape) {
-      graph_.takes_images = call.takes_images();
+      takes_images_ = call.takes_images();
       input_is_known_ = true;
     }
     if (family > Family::image) return;
     if (layout_line_ == 0) {
       layout_line_ = line;
-      graph_.layout = call.layout();
+      layout_ = call.layout();
     }
-    if (call.layout() != graph_.layout) {
+    if (call.layout() != layout_) {
       const bool first = call.layout() == Layout::nchw;
       fail("{} takes channels {}, but line {} has them {}: use one framework's layers throughout",
            call.name(), first ? "first" : "last", layout_line_, first ? "last" : "first");
@@ -152,7 +134,9 @@ class NetReader {
   std::string_view source_;
   bool lenient_;
   std::optional<Dialect> dialect_;
-  Graph graph_;
+  std::vector<ChainLink> links_;
+  Layout layout_;
+  bool takes_images_ = true;
   std::set<std::string> names_;
   std::set<std::string> targets_;
   std::string first_input_;
@@ -166,7 +150,7 @@ class NetReader {
 
 }  // namespace
 
-Graph read_net(std::string_view text, std::string_view source, NetText kind) {
+Definition read_net(std::string_view text, std::string_view source, NetText kind) {
   const bool lenient = kind == NetText::trained;
   std::vector<call::ListedCall> listed;
   try {
@@ -175,9 +159,9 @@ Graph read_net(std::string_view text, std::string_view source, NetText kind) {
     fail("{}, {}", source, error.what());
   }
   if (listed.empty()) fail("{} has no layers: write one a line, such as Conv2d(32, 3)", source);
-  Graph graph = NetReader(std::move(listed), source, lenient).read();
-  graph.text = text;
-  return graph;
+  Definition network = NetReader(std::move(listed), source, lenient).read();
+  network.text = text;
+  return network;
 }
 
 }  // namespace transom::network

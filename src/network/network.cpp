@@ -1,95 +1,108 @@
 #include "transom/network.hpp"
 
-#include <mutex>
-#include <thread>
+#include <fmt/ranges.h>
+#include <pthread.h>
 
+#include <mutex>
+
+#include "graph/passes/passes.hpp"
+#include "graph/weight_cache.hpp"
+#include "io/messages.hpp"
 #include "network/plan_state.hpp"
-#include "runtime/fail.hpp"
+#include "network/weights.hpp"
+#include "transom/runtime.hpp"
 
 namespace transom {
 namespace {
 
-/// How often a graph runs for this first input: once an image if it declares a batch of 1.
-int64_t passes_for(const network::Graph& graph, const Shape& input) {
-  const std::optional<Shape>& declared = graph.inputs[0].shape;
-  const bool one_at_a_time = graph.inputs.size() == 1 && !graph.inputs[0].is_setting && declared &&
-                             declared->rank() > 1 && (*declared)[0] == 1;
-  return one_at_a_time && input.rank() == declared->rank() ? std::max<int64_t>(input[0], 1) : 1;
+/// Guards what the calls of any network leave for later ones. It is held for a few instructions,
+/// and across a fork, so that no child finds it taken by a thread that is gone.
+std::mutex& shared_state_mutex() {
+  static std::mutex mutex;
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+  return mutex;
 }
 
-/// The steps of one pass, and the outputs of all.
-network::Inference infer_passes(const network::Graph& graph, std::vector<Tensor> inputs) {
-  const int64_t passes = inputs.empty() ? 1 : passes_for(graph, inputs[0].shape());
-  if (passes > 1) inputs[0] = inputs[0].slice(0, 0, 1);
-  network::Inference inference = infer_shapes(graph, inputs);
-  if (inference.mismatch) throw Error(inference.mismatch->message);
-  for (size_t i = 0; i < inference.outputs.size() && passes > 1; ++i) {
-    Shape& shape = inference.outputs[i].shape;
-    if (shape.rank() == 0 || shape[0] != 1) {
-      fail("the network takes one image at a time, as its output '{}' ({}) has no batch axis",
-           graph.outputs[i].name, to_string(shape));
-    }
-    shape[0] = passes;
-  }
-  return inference;
+/// A network that declares a batch of 1 runs once for each image.
+int64_t pieces_for(const network::Definition& network, std::span<const Tensor> inputs) {
+  const Port& port = network.inputs[0];
+  const bool one_at_a_time = inputs.size() == 1 && !port.is_setting && port.shape &&
+                             port.shape->rank() > 1 && (*port.shape)[0] == 1;
+  return one_at_a_time && inputs[0].rank() == port.shape->rank()
+             ? std::max<int64_t>(inputs[0].shape()[0], 1)
+             : 1;
 }
 
-/// One stage for each step, with its parameters.
-std::vector<network::Stage> stages_of(const Network& network, std::vector<network::Step> steps) {
-  // While a plan is made, weights exist as they came and as its kernels pack them.
-  std::vector<network::LayerParameters> parameters =
-      bind_parameters(network.graph(), steps, network.options(), /*copies=*/2);
-  std::vector<network::Stage> stages;
-  stages.reserve(steps.size());
-  for (size_t i = 0; i < steps.size(); ++i) {
-    network::Step& step = steps[i];
-    stages.push_back(
-        {std::move(step.layer), std::move(parameters[i]), {}, step.inputs, i + 1, step.node});
+/// The graph of one piece of the batch.
+network::Lowered lower_piece(const network::Definition& network, std::span<const Tensor> inputs,
+                             int64_t pieces) {
+  if (pieces == 1) return lower(network, inputs);
+  const Tensor image = inputs[0].slice(0, 0, 1);
+  network::Lowered lowered = lower(network, {&image, 1});
+  for (size_t i = 0; i < network.outputs.size(); ++i) {
+    const Shape& shape = lowered.output(i).shape;
+    if (shape.rank() > 0 && shape[0] == 1) continue;
+    fail("the network takes one image at a time, as its output '{}' ({}) has no batch axis",
+         network.outputs[i].name, to_string(shape));
   }
-  return stages;
+  return lowered;
 }
+
+Shape whole_shape(Shape piece, int64_t pieces) {
+  if (pieces > 1) piece[0] *= pieces;
+  return piece;
+}
+
+/// What a plan leaves for the next one, whatever the shape of that one's inputs.
+struct PreparedWeights {
+  std::string instruction_set;
+  network::TensorsByName bound;
+  graph::WeightCache packed;
+};
 
 }  // namespace
 
 struct Network::State {
-  std::shared_ptr<const network::Graph> graph;
+  std::shared_ptr<const network::Definition> definition;
   NetworkOptions options;
 
-  /// Guards what earlier calls left for later ones.
-  std::mutex mutex;
+  // Earlier calls leave these for later ones.
+  std::shared_ptr<const PreparedWeights> weights;
   std::optional<NetworkPlan> plan;
   /// As many as have run at once.
   std::vector<NetworkPlan::Memory> memories;
 
-  /// Does not wait long: after a fork, the thread that held the lock may be gone. It is held for a
-  /// few instructions, so doing without what it guards is rare.
-  std::unique_lock<std::mutex> try_lock() {
-    constexpr int kAttempts = 1000;
-    std::unique_lock lock(mutex, std::defer_lock);
-    for (int i = 0; i < kAttempts && !lock.try_lock(); ++i) std::this_thread::yield();
-    return lock;
+  graph::Graph with_weights(network::Lowered lowered, network::TensorsByName& bound,
+                            const network::TensorsByName& earlier = {}) const {
+    // While a plan is made, weights exist as they came and as its kernels pack them.
+    bound = bind_weights(lowered, options, /*copies=*/2, earlier);
+    return freeze(std::move(lowered));
   }
 };
 
-Network::Network(std::shared_ptr<const network::Graph> graph, NetworkOptions options)
-    : state_(new State{std::move(graph), std::move(options)}) {
-  if (state_->graph->has_weights && state_->options.weights) {
+Network::Network(std::shared_ptr<const network::Definition> definition, NetworkOptions options)
+    : state_(new State{std::move(definition), std::move(options)}) {
+  if (state_->definition->holds_weights() && state_->options.weights)
     fail("an ONNX model holds its own weights, and takes no others");
-  }
+  const ContextScope checked(state_->options.context);
 }
 
 Network Network::parse(std::string_view text, std::string_view source) {
-  return {std::make_shared<const network::Graph>(network::read_net(text, source)), {}};
+  return {std::make_shared<const network::Definition>(network::read_net(text, source)), {}};
 }
 
 Network Network::with(NetworkOptions options) const {
-  return {state_->graph, std::move(options)};
+  return {state_->definition, std::move(options)};
 }
 
-std::vector<Tensor> Network::run(std::span<const Tensor> inputs) const {
+std::vector<Tensor> Network::run(std::span<const Tensor> inputs,
+                                 const std::function<void()>& between_layers) const {
+  const ContextScope scope(options().context);
   std::optional<NetworkPlan> current;
   NetworkPlan::Memory memory;
-  if (const auto lock = state_->try_lock()) {
+  {
+    const std::lock_guard lock(shared_state_mutex());
     current = state_->plan;
     if (!state_->memories.empty()) {
       memory = std::move(state_->memories.back());
@@ -98,11 +111,10 @@ std::vector<Tensor> Network::run(std::span<const Tensor> inputs) const {
   }
   if (!current || !current->fits(inputs)) current = plan_for(inputs);
   std::vector<Tensor> outputs = current->empty_outputs();
-  current->run(inputs, outputs, memory);
-  if (const auto lock = state_->try_lock()) {
-    std::swap(current, state_->plan);
-    state_->memories.push_back(std::move(memory));
-  }
+  current->run(inputs, outputs, memory, between_layers);
+  const std::lock_guard lock(shared_state_mutex());
+  std::swap(current, state_->plan);
+  state_->memories.push_back(std::move(memory));
   return outputs;
 }
 
@@ -113,110 +125,142 @@ Tensor Network::operator()(const Tensor& input) const {
 }
 
 NetworkPlan Network::plan_for(std::span<const Tensor> given) const {
-  network::Inference inference = infer_passes(graph(), {given.begin(), given.end()});
-  network::Values planned;
+  const ContextScope scope(options().context);
+  const int64_t pieces = pieces_for(definition(), given);
+  network::Lowered lowered = lower_piece(definition(), given, pieces);
+  std::vector<NetworkPlan::State::Expected> planned_inputs;
   for (size_t i = 0; i < given.size(); ++i) {
-    planned.push_back(inputs()[i].is_setting
-                          ? network::Value::of(given[i].to(Device::cpu()).clone())
-                          : network::Value{given[i].shape(), inputs()[i].dtype});
+    const bool is_setting = inputs()[i].is_setting;
+    planned_inputs.push_back({given[i].shape(), is_setting ? given[i].dtype() : inputs()[i].dtype,
+                              is_setting ? given[i].to(Device::cpu()).clone() : Tensor()});
   }
-  Shape first = given[0].shape();
-  const int64_t passes = passes_for(graph(), first);
-  if (passes > 1) first[0] = 1;
-  std::vector<network::Stage> stages = stages_of(*this, std::move(inference.steps));
-  network::Schedule schedule(fuse(std::move(stages), first, inference.outputs), first,
-                             inference.outputs, {layout(), options().exact});
-  return NetworkPlan(std::make_shared<const NetworkPlan::State>(NetworkPlan::State{
-      std::move(schedule), std::move(planned), std::move(inference.outputs), passes}));
+  std::vector<NetworkPlan::State::Expected> planned_outputs;
+  for (size_t i = 0; i < outputs().size(); ++i)
+    planned_outputs.push_back(
+        {whole_shape(lowered.output(i).shape, pieces), lowered.output(i).dtype});
+
+  std::shared_ptr<const PreparedWeights> earlier;
+  {
+    const std::lock_guard lock(shared_state_mutex());
+    earlier = state_->weights;
+  }
+  Context context = options().context;
+  context.instruction_set = instruction_set();
+  const bool packed_alike = earlier && earlier->instruction_set == context.instruction_set;
+  auto weights = std::make_shared<PreparedWeights>(PreparedWeights{
+      context.instruction_set, {}, graph::WeightCache(packed_alike ? &earlier->packed : nullptr)});
+  const network::TensorsByName none;
+  graph::Graph graph =
+      state_->with_weights(std::move(lowered), weights->bound, earlier ? earlier->bound : none);
+  const graph::KernelOptions kernels{.exact = options().exact, .weights = &weights->packed};
+  NetworkPlan plan(std::make_shared<const NetworkPlan::State>(
+      NetworkPlan::State{{optimise(std::move(graph), kernels), kernels},
+                         std::move(context),
+                         std::move(planned_inputs),
+                         std::move(planned_outputs),
+                         pieces}));
+  earlier = std::move(weights);
+  const std::lock_guard lock(shared_state_mutex());
+  std::swap(earlier, state_->weights);
+  return plan;
 }
 
 NetworkPlan Network::plan(const Shape& input) const {
-  return plan_for(blank_inputs(graph(), input));
+  return plan_for(blank_inputs(definition(), input));
+}
+
+std::string Network::graph_text(const Shape& input, std::string_view stage) const {
+  const ContextScope scope(options().context);
+  std::vector<std::string_view> stages;
+  std::string text;
+  const graph::PassObserver observer = [&](std::string_view name, const graph::Graph& graph) {
+    stages.push_back(name);
+    if (name != stage) return;
+    const std::string lines = to_string(graph);
+    for (const std::string_view line : strings::split(lines, "\n"))
+      text += strings::printable(line) + "\n";
+  };
+  observer("read", definition().graph);
+  observer("fold-constants",
+           definition().holds_weights() ? *definition().folded : definition().graph);
+  const std::vector<Tensor> blank = blank_inputs(definition(), input);
+  network::Lowered lowered = lower_piece(definition(), blank, pieces_for(definition(), blank));
+  observer("lower", lowered.graph);
+  network::TensorsByName bound;
+  if (text.empty()) optimise(state_->with_weights(std::move(lowered), bound), {}, observer);
+  stages.push_back("differentiate");
+  if (stage == stages.back()) {
+    network::Lowered training = lower(definition(), blank, network::Mode::training);
+    std::vector<graph::ValueId> parameters;
+    for (const network::Weight& weight : training.weights) {
+      if (weight.parameter.learned) parameters.push_back(weight.id);
+    }
+    observer(stage, differentiate(fuse_for_training(remove_dead_nodes(std::move(training.graph))),
+                                  parameters));
+  }
+  if (text.empty())
+    fail("there is no stage '{}'. The stages are {}", excerpt(stage), fmt::join(stages, ", "));
+  return text;
 }
 
 const std::vector<Port>& Network::inputs() const {
-  return graph().inputs;
+  return definition().inputs;
 }
 
 const std::vector<Port>& Network::outputs() const {
-  return graph().outputs;
+  return definition().outputs;
 }
 
 Shape Network::output_shape(const Shape& input) const {
-  return infer_passes(graph(), blank_inputs(graph(), input)).outputs[0].shape;
+  const std::vector<Tensor> blank = blank_inputs(definition(), input);
+  const int64_t pieces = pieces_for(definition(), blank);
+  return whole_shape(lower_piece(definition(), blank, pieces).output().shape, pieces);
 }
 
 NamedTensors Network::state_dict(const Shape& input) const {
-  const std::vector<network::Step> steps = steps_for(graph(), input);
-  const std::vector<network::LayerParameters> bound = bind_parameters(graph(), steps, options());
+  network::Lowered lowered = lower(definition(), input, network::Mode::evaluation);
   NamedTensors named;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    for (const Parameter& parameter : steps[i].layer.parameters) {
-      named.tensors[graph().nodes[steps[i].node].name + "." + parameter.name] =
-          bound[i].at(parameter.name);
-    }
-  }
+  state_->with_weights(std::move(lowered), named.tensors);
   return named;
 }
 
 std::vector<Tensor> Network::trace(const Tensor& input) const {
-  std::vector<Tensor> given = blank_inputs(graph(), input.shape());
+  const ContextScope scope(options().context);
+  std::vector<Tensor> given = blank_inputs(definition(), input.shape());
   given[0] = input.to(Device::cpu());
-  infer_shapes(graph(), given);  // Checks the input's type.
-  const network::Schedule schedule(stages_of(*this, steps_for(graph(), input.shape())),
-                                   input.shape(), {}, {layout(), options().exact});
-  std::map<size_t, Tensor> by_node;
-  NetworkPlan::Memory memory;
-  schedule.run(given, {}, memory, [&](const network::Schedule::Task& task, const Tensor& result) {
-    if (!task.inputs.empty()) by_node[task.node] = result.clone();
-  });
+  network::TensorsByName bound;
+  graph::Graph graph = state_->with_weights(lower(definition(), given), bound);
+  graph.outputs.clear();
+  // A layer's result is that of its last node. Layouts add copies, which are no part of a layer.
+  std::map<size_t, graph::ValueId> last_of_layer;
+  for (const graph::Node& node : graph.nodes) last_of_layer[node.origin] = node.outputs[0];
   std::vector<Tensor> results;
-  results.reserve(by_node.size());
-  for (const auto& [node, result] : by_node) results.push_back(result);
+  for (const auto& [origin, id] : last_of_layer) {
+    graph.outputs.push_back(id);
+    results.push_back(Tensor::empty(graph.values[id].shape, graph.values[id].dtype));
+  }
+  const graph::KernelOptions kernels{.exact = options().exact};
+  NetworkPlan::Memory memory;
+  graph::Executor(plan_memory(choose_layouts(std::move(graph), kernels)), kernels)
+      .run(given, results, memory);
   return results;
 }
 
 FinalActivation Network::final_activation(std::span<const Tensor> inputs) const {
-  using namespace layers;
-  const network::Inference inference = infer_passes(graph(), {inputs.begin(), inputs.end()});
-  const auto is_function = [&](size_t value, Function::Kind kind) {
-    const Function* function =
-        value > 0 ? inference.steps[value - 1].layer.as<Function>() : nullptr;
-    return function != nullptr && function->kind == kind;
-  };
-  for (size_t value = inference.outputs[0].number; value > 0;) {
-    const network::Step& step = inference.steps[value - 1];
-    const Layer& layer = step.layer;
-    // Some exporters spell a softmax out, as exponentials over their sum.
-    const bool divides =
-        layer.as<Arithmetic>() && layer.as<Arithmetic>()->kind == Arithmetic::Kind::divide;
-    if ((layer.as<Softmax>() && !layer.as<Softmax>()->logarithm) ||
-        (divides && is_function(step.inputs[0], Function::Kind::exp))) {
-      return FinalActivation::softmax;
-    }
-    if ((layer.as<Activation>() && layer.as<Activation>()->kind == Activation::Kind::sigmoid) ||
-        is_function(value, Function::Kind::sigmoid) ||
-        is_function(value, Function::Kind::hard_sigmoid)) {
-      return FinalActivation::sigmoid;
-    }
-    if (!layer.as<Reshape>() && !layer.as<Transpose>() && !layer.as<Slice>() &&
-        !layer.as<Dropout>() && !layer.as<Pooling>())
-      break;
-    value = step.inputs[0];
-  }
-  return FinalActivation::none;
+  return network::final_activation(
+      lower_piece(definition(), inputs, pieces_for(definition(), inputs)).graph);
 }
 
 bool Network::has_weights() const {
-  return graph().has_weights || options().weights;
+  return definition().holds_weights() || options().weights;
 }
 
 Layout Network::layout() const {
-  return graph().layout;
+  return definition().graph.layout;
 }
 
 bool Network::takes_images() const {
-  return graph().takes_images;
+  return definition().takes_images;
 }
 
 std::optional<int64_t> Network::input_channels() const {
@@ -224,27 +268,26 @@ std::optional<int64_t> Network::input_channels() const {
     const int64_t channels = (*declared)[layout() == Layout::nchw ? 1 : 3];
     if (channels > 0) return channels;
   }
-  for (const network::Node& node : graph().nodes) {
-    if (!node.call) break;
+  for (size_t node = 0; node < definition().graph.nodes.size() && definition().call(node); ++node) {
+    const std::string& layer = definition().origin(node).name;
     Shape weights;
-    for (const std::string& name :
-         {node.name + ".weight", node.name + ".kernel", std::string("arr_0")}) {
-      if (options().weights && options().weights->tensors.contains(name)) {
+    for (const std::string& name : {layer + ".weight", layer + ".kernel", std::string("arr_0")}) {
+      if (options().weights && options().weights->tensors.contains(name))
         weights = options().weights->tensors.at(name).shape();
-      }
     }
-    const std::optional<int64_t> channels = node.call->input_channels(weights);
-    if (channels || node.call->weight_layout()) return channels;
+    const Call& call = *definition().call(node);
+    const std::optional<int64_t> channels = call.input_channels(weights);
+    if (channels || call.weight_layout()) return channels;
   }
   return std::nullopt;
 }
 
 const std::vector<std::string>& Network::notes() const {
-  return graph().notes;
+  return definition().notes;
 }
 
-const network::Graph& Network::graph() const {
-  return *state_->graph;
+const network::Definition& Network::definition() const {
+  return *state_->definition;
 }
 
 const NetworkOptions& Network::options() const {

@@ -13,18 +13,22 @@ constexpr std::string_view kOp = "NetworkPlan";
 }  // namespace
 
 void NetworkPlan::State::run(std::span<const Tensor> from, std::span<const Tensor> to,
-                             Memory& memory, const network::Schedule::Observer& observer) const {
-  if (passes == 1) return schedule.run(from, to, memory, observer);
+                             Memory& memory, const graph::RunOptions& options) const {
+  const ContextScope scope(context);
+  if (pieces == 1) return executor.run(from, to, memory, options);
   std::vector<Tensor> parts(to.size());
-  for (int64_t pass = 0; pass < passes; ++pass) {
-    const Tensor image = from[0].slice(0, pass, pass + 1);
-    for (size_t i = 0; i < to.size(); ++i) parts[i] = to[i].slice(0, pass, pass + 1);
-    schedule.run({&image, 1}, parts, memory, observer);
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    const auto part_of = [&](const Tensor& whole) {
+      const int64_t images = whole.shape()[0] / pieces;
+      return whole.slice(0, piece * images, (piece + 1) * images);
+    };
+    std::transform(to.begin(), to.end(), parts.begin(), part_of);
+    executor.run(std::array{part_of(from[0])}, parts, memory, options);
   }
 }
 
 void NetworkPlan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
-                      Memory& memory) const {
+                      Memory& memory, const std::function<void()>& between_layers) const {
   if (inputs.size() != state_->inputs.size() || outputs.size() != state_->outputs.size()) {
     fail("{}: it has {} inputs and {} outputs, but was given {} and {}", kOp, state_->inputs.size(),
          state_->outputs.size(), inputs.size(), outputs.size());
@@ -39,7 +43,9 @@ void NetworkPlan::run(std::span<const Tensor> inputs, std::span<const Tensor> ou
   }
   if (!fits(inputs))
     fail("{}: an input has another type, or a setting another value, than it was made for", kOp);
-  state_->run(inputs, outputs, memory);
+  graph::RunOptions options;
+  if (between_layers) options.observer = [&](size_t /*node*/) { between_layers(); };
+  state_->run(inputs, outputs, memory, options);
 }
 
 void NetworkPlan::run(const Tensor& input, const Tensor& output, Memory& memory) const {
@@ -54,19 +60,21 @@ Tensor NetworkPlan::operator()(const Tensor& input) const {
 }
 
 bool NetworkPlan::fits(std::span<const Tensor> inputs) const {
-  const auto same = [](const Tensor& input, const network::Value& planned) {
+  const auto same = [](const Tensor& input, const State::Expected& planned) {
     if (!input.defined() || input.shape() != planned.shape) return false;
-    if (!planned.is_known()) return is_floating(planned.dtype) == is_floating(input.dtype());
+    if (!planned.setting.defined())
+      return is_floating(planned.dtype) == is_floating(input.dtype());
     return input.dtype() == planned.dtype &&
-           bytes_of(input.to(Device::cpu()).contiguous()) == bytes_of(planned.known);
+           bytes_of(input.to(Device::cpu()).contiguous()) == bytes_of(planned.setting);
   };
   return std::equal(inputs.begin(), inputs.end(), state_->inputs.begin(), state_->inputs.end(),
                     same);
 }
 
 std::vector<Tensor> NetworkPlan::empty_outputs() const {
+  const ContextScope scope(state_->context);
   std::vector<Tensor> outputs;
-  for (const network::Value& output : state_->outputs) {
+  for (const State::Expected& output : state_->outputs) {
     outputs.push_back(Tensor::empty(output.shape, output.dtype));
   }
   return outputs;
@@ -81,11 +89,7 @@ const Shape& NetworkPlan::output_shape(size_t index) const {
 }
 
 std::vector<std::string> NetworkPlan::algorithms() const {
-  std::vector<std::string> names;
-  for (const network::Schedule::Task& task : state_->schedule.tasks()) {
-    if (task.kernel.run) names.push_back(task.kernel.algorithm);
-  }
-  return names;
+  return state_->executor.kernel_names();
 }
 
 std::vector<KernelTime> NetworkPlan::profile(std::span<const Tensor> inputs, double seconds) const {
@@ -95,28 +99,29 @@ std::vector<KernelTime> NetworkPlan::profile(std::span<const Tensor> inputs, dou
   Memory memory;
   run(inputs, outputs, memory);
 
-  const std::vector<network::Schedule::Task>& tasks = state_->schedule.tasks();
-  std::vector<double> best(tasks.size(), std::numeric_limits<double>::infinity());
+  const std::vector<graph::Node>& nodes = state_->executor.graph().nodes;
+  std::vector<double> best(nodes.size(), std::numeric_limits<double>::infinity());
   const Clock::time_point start = Clock::now();
   Clock::time_point last = start;
+  const auto note_time = [&](size_t node) {
+    const Clock::time_point before = std::exchange(last, Clock::now());
+    best[node] = std::min(best[node], Seconds(last - before).count());
+  };
   do {
-    state_->run(inputs, outputs, memory, [&](const network::Schedule::Task& task, const Tensor&) {
-      const Clock::time_point before = std::exchange(last, Clock::now());
-      double& own = best[&task - tasks.data()];
-      own = std::min(own, Seconds(last - before).count());
-    });
+    state_->run(inputs, outputs, memory, {.observer = note_time});
   } while (Seconds(Clock::now() - start).count() < seconds);
 
   std::vector<KernelTime> times;
-  for (size_t i = 0; i < tasks.size(); ++i) {
-    if (!tasks[i].kernel.run) continue;
-    times.push_back({tasks[i].node, tasks[i].kernel.algorithm, best[i] * state_->passes});
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    std::string name = state_->executor.kernel_name(i);
+    if (!name.empty())
+      times.push_back({nodes[i].origin, std::move(name), best[i] * state_->pieces});
   }
   return times;
 }
 
 int64_t NetworkPlan::value_bytes() const {
-  return state_->schedule.value_bytes();
+  return state_->executor.graph().arena_bytes;
 }
 
 }  // namespace transom

@@ -1,19 +1,28 @@
 #pragma once
 
-#include "network/schedule.hpp"
+#include "graph/executor.hpp"
+#include "transom/context.hpp"
 
 namespace transom {
 
 struct NetworkPlan::State {
-  network::Schedule schedule;
-  /// The settings among the inputs are known.
-  network::Values inputs;
-  network::Values outputs;
-  /// The images that the schedule runs one after another.
-  int64_t passes = 1;
+  /// What a caller's tensor must be like. That of a setting has its elements too.
+  struct Expected {
+    Shape shape;
+    DType dtype;
+    Tensor setting;
+  };
+
+  graph::Executor executor;
+  /// With the instruction set that the weights were packed for.
+  Context context;
+  std::vector<Expected> inputs;
+  std::vector<Expected> outputs;
+  /// The graph is made for one of this many equal pieces of the batch, which run one after another.
+  int64_t pieces = 1;
 
   void run(std::span<const Tensor> from, std::span<const Tensor> to, Memory& memory,
-           const network::Schedule::Observer& observer = {}) const;
+           const graph::RunOptions& options = {}) const;
 };
 
 }  // namespace transom

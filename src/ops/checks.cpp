@@ -121,12 +121,16 @@ void check_writable(std::string_view op, std::string_view name, const Tensor& te
   }
 }
 
-void check_disjoint(std::string_view op, std::string_view name, const Tensor& tensor,
-                    std::string_view other_name, const Tensor& other) {
-  if (tensor.elements() == 0 || other.elements() == 0) return;
+bool may_overlap(const Tensor& tensor, const Tensor& other) {
+  if (tensor.elements() == 0 || other.elements() == 0) return false;
   const ByteRange a = span_of(tensor, 0);
   const ByteRange b = span_of(other, 0);
-  if (a.end <= b.begin || b.end <= a.begin || interleaved(tensor, other)) return;
+  return a.end > b.begin && b.end > a.begin && !interleaved(tensor, other);
+}
+
+void check_disjoint(std::string_view op, std::string_view name, const Tensor& tensor,
+                    std::string_view other_name, const Tensor& other) {
+  if (!may_overlap(tensor, other)) return;
   fail("{}: {} overlaps {} in memory; give it memory of its own", op, name, other_name);
 }
 

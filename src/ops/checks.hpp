@@ -30,6 +30,8 @@ void check_bias(std::string_view op, const Convolution& convolution, const Tenso
 
 /// Not read-only, and no two elements share their memory.
 void check_writable(std::string_view op, std::string_view name, const Tensor& tensor);
+/// False only if the two certainly share no element.
+bool may_overlap(const Tensor& tensor, const Tensor& other);
 void check_disjoint(std::string_view op, std::string_view name, const Tensor& tensor,
                     std::string_view other_name, const Tensor& other);
 

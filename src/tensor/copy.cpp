@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "runtime/parallel.hpp"
+#include "tensor/loop_nest.hpp"
 #include "tensor/memory.hpp"
 #include "tensor/strides.hpp"
 #include "transom/tensor.hpp"
@@ -30,14 +31,14 @@ To convert(From value) {
   }
 }
 
-struct Loop {
+struct Run {
   int64_t size = 1;
   int64_t source_stride = 0;
   int64_t destination_stride = 0;
 };
 
 template <class To, class From>
-void copy_run(const void* source, void* destination, Loop run) {
+void copy_run(const void* source, void* destination, Run run) {
   const auto* from = static_cast<const From*>(source);
   auto* to = static_cast<To*>(destination);
   if constexpr (std::is_same_v<To, From>) {
@@ -58,23 +59,9 @@ Tensor empty_like(const Tensor& tensor, DType dtype, Device device) {
 }
 
 void copy_on_cpu(const Tensor& source, const Tensor& destination) {
-  // Innermost first, in the destination's order, with neighbours that continue each other merged.
-  std::array<Loop, Shape::kMaxRank> loops;
-  int depth = 0;
-  const Shape order = memory_order(destination.shape(), destination.strides());
-  for (int i = order.rank() - 1; i >= 0; --i) {
-    const int axis = static_cast<int>(order[i]);
-    const Loop loop{source.shape()[axis], source.strides()[axis], destination.strides()[axis]};
-    if (loop.size == 1) continue;
-    Loop& inner = loops[std::max(depth - 1, 0)];
-    if (depth > 0 && loop.source_stride == inner.source_stride * inner.size &&
-        loop.destination_stride == inner.destination_stride * inner.size) {
-      inner.size *= loop.size;
-    } else {
-      loops[depth++] = loop;
-    }
-  }
-
+  const std::array strides{destination.strides(), source.strides()};
+  const LoopNest<2, Shape::kMaxRank> nest(destination.shape(), strides);
+  const auto& inner = nest.loops[0];
   const auto copy = visit_dtype(destination.dtype(), [&]<class To>(std::type_identity<To>) {
     return visit_dtype(source.dtype(),
                        []<class From>(std::type_identity<From>) { return &copy_run<To, From>; });
@@ -85,14 +72,9 @@ void copy_on_cpu(const Tensor& source, const Tensor& destination) {
   const int64_t to_size = size_of(destination.dtype());
   parallel_ranges(source.elements(), /*cycles_per_item=*/1, [&](int64_t begin, int64_t end) {
     for (int64_t element = begin; element < end;) {
-      Loop run = loops[0];
-      run.size = std::min(run.size - element % run.size, end - element);
-      int64_t from_offset = 0;
-      int64_t to_offset = 0;
-      for (int64_t rest = element, i = 0; i < depth; rest /= loops[i++].size) {
-        from_offset += rest % loops[i].size * loops[i].source_stride;
-        to_offset += rest % loops[i].size * loops[i].destination_stride;
-      }
+      const Run run{std::min(inner.size - element % inner.size, end - element), inner.strides[1],
+                    inner.strides[0]};
+      const auto [to_offset, from_offset] = nest.offsets_from(0, element);
       copy(from + from_offset * from_size, to + to_offset * to_size, run);
       element += run.size;
     }

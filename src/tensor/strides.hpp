@@ -58,6 +58,34 @@ inline bool same_strides(const Shape& shape, const Strides& a, const Strides& b)
   return true;
 }
 
+/// Strides that show a tensor in a shape that it broadcasts to, as in NumPy.
+inline Strides broadcast_strides(const Shape& from, const Strides& from_strides, const Shape& to) {
+  Strides strides;
+  for (int axis = from.rank() - to.rank(); axis < from.rank(); ++axis) {
+    strides.push_back(axis < 0 || from[axis] == 1 ? 0 : from_strides[axis]);
+  }
+  return strides;
+}
+
+/// The order in memory that has `axis` innermost, and the others in their own order.
+inline Shape order_with_innermost(int rank, int axis) {
+  Shape order;
+  for (int other = 0; other < rank; ++other) {
+    if (other != axis) order.push_back(other);
+  }
+  order.push_back(axis);
+  return order;
+}
+
+/// The number of elements along the axes from `begin` up to `end`.
+inline int64_t elements_between(const Shape& shape, int begin, int end) {
+  return Shape(std::span(shape.begin() + begin, shape.begin() + end)).elements();
+}
+
+inline bool contains(const Shape& axes, int axis) {
+  return std::find(axes.begin(), axes.end(), axis) != axes.end();
+}
+
 /// Strides that show the elements of a non-empty tensor in another shape, if there are any.
 std::optional<Strides> view_strides(const Shape& from, const Strides& from_strides,
                                     const Shape& shape);

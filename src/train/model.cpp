@@ -3,193 +3,163 @@
 #include <optional>
 
 #include "dialects/call/syntax.hpp"
+#include "graph/executor.hpp"
+#include "graph/passes/passes.hpp"
 #include "io/messages.hpp"
 #include "network/checkpoint.hpp"
-#include "network/parameters.hpp"
+#include "network/weights.hpp"
 #include "ops/checks.hpp"
+#include "runtime/memory_limit.hpp"
 #include "tensor/strides.hpp"
-#include "train/program.hpp"
+#include "transom/context.hpp"
 
 namespace transom {
 namespace {
 
-using training::ModelLayer;
+using network::Mode;
 
 constexpr std::string_view kOp = "Model";
 
-/// A layer of the user's sees its images as NHWC, whatever the network's layout.
-Layer layer_of(const Module& module, const Shape& input, Layout layout) {
-  const auto turned = [&](const Shape& shape, const Shape& axes) {
-    return shape.rank() != 4 || layout == Layout::nhwc ? shape : permuted(shape, axes);
+/// Gives a weight the order in memory that the gradient kernels write fastest: a convolution's
+/// output channels and a dense layer's inputs are consecutive. `reader` may be null.
+Variable make_variable(const graph::Value& weight, const graph::Node* reader) {
+  const auto* convolution = reader ? reader->as<Convolution>() : nullptr;
+  const auto* dense = reader ? reader->as<layers::Dense>() : nullptr;
+  Shape order = all_axes(weight.shape.rank());
+  if (convolution && convolution->weight_layout == WeightLayout::oihw) order = {2, 3, 1, 0};
+  if (dense && dense->weight_layout == WeightLayout::hwio && order.rank() == 2) order = {1, 0};
+  const auto zeros = [&] {
+    return Tensor::zeros(permuted(weight.shape, order)).permute(inverse(order));
   };
-  const Shape seen = turned(input, {0, 2, 3, 1});
-  const Shape output = turned(module.output_shape(seen), {0, 3, 1, 2});
-  if (output.rank() == 0) fail("the output of {} needs a batch axis", module.text());
-  return {layers::Reshape{}, layout, input, output, module.parameters(seen)};
-}
-
-std::vector<Layer> layers_of(const Call& call, const Shape& input) {
-  std::vector<Layer> found = call.resolve(input);
-  Layer& first = found[0];
-  if (first.index_type) fail("{}: a layer of a network cannot return indices", call.name());
-  // A layer drops whenever the model trains, but F.dropout(x, training=False) never does.
-  const auto* dropout = first.as<layers::Dropout>();
-  if (dropout && !dropout->training && !call.is_layer()) first.operation = layers::Reshape{};
-  return found;
-}
-
-/// The order in memory that the gradient kernels write fastest: a convolution's output channels
-/// and a dense layer's inputs are consecutive.
-Strides storage_strides(const Layer& layer, const Parameter& parameter) {
-  const Shape& shape = parameter.shape;
-  const auto* convolution = layer.as<Convolution>();
-  const auto* dense = layer.as<layers::Dense>();
-  if (convolution && shape.rank() == 4 && convolution->weight_layout == WeightLayout::oihw) {
-    return dense_strides(shape, {2, 3, 1, 0});
-  }
-  if (dense && shape.rank() == 2 && dense->weight_layout == WeightLayout::hwio) {
-    return dense_strides(shape, {1, 0});
-  }
-  return contiguous_strides(shape);
-}
-
-Variable make_variable(const ModelLayer& owner, const Parameter& parameter, const Tensor& start) {
-  const Layer& layer = owner.layer;
-  Variable variable{
-      .name = owner.name + "." + parameter.name,
-      .value = training::zeros_like(Tensor::wrap(start.raw_data(), DType::float32, parameter.shape,
-                                                 storage_strides(layer, parameter))),
-      .penalised =
-          parameter.name == "weight" && (layer.as<Convolution>() || layer.as<layers::Dense>())};
-  variable.value.copy_from(start);
-  if (parameter.learned) variable.gradient = training::zeros_like(variable.value);
+  Variable variable{weight.name, zeros(),
+                    weight.role == graph::Role::parameter ? zeros() : Tensor(),
+                    convolution || dense};
+  variable.value.copy_from(weight.data);
   return variable;
+}
+
+/// The text is read as a whole, since one layer may show which framework another belongs to.
+network::Definition define(std::initializer_list<Model::Part> parts) {
+  std::string calls;
+  for (const Model::Part& part : parts) {
+    const auto* text = std::get_if<std::string>(&part.content);
+    calls += (text != nullptr ? *text : "") + "\n";
+  }
+  network::Definition read = network::read_net(calls, "model");
+  std::vector<network::ChainLink> links;
+  size_t next_call = 0;
+  for (const Model::Part& part : parts) {
+    if (const auto* text = std::get_if<std::string>(&part.content)) {
+      for (size_t count = call::parse_list(*text).size(); count > 0; --count, ++next_call) {
+        links.push_back({{*read.call(next_call)}, read.origin(next_call)});
+      }
+      continue;
+    }
+    const auto& module = std::get<std::shared_ptr<Module>>(part.content);
+    if (!module) fail("{}: a layer is null", kOp);
+    links.push_back({{module}, {"", module->text(), "model, " + module->text()}});
+  }
+  if (links.size() == next_call) return read;
+  for (size_t i = 0; i < links.size(); ++i) links[i].origin.name = std::to_string(i);
+  network::Definition chain = make_chain(std::move(links), read.graph.layout);
+  chain.takes_images = read.takes_images;
+  return chain;
 }
 
 }  // namespace
 
 struct Model::State {
-  network::Graph graph;
-  /// For each node, the user's layer if it is one.
-  std::vector<std::shared_ptr<Module>> modules;
+  network::Definition network;
   NetworkOptions options;
 
-  /// The layers for the program's input shape, in the two forms that are needed.
-  std::vector<ModelLayer> layers;
-  std::vector<network::Step> steps;
-  bool has_variables = false;
+  std::optional<std::vector<Variable>> variables;
   bool is_seeded = false;
-  std::vector<Variable> variables;
-  training::ProgramMemory memory;
-  std::optional<training::Program> program;
-  bool can_go_back = false;
   int64_t training_steps = 0;
 
-  void resolve(const Shape& input);
-  std::vector<Tensor> bind(const NetworkOptions& source) const;
-  void attach_variables();
+  /// These belong to the shape of the last input.
+  Shape input_shape;
+  std::optional<graph::Executor> training;
+  std::optional<graph::Executor> evaluation;
+  Tensor output;
+  bool gives_probabilities = false;
+  std::vector<std::string> batch_norms;
+
+  NetworkPlan::Memory memory;
+  /// The pass whose values the memory holds.
+  std::optional<Pass> last_pass;
+
+  void create_variables(network::Lowered& lowered);
+  graph::Executor prepare(const Shape& input, Mode mode);
 };
 
-void Model::State::resolve(const Shape& input) {
-  std::vector<ModelLayer> new_layers;
-  std::vector<network::Step> new_steps;
-  size_t parameters = 0;
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    const network::Node& node = graph.nodes[index];
-    const Shape shape = index == 0 ? input : new_layers.back().layer.output;
-    naming_file(node.origin, [&] {
-      for (const Layer& layer : modules[index]
-                                    ? std::vector{layer_of(*modules[index], shape, graph.layout)}
-                                    : layers_of(*node.call, shape)) {
-        for (const Parameter& parameter : layer.parameters) {
-          if (!has_variables) break;
-          if (parameters == variables.size() ||
-              variables[parameters++].value.shape() != parameter.shape) {
-            fail("the input {} needs a {} of {}, but the model was built for another size",
-                 to_string(input), parameter.name, to_string(parameter.shape));
-          }
-        }
-        new_steps.push_back({layer, {new_steps.size()}, index});
-        new_layers.push_back({layer, node.name, node.origin, modules[index]});
-      }
+void Model::State::create_variables(network::Lowered& lowered) {
+  // As they come, as variables, and as those variables' gradients.
+  bind_weights(lowered, options, /*copies=*/3);
+  std::map<graph::ValueId, const graph::Node*> reads_as_weights;
+  for (const graph::Node& node : lowered.graph.nodes)
+    reads_as_weights.emplace(node.input(1), &node);
+  std::vector<Variable> made;
+  for (const network::Weight& weight : lowered.weights)
+    made.push_back(make_variable(lowered.graph.values[weight.id], reads_as_weights[weight.id]));
+  variables = std::move(made);
+  is_seeded = !options.weights;
+  options.weights.reset();
+}
+
+graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
+  network::Lowered lowered = lower(network, input, mode);
+  graph::Graph& graph = lowered.graph;
+  for (const graph::Node& node : graph.nodes) {
+    const Shape& shape = graph.values[node.outputs[0]].shape;
+    naming_file(network.origin(node.origin).place, [&] {
+      if (shape.elements() == 0) fail("its result, {}, is empty", to_string(shape));
+      // Before a kernel sizes its tables by it.
+      check_memory(fmt::format("its result, {}, with its gradient", to_string(shape)),
+                   2.0 * sizeof(float) * shape.elements());
     });
   }
-  layers = std::move(new_layers);
-  steps = std::move(new_steps);
-}
-
-/// The given or seeded values of all parameters, in the order of the variables.
-std::vector<Tensor> Model::State::bind(const NetworkOptions& source) const {
-  // As they come, as variables, and as those variables' gradients.
-  const std::vector<network::LayerParameters> bound =
-      bind_parameters(graph, steps, source, /*copies=*/3);
-  std::vector<Tensor> values;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    for (const Parameter& parameter : steps[i].layer.parameters) {
-      values.push_back(bound[i].at(parameter.name));
+  if (!variables) create_variables(lowered);
+  std::vector<graph::ValueId> wanted{graph.inputs[0]};
+  std::map<graph::ValueId, Variable> by_value;
+  for (size_t i = 0; i < lowered.weights.size(); ++i) {
+    const network::Weight& weight = lowered.weights[i];
+    if (i == variables->size() || (*variables)[i].value.shape() != weight.parameter.shape) {
+      graph.blame(
+          weight.origin,
+          fmt::format("the input {} needs a {} of {}, but the model was built for another size",
+                      to_string(input), weight.parameter.name, to_string(weight.parameter.shape)));
     }
+    graph.values[weight.id].data = (by_value[weight.id] = (*variables)[i]).value;
+    if (weight.parameter.learned) wanted.push_back(weight.id);
   }
-  return values;
+  batch_norms.clear();
+  for (graph::Node& node : graph.nodes) {
+    if (node.as<layers::BatchNorm>() && !network.holds_weights())
+      batch_norms.push_back(network.origin(node.origin).name);
+    auto* layer = std::get_if<graph::UserLayer>(&node.op);
+    for (size_t i = 1; layer && i < node.inputs.size(); ++i)
+      layer->variables.push_back(by_value.at(node.inputs[i]));
+  }
+  gives_probabilities = network::final_activation(graph) == FinalActivation::softmax;
+  if (mode != Mode::training) wanted.clear();
+  const graph::KernelOptions kernels{.exact = options.exact};
+  return {optimise_for_training(std::move(graph), wanted, kernels), kernels};
 }
 
-void Model::State::attach_variables() {
-  if (!has_variables) {
-    const std::vector<Tensor> values = bind(options);
-    variables.clear();
-    for (const ModelLayer& layer : layers) {
-      for (const Parameter& parameter : layer.layer.parameters) {
-        variables.push_back(make_variable(layer, parameter, values[variables.size()]));
-      }
-    }
-    is_seeded = !options.weights;
-    options.weights.reset();
-    has_variables = true;
+Model::Model(const Network& network)
+    : card(card_of(network)), state_(new State{network.definition(), network.options()}) {
+  Port& input = state_->network.inputs[0];
+  if (network.inputs().size() != 1 || network.outputs().size() != 1 || input.is_setting ||
+      input.dtype != DType::float32 || network.outputs()[0].dtype != DType::float32) {
+    fail("only a network with one float32 input and one float32 output can be trained");
   }
-  std::span<const Variable> rest = variables;
-  for (ModelLayer& layer : layers) {
-    layer.variables = rest.first(layer.layer.parameters.size());
-    rest = rest.subspan(layer.variables.size());
-  }
+  // Exporters fix the batch at that of their example.
+  if (input.shape && input.shape->rank() > 0) (*input.shape)[0] = -1;
 }
 
-Model::Model(const Network& network) : card(card_of(network)), state_(new State) {
-  if (network.graph().text.empty()) {
-    fail("only the layers of a .net file or a checkpoint can be trained");
-  }
-  state_->graph = network.graph();
-  state_->modules.resize(state_->graph.nodes.size());
-  state_->options = network.options();
-}
-
-Model::Model(std::initializer_list<Part> parts, NetworkOptions options) : state_(new State) {
-  // The text is read as a whole, since one layer may show which framework another belongs to.
-  std::string known_text;
-  for (const Part& part : parts) {
-    const auto* text = std::get_if<std::string>(&part.content);
-    known_text += (text != nullptr ? *text : "") + "\n";
-  }
-  network::Graph& graph = state_->graph;
-  graph = network::read_net(known_text, "model");
-  graph.text.clear();
-  for (const Part& part : parts) {
-    if (const auto* text = std::get_if<std::string>(&part.content)) {
-      state_->modules.resize(state_->modules.size() + call::parse_list(*text).size());
-      graph.text += *text + "\n";
-      continue;
-    }
-    const auto& module = std::get<std::shared_ptr<Module>>(part.content);
-    if (!module) fail("{}: a layer is null", kOp);
-    graph.nodes.insert(graph.nodes.begin() + std::ssize(state_->modules),
-                       {.text = module->text(), .origin = "model, " + module->text()});
-    state_->modules.push_back(module);
-    graph.text += module->text() + "\n";
-  }
-  const auto is_own = [](const std::shared_ptr<Module>& module) { return module != nullptr; };
-  if (std::any_of(state_->modules.begin(), state_->modules.end(), is_own)) {
-    for (size_t i = 0; i < graph.nodes.size(); ++i) graph.nodes[i].name = std::to_string(i);
-  }
-  if (options.weights) card = network::card_in(options.weights->metadata);
-  state_->options = std::move(options);
+Model::Model(std::initializer_list<Part> parts, NetworkOptions options)
+    : state_(new State{define(parts), std::move(options)}) {
+  if (state_->options.weights) card = network::card_in(state_->options.weights->metadata);
 }
 
 Model::Model(Model&&) noexcept = default;
@@ -198,58 +168,75 @@ Model::~Model() = default;
 
 Shape Model::build(const Shape& input) {
   State& state = *state_;
-  if (!state.program || state.program->input_shape() != input) {
-    if (input.rank() == 0 || input.elements() == 0) {
-      fail("{}: the input must be a batch with elements, but is {}", kOp, to_string(input));
-    }
-    state.resolve(input);
-    state.can_go_back = false;
-    state.program.reset();
-    state.attach_variables();
-    state.program.emplace(state.layers, state.options.exact, state.memory);
-  }
-  return state.program->output_shape();
+  if (state.training && state.input_shape == input) return state.output.shape();
+  if (input.rank() == 0 || input.elements() == 0)
+    fail("{}: the input must be a batch with elements, but is {}", kOp, to_string(input));
+  const ContextScope scope(state.options.context);
+  graph::Executor training = state.prepare(input, Mode::training);
+  const graph::Graph& graph = training.graph();
+  state.last_pass.reset();
+  state.memory.values.reserve(graph.arena_bytes);
+  state.output = Tensor::empty(graph.values[graph.outputs[0]].shape);
+  state.training.emplace(std::move(training));
+  state.evaluation.reset();
+  state.input_shape = input;
+  return state.output.shape();
 }
 
 Tensor Model::forward(const Tensor& input, const Pass& pass) {
+  State& state = *state_;
   check_defined(kOp, "input", input);
   build(input.shape());
-  for (const network::Node& node : state_->graph.nodes) {
-    if (!node.call) continue;
-    naming_file(node.origin, [&] {
-      if (state_->is_seeded) node.call->check_seedable();
-      if (pass.training) node.call->check_trainable();
+  for (size_t node = 0; node < state.network.graph.nodes.size(); ++node) {
+    const Call* call = state.network.call(node);
+    if (call == nullptr) continue;
+    naming_file(state.network.origin(node).place, [&] {
+      if (state.is_seeded) call->check_seedable();
+      if (pass.training) call->check_trainable();
     });
   }
-  state_->can_go_back = false;
-  Tensor output = state_->program->forward(input, pass);
-  state_->can_go_back = pass.training;
-  if (pass.training) state_->training_steps = pass.step + 1;
-  return output;
+  const ContextScope scope(state.options.context);
+  if (!pass.training && !state.evaluation)
+    state.evaluation.emplace(state.prepare(input.shape(), Mode::evaluation));
+  state.last_pass.reset();
+  (pass.training ? *state.training : *state.evaluation)
+      .run({&input, 1}, {&state.output, 1}, state.memory, {.pass = pass});
+  state.last_pass = pass;
+  if (pass.training) state.training_steps = pass.step + 1;
+  return state.output;
 }
 
 void Model::backward(const Tensor& output_gradient, const Tensor& input_gradient) {
-  if (!state_->can_go_back) fail("{}: backward must follow forward with .training = true", kOp);
-  training::Program& program = *state_->program;
+  State& state = *state_;
+  if (!state.last_pass || !state.last_pass->training)
+    fail("{}: backward must follow forward with .training = true", kOp);
   const Expected floats{"the model", DType::float32, Device::cpu()};
-  check_tensor(kOp, "output_gradient", output_gradient, program.output_shape(), floats);
+  check_tensor(kOp, "output_gradient", output_gradient, state.output.shape(), floats);
   if (input_gradient.defined()) {
-    check_tensor(kOp, "input_gradient", input_gradient, program.input_shape(), floats);
+    check_tensor(kOp, "input_gradient", input_gradient, state.input_shape, floats);
+    check_writable(kOp, "input_gradient", input_gradient);
   }
-  program.backward(output_gradient, input_gradient);
+  std::vector<Tensor> outputs{{}, input_gradient};
+  for (const Variable& variable : variables()) {
+    if (variable.gradient.defined()) outputs.push_back(variable.gradient);
+  }
+  const bool is_shared = input_gradient.defined() && may_overlap(input_gradient, output_gradient);
+  const ContextScope scope(state.options.context);
+  state.training->run(std::array{Tensor(), is_shared ? output_gradient.clone() : output_gradient},
+                      outputs, state.memory, {.backward = true, .pass = *state.last_pass});
 }
 
 std::span<const Variable> Model::variables() const {
-  return state_->variables;
+  return state_->variables ? std::span<const Variable>(*state_->variables)
+                           : std::span<const Variable>();
 }
 
 NamedTensors Model::state_dict() const {
-  if (!state_->has_variables) fail("{}: there are no parameters before build or forward", kOp);
-  NamedTensors named{.metadata = network::checkpoint_metadata(text(), card)};
+  if (!state_->variables) fail("{}: there are no parameters before build or forward", kOp);
+  NamedTensors named = network::checkpoint_without_weights(state_->network, card);
   for (const Variable& variable : variables()) named.tensors[variable.name] = variable.value;
-  for (const ModelLayer& layer : state_->layers) {
-    if (!layer.layer.as<layers::BatchNorm>()) continue;
-    named.tensors[layer.name + ".num_batches_tracked"] =
+  for (const std::string& layer : state_->batch_norms) {
+    named.tensors[layer + ".num_batches_tracked"] =
         Tensor::from<int64_t>({}, {state_->training_steps});
   }
   return named;
@@ -257,21 +244,22 @@ NamedTensors Model::state_dict() const {
 
 void Model::load_state_dict(const NamedTensors& weights) {
   State& state = *state_;
-  if (state.has_variables) {
-    const std::vector<Tensor> values = state.bind({.weights = weights});
-    for (size_t i = 0; i < values.size(); ++i) {
-      const Tensor& own = state.variables[i].value;
-      if (own.raw_data() != values[i].raw_data()) own.copy_from(values[i]);
+  if (state.variables && state.input_shape.rank() > 0) {
+    network::Lowered lowered = lower(state.network, state.input_shape, Mode::evaluation);
+    const network::TensorsByName values = bind_weights(lowered, {.weights = weights});
+    for (const Variable& variable : variables()) {
+      const Tensor& value = values.at(variable.name);
+      if (variable.value.raw_data() != value.raw_data()) variable.value.copy_from(value);
     }
     state.is_seeded = false;
   } else {
+    state.variables.reset();
     state.options.weights = weights;
     for (auto& [name, tensor] : state.options.weights->tensors) tensor = tensor.clone();
   }
   for (const auto& [name, tensor] : weights.tensors) {
-    if (name.ends_with(".num_batches_tracked") && tensor.elements() == 1) {
+    if (name.ends_with(".num_batches_tracked") && tensor.elements() == 1)
       state.training_steps = tensor.to_vector<int64_t>()[0];
-    }
   }
 }
 
@@ -280,8 +268,23 @@ void Model::save(const std::filesystem::path& path) const {
 }
 
 std::vector<std::pair<std::string, Tensor>> Model::feature_maps() const {
-  if (!state_->program) return {};
-  return state_->program->feature_maps();
+  if (!state_->last_pass) return {};
+  const graph::Executor& executor =
+      state_->last_pass->training ? *state_->training : *state_->evaluation;
+  const graph::Graph& graph = executor.graph();
+  std::byte* const arena = state_->memory.values.reserve(graph.arena_bytes);
+  std::vector<std::pair<std::string, Tensor>> maps;
+  for (const graph::Node& node : graph.nodes) {
+    if (node.is_gradient || node.is_view || node.as<graph::Copy>()) continue;
+    const graph::Value& value = graph.values[node.outputs[0]];
+    if (value.shape.rank() != 4) continue;
+    const std::string& name = state_->network.origin(value.origin).name;
+    if (!maps.empty() && maps.back().first == name) maps.pop_back();
+    maps.emplace_back(name, value.role == graph::Role::output
+                                ? state_->output
+                                : executor.view(node.outputs[0], arena).clone());
+  }
+  return maps;
 }
 
 bool Model::is_exact() const {
@@ -289,28 +292,22 @@ bool Model::is_exact() const {
 }
 
 Layout Model::layout() const {
-  return state_->graph.layout;
+  return state_->network.graph.layout;
 }
 
 const std::string& Model::text() const {
-  return state_->graph.text;
+  return state_->network.text;
 }
 
 std::string Model::layer_text() const {
   std::string text;
-  for (const network::Node& node : state_->graph.nodes) {
-    text += fmt::format("({}): {}\n", node.name, node.text);
-  }
+  for (const graph::Origin& layer : *state_->network.graph.origins)
+    text += fmt::format("({}): {}\n", layer.name, layer.text);
   return text;
 }
 
 bool Model::gives_probabilities() const {
-  const std::vector<ModelLayer>& all = state_->layers;
-  const auto last = std::find_if(all.rbegin(), all.rend(), [](const ModelLayer& layer) {
-    return layer.module || !layer.layer.as<layers::Reshape>();
-  });
-  const auto* softmax = last == all.rend() ? nullptr : last->layer.as<layers::Softmax>();
-  return softmax != nullptr && !softmax->logarithm;
+  return state_->gives_probabilities;
 }
 
 }  // namespace transom

@@ -6,7 +6,8 @@
 #include "kernels/cpu/training/updates.hpp"
 #include "ops/checks.hpp"
 #include "runtime/fail.hpp"
-#include "train/stage.hpp"
+#include "tensor/strides.hpp"
+#include "train/limits.hpp"
 
 namespace transom {
 namespace {
@@ -79,7 +80,10 @@ Optimizer::Optimizer(const OptimizerOptions& options) : options_(options) {
 
 const Tensor& Optimizer::moment(const Variable& variable, std::string_view name) {
   Tensor& moment = moments_.tensors[fmt::format("{}.{}", variable.name, name)];
-  if (!moment.defined()) moment = training::zeros_like(variable.value);
+  if (!moment.defined()) {
+    const Shape order = memory_order(variable.value.shape(), variable.value.strides());
+    moment = Tensor::zeros(permuted(variable.value.shape(), order)).permute(inverse(order));
+  }
   if (moment.shape() != variable.value.shape() || moment.strides() != variable.value.strides()) {
     fail("{}: {} was {} in an earlier step, and is now {}", kOp, variable.name,
          to_string(moment.shape()), to_string(variable.value.shape()));
@@ -122,8 +126,8 @@ void Optimizer::load_state_dict(const NamedTensors& state, std::span<const Varia
     return found->second;
   };
   const int64_t steps = find(kStepsKey, {}).to_vector<int64_t>()[0];
-  if (steps < 0 || steps > training::kMostSteps) {
-    fail("{}: the state's {} must be from 0 to {}, but is {}", kOp, kStepsKey, training::kMostSteps,
+  if (steps < 0 || steps > training::kMaxSteps) {
+    fail("{}: the state's {} must be from 0 to {}, but is {}", kOp, kStepsKey, training::kMaxSteps,
          steps);
   }
   steps_ = steps;

@@ -9,8 +9,9 @@
 #include "io/messages.hpp"
 #include "io/strings.hpp"
 #include "runtime/random.hpp"
+#include "train/limits.hpp"
 #include "train/run_data.hpp"
-#include "train/stage.hpp"
+
 
 namespace transom::training {
 namespace {
@@ -93,7 +94,7 @@ Progress progress_in(const NamedTensors& state, int64_t batches_per_epoch) {
   const std::vector<double> losses = numbers_at<double>(state, kLossesKey, 2);
   Progress progress{counts[0], counts[1], {losses[0], counts[2], counts[3]}, counts[4], losses[1]};
   const auto [least, most] = std::minmax_element(counts.begin(), counts.end());
-  if (*least < 0 || *most > kMostSteps || progress.batches > batches_per_epoch ||
+  if (*least < 0 || *most > kMaxSteps || progress.batches > batches_per_epoch ||
       progress.best_epoch > progress.epochs) {
     fail("{} is damaged", kCountsKey);
   }

@@ -6,8 +6,7 @@
 
 #include "fuzz/target.hpp"
 #include "io/strings.hpp"
-#include "network/graph.hpp"
-#include "network/layer_traits.hpp"
+#include "network/lower.hpp"
 #include "transom/explain.hpp"
 
 // What the targets for calls, networks and checkpoints share.
@@ -39,15 +38,20 @@ inline bool is_small(const Shape& shape) {
 }
 
 inline bool is_small(const Layer& layer) {
-  return is_small(layer.input) && is_small(layer.output) && network::work_of(layer) <= 1e6 &&
+  return is_small(layer.input) && is_small(layer.output) && graph::cost_of(layer).work() <= 1e6 &&
          std::all_of(layer.parameters.begin(), layer.parameters.end(),
                      [](const Parameter& parameter) { return is_small(parameter.shape); });
 }
 
-inline bool is_small(const std::vector<network::Step>& steps) {
-  return steps.size() <= 200 && std::all_of(steps.begin(), steps.end(), [](const network::Step& s) {
-           return is_small(s.layer);
-         });
+inline bool is_small(const network::Lowered& lowered) {
+  const graph::Graph& graph = lowered.graph;
+  const auto has_small_shape = [](const graph::Value& value) { return is_small(value.shape); };
+  const auto does_little = [&](const graph::Node& node) {
+    return cost_of({graph, node}).work() <= 1e6;
+  };
+  return !lowered.mismatch && graph.nodes.size() <= 200 &&
+         std::all_of(graph.values.begin(), graph.values.end(), has_small_shape) &&
+         std::all_of(graph.nodes.begin(), graph.nodes.end(), does_little);
 }
 
 inline void require_plain(std::string_view text) {

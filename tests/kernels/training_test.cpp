@@ -1,10 +1,9 @@
 // The kernels of training against their definitions, on fenced tensors whose lengths leave every
 // remainder of a vector.
 
-#include "kernels/cpu/training/batch_norm.hpp"
-#include "kernels/cpu/training/masks.hpp"
 #include "kernels/cpu/training/sparse_gradients.hpp"
 #include "kernels/cpu/training/updates.hpp"
+#include "kernels/layer_kernels.hpp"
 #include "support/cases.hpp"
 
 namespace transom::test {
@@ -20,33 +19,33 @@ float* floats(const Tensor& tensor) {
   return tensor.data<float>();
 }
 
-TEST_P(Training, RectifiersAndDropoutAreExact) {
-  for_each_fencing(kLongestRun, [](int64_t count, const Fence& fence) {
-    const Tensor x = fence(Tensor::random({count}, 1, -4, 4));
-    const Tensor y = fence.blank({count});
-    const cpu::Rectifier rectifier{.negative_slope = 0.5F, .max = 2};
-    cpu::rectify(rectifier, count, floats(x), floats(y));
-    ASSERT_TRUE(same_bits(y, mapped(x, [](float v) { return v < 0 ? v / 2 : std::min(v, 2.0F); })));
-    cpu::rectifier_gradient(rectifier, count, floats(x), floats(x), floats(y));
-    ASSERT_TRUE(same_bits(y, mapped(x, [](float v) { return v < 0 ? v / 2 : v < 2 ? v : 0; })));
-    cpu::drop_values(0.5, 7, count, floats(x), floats(y));
+TEST_P(Training, DropoutDrawsTheSameOnEveryInstructionSet) {
+  for (const int64_t count : {1, 7, 33, 40'000}) {
+    const Tensor x = fenced(Tensor::random({count}, 1, -4, 4), /*at_end=*/true);
+    const Tensor y = fenced(Tensor::zeros({count}), /*at_end=*/true);
+    const Tensor wanted = Tensor::empty({count});
+    cpu::layer_kernels().drop(0.5, 7, count, floats(x), floats(y));
+    reference::layer_kernels().drop(0.5, 7, count, floats(x), floats(wanted));
+    ASSERT_TRUE(same_bits(y, wanted));
     for (int64_t i = 0; i < count; ++i) ASSERT_TRUE(y.at({i}) == 0 || y.at({i}) == 2 * x.at({i}));
-  });
+  }
 }
 
-TEST_P(Training, HalvingMatchesMaxPooling) {
+TEST_P(Training, PoolingWithCornersMatchesMaxPooling) {
   for_each_fencing(kLongestRun, [](int64_t channels, const Fence& fence) {
     Dice dice(channels);
-    const cpu::Halving halving{2, dice.between(2, 5), dice.between(2, 5), channels, false};
+    const MaxPool2x2 sizes{2, dice.between(2, 5), dice.between(2, 5), channels, false};
     const Pooling pooling{
-        .geometry = {2, channels, fitted({halving.rows, 2, 2}), fitted({halving.columns, 2, 2})},
+        .geometry = {2, channels, fitted({sizes.rows, 2, 2}), fitted({sizes.columns, 2, 2})},
         .layout = Layout::nhwc};
     const Tensor input = fence(small_integers(pooling.input_shape(), dice));
     const Tensor output = fence.blank(pooling.output_shape());
     const Tensor corners = fence(Tensor::zeros(output.shape(), DType::uint8));
     const Tensor gradient = fence.blank(input.shape());
-    cpu::halve(halving, floats(input), floats(output), corners.data<uint8_t>());
-    cpu::halving_gradient(halving, floats(output), corners.data<uint8_t>(), floats(gradient));
+    cpu::layer_kernels().max_pool_2x2(sizes, floats(input), floats(output),
+                                      corners.data<uint8_t>());
+    cpu::layer_kernels().max_pool_2x2_gradient(sizes, floats(output), corners.data<uint8_t>(),
+                                               floats(gradient));
 
     const auto [maxima, indices] = pool_with_indices(pooling, input.to(DType::float64));
     ASSERT_TRUE(same_bits(output, maxima));
@@ -63,14 +62,14 @@ TEST_P(Training, BatchNormalisationMatches) {
     const Tensor mean = column(), variance = column(), dw = column(), db = column();
     const Tensor y = fence.blank(x.shape()), dx = fence.blank(x.shape());
     Workspace workspace;
-    cpu::column_moments(kRows, channels, floats(x), floats(mean), floats(variance), workspace);
+    cpu::layer_kernels().moments(x.reshape({1, kRows, channels}), floats(mean), floats(variance),
+                                 workspace);
     const Tensor scale = fence(mapped(variance, [](float v) { return 1 / std::sqrt(v); }));
     const Tensor shift = fence(Tensor::full({channels}, 3));
-    const cpu::Normalisation map{kRows,         channels,      floats(mean),
-                                 floats(scale), floats(shift), false};
-    cpu::normalise(map, floats(x), floats(y));
-    cpu::normalisation_gradient(map, floats(scale), floats(x), floats(dy), floats(dx), floats(dw),
-                                floats(db), workspace);
+    const ColumnAffine map{kRows, channels, floats(mean), floats(scale), floats(shift), false};
+    cpu::layer_kernels().normalise(map, floats(x), floats(y));
+    cpu::layer_kernels().normalisation_gradient(map, floats(scale), floats(x), floats(dy),
+                                                floats(dx), floats(dw), floats(db), workspace);
 
     for (int64_t c = 0; c < channels; ++c) {
       const auto average = [&](const auto& term) {

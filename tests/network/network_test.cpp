@@ -4,7 +4,6 @@
 
 #include <thread>
 
-#include "network/graph.hpp"
 #include "support/refusal.hpp"
 #include "transom/torch.hpp"
 
@@ -86,7 +85,7 @@ TEST(NetFile, SaysWhatItAssumesOfAPrintedPooling) {
 TEST(NetFile, TakesANameThatNoLayerAssignsForAPlaceholder) {
   const Network network = Network::parse("y = ReLU()(x)\ny = F.max_pool2d(x, 2)");
   EXPECT_EQ(network(Tensor::zeros({1, 3, 8, 8})).shape(), Shape({1, 3, 4, 4}));
-  EXPECT_THAT(network.graph().notes, ElementsAre(HasSubstr("line 2: its input is the result")));
+  EXPECT_THAT(network.notes(), ElementsAre(HasSubstr("line 2: its input is the result")));
 }
 
 TEST(NetFile, NamesTheLineThatIsWrong) {
@@ -139,13 +138,49 @@ TEST(Network, FusesWithoutChangingTheResult) {
   expect("ReLU()\nMaxPool2d(2, ceil_mode=True)", true, 2);
 }
 
-TEST(Network, KeepsAValueThatALaterNodeReads) {
-  // Nodes 1 and 2 branch off; the last reads the convolution, before any ReLU.
-  network::Graph graph = network::read_net("Conv2d(4, 1)\nReLU()\nSigmoid()\nTanh()", "");
-  graph.nodes[3].inputs = {1};
-  const Tensor x = Tensor::random({1, 4, 5, 5}, 1);
-  const Tensor y = Network(std::make_shared<network::Graph>(graph), {})(x);
-  EXPECT_EQ(y.to_vector(), Network::parse("Conv2d(4, 1)\nTanh()")(x).to_vector());
+TEST(Network, GivesTheSameBitsWhateverShapesCameBefore) {
+  const std::string text =
+      "Conv2d(32, 3, padding=1)\nBatchNorm2d(32)\nReLU()\nConv2d(32, 3, "
+      "padding=1)\nConvTranspose2d(32, 16, 4, 2, 1)\nAdaptiveAvgPool2d(1)\nFlatten()\nLinear(5)";
+  const Network used = Network::parse(text);
+  for (const int64_t size : {24, 1, 7, 2, 13, 5, 3, 24, 7}) {
+    const Tensor x = Tensor::random({1, 16, size, size + 1}, size);
+    EXPECT_EQ(used(x).to_vector(), Network::parse(text)(x).to_vector()) << size;
+  }
+}
+
+TEST(Network, PacksItsWeightsOnceForAllShapes) {
+  const MemoryBudget budget(int64_t{1} << 30);
+  const Network network = Network::parse("Conv2d(512, 1)\nReLU()\nLinear(600)")
+                              .with({.context = {.memory_limit = budget}});
+  const NetworkPlan first = network.plan({1, 600, 2, 512});
+  const int64_t used = budget.used();
+  EXPECT_GT(used, int64_t{2} * 512 * 600 * 4);
+  const NetworkPlan second = network.plan({2, 600, 3, 512});
+  EXPECT_LT(budget.used() - used, 512 * 600);
+}
+
+TEST(Network, PrintsItsGraphAfterAnyStage) {
+  const Network network = Network::parse(kSmall);
+  const auto after = [&](std::string_view stage) {
+    return network.graph_text({1, 3, 8, 8}, stage);
+  };
+  EXPECT_THAT(after("read"), HasSubstr("nn.MaxPool2d(2)("));
+  EXPECT_THAT(after("lower"), HasSubstr("Conv[3x3](input, 0.weight, 0.bias)  # 1x4x6x6\n"));
+  EXPECT_THAT(after("fuse"), HasSubstr("0.bias) + relu + max pool  # 1x4x3x3\n"));
+  EXPECT_THAT(after("plan-memory"), HasSubstr("strides 36 1 12 4, at byte 0"));
+  EXPECT_THAT(after("differentiate"), HasSubstr("Backward["));
+  EXPECT_THAT(test::refusal([&] { after("fold"); }),
+              HasSubstr("The stages are read, fold-constants, lower"));
+}
+
+TEST(Network, MayWriteItsResultOverItsInput) {
+  const Network network = Network::parse("Conv2d(3, 3, padding=1)");
+  const Tensor x = Tensor::random({1, 3, 40, 40}, 1);
+  const Tensor wanted = network(x);
+  NetworkPlan::Memory memory;
+  network.plan(x.shape()).run(x, x, memory);
+  EXPECT_EQ(x.to_vector(), wanted.to_vector());
 }
 
 TEST(Network, NeedsTwoBuffersForAChainOfAnyLength) {

@@ -64,7 +64,7 @@ def test_all_that_is_missing_is_listed_at_once(run):
         "  Conv in 1-D",
         "  QuantizeLinear",
         "  Relu with the attribute flavour",
-        "  Reshape with sizes or weights that depend on the data",
+        "  Reshape with sizes that depend on the data",
         "  Resize in cubic mode",
         "  Sin (2 nodes)",
         "  com.acme.Glow",

@@ -10,7 +10,8 @@ from onnx.backend.test.case import node as node_cases
 
 WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
 OTHERS = """GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax Gemm
-    MatMul BatchNormalization InstanceNormalization Relu LeakyRelu PRelu Elu Selu Clip Sigmoid Tanh
+    MatMul BatchNormalization InstanceNormalization GroupNormalization
+    Relu LeakyRelu PRelu Elu Selu Clip Sigmoid Tanh
     HardSigmoid HardSwish Swish Gelu Softplus Mish Softmax LogSoftmax Erf Exp Log Sqrt Reciprocal
     Neg Abs Floor Ceil Add Sub Mul Div Pow Sum Mean Min Max Concat Split Slice Gather Pad Resize
     Upsample Flatten Reshape Transpose Squeeze Unsqueeze Expand DepthToSpace Dropout Identity Shape

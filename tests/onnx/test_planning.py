@@ -64,19 +64,19 @@ def test_the_arithmetic_on_shapes_is_folded_away(kernels):
         p = GlobalAveragePool(x) f = Reshape(p, t) m = MatMul(f, w) a = Add(m, b) y = Relu(a)"""
     signature = "(float[N,8,H,W] x) => (float[?,?] y)"
     model = parse(signature, body, zero=np.int64(0), axes=[0], rest=[-1], w=(8, 5), b=(5,))
-    assert kernels(model, 3, 8, 5, 6) == ["average pool", "dense + constant + relu"]
+    assert kernels(model, 3, 8, 5, 6) == ["mean", "dense + add + relu"]
 
 
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("c = Conv(x, w) r = Relu(c) y = Add(r, c)", ["conv", "relu", "add"]),
-        ("c = Conv(x, w) r = Relu(c) y = Add(r, x)", ["conv + relu", "add"]),
+        ("c = Conv(x, w) r = Relu(c) y = Add(r, c)", ["conv", "relu + add"]),
+        ("c = Conv(x, w) r = Relu(c) y = Add(r, x)", ["conv + relu + add"]),
         ("c = Conv(x, w) y = Add(c, c)", ["conv", "add"]),
-        ("c = Conv(x, w) y = Sub(channel, c)", ["conv", "subtract"]),
-        ("c = Conv(x, w) y = Mul(c, column)", ["conv", "multiply"]),
-        ("c = Conv(x, w) g = GlobalMaxPool(x) y = Add(c, g)", ["conv", "max pool", "add"]),
-        ("c = Conv(x, w) s = Sigmoid(c) y = Mul(c, s)", ["conv", "swish"]),
+        ("c = Conv(x, w) y = Sub(channel, c)", ["conv + subtract"]),
+        ("c = Conv(x, w) y = Mul(c, column)", ["conv + multiply"]),
+        ("c = Conv(x, w) g = GlobalMaxPool(x) y = Add(c, g)", ["max", "conv + add"]),
+        ("c = Conv(x, w) s = Sigmoid(c) y = Mul(c, s)", ["conv + swish"]),
         ("p = Pad(x, pads, one) y = Conv(p, w)", ["pad", "conv"]),
         ("p = Pad(x, pads) y = MaxPool<kernel_shape=[2,2]>(p)", ["pad", "max pool"]),
         ("p = Pad(x, pads) y = AveragePool<kernel_shape=[3,3]>(p)", ["average pool + pad"]),
@@ -218,5 +218,5 @@ def test_explain_counts_and_times_the_layers(command, tmp_path):
     assert [layer["name"] for layer in layers] == ["c", "r", "y"]
     assert (layers[0]["parameters"], layers[0]["multiply_adds"]) == (292, 288 * 81)
     assert [layer["receptive_field"] for layer in layers] == [[3, 3]] * 3
-    assert [layer["ms"] > 0 for layer in layers] == [True, False, True]
+    assert [layer["ms"] > 0 for layer in layers] == [True, False, False]
     assert "y: Mul()" in (tmp_path / "page.html").read_text()

@@ -3,6 +3,8 @@
 import html
 import pickle
 import re
+import signal
+import time
 
 import numpy as np
 import pytest
@@ -99,3 +101,56 @@ def test_a_notebook_gets_the_whole_page_in_a_frame(net):
     frame = re.fullmatch(r'<iframe srcdoc="([^"<>]*)"[^<>]*></iframe>', explanation._repr_html_())
     assert html.unescape(frame[1]) == explanation.html()
     assert "ReLU" in explanation.html()
+
+
+def test_whole_numbers_are_not_taken_for_a_float_input(net):
+    with pytest.raises(TypeError, match=r"must be float32, but is uint8.*astype"):
+        transom.load(net)(np.zeros((1, 3, 8, 8), np.uint8))
+
+
+def test_pictures_are_prepared_as_the_command_does(net):
+    pixels = np.arange(8 * 9 * 3, dtype=np.uint8).reshape(8, 9, 3)
+    np.testing.assert_allclose(
+        transom.load(net).prepare(pixels), pixels.transpose(2, 0, 1)[None] / 255, 1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"\x08\x09\0" * 100_000, b"\x08" * 300_000, "ReLU()\n" * 9000],
+    ids=["binary", "long", "text"],
+)
+def test_a_files_content_in_place_of_its_path_gets_a_short_message(content):
+    with pytest.raises(ValueError, match="is no path") as caught:
+        transom.load(content)
+    assert len(str(caught.value)) < 250
+
+
+def test_what_was_assumed_is_told(tmp_path):
+    (tmp_path / "printed.net").write_text("Sequential(\n(0): AvgPool2d(kernel_size=2, stride=2)\n)")
+    with pytest.warns(UserWarning, match="ceil_mode=False"):
+        transom.load(tmp_path / "printed.net")
+
+
+def test_a_models_threads_are_its_own(net, images):
+    usual = transom.get_num_threads()
+    assert_array_equal(transom.load(net, threads=1)(images), transom.load(net, threads=5)(images))
+    assert transom.get_num_threads() == usual
+    with pytest.raises(ValueError, match="threads"):
+        transom.load(net, threads=0)
+
+
+def test_ctrl_c_ends_a_call_between_layers(tmp_path):
+    # Whole, it takes minutes. The timer counts the time that the process computes.
+    (tmp_path / "long.net").write_text("Conv2d(32, 9, padding=4)\nTanh()\n" * 500)
+    model = transom.load(tmp_path / "long.net")
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 1)
+    start = time.process_time()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model(np.ones((1, 32, 384, 384), np.float32))
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    assert time.process_time() - start < 30
+    assert model(np.ones((1, 32, 1, 1), np.float32)).shape == (1, 32, 1, 1)

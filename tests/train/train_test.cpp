@@ -353,7 +353,7 @@ TEST_F(Checkpoint, SaysWhatIsWrongWithOtherFiles) {
     write_safetensors(folder / "changed", named);
     return folder / "changed";
   };
-  EXPECT_REFUSED(load(changed("transom.version", "2")), "format version 2");
+  EXPECT_REFUSED(load(changed("transom.version", "3")), "format version 3");
   EXPECT_REFUSED(load(changed("transom.card", R"({"mean": [[[0]]]})")), "transom.card is damaged");
   EXPECT_REFUSED(load(changed("transom.network", "")), "weights without a network");
   EXPECT_REFUSED(load(put("cut", read_file(tiny).substr(0, 300))), "cut short");

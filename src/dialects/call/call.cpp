@@ -54,7 +54,7 @@ bool Call::names_bias() const {
 }
 
 std::optional<int64_t> Call::input_channels(const Shape& weights) const {
-  for (const char* name : {"in_channels", "num_features"}) {
+  for (const char* name : {"in_channels", "num_features", "num_channels"}) {
     if (bound_->value(name).integer > 0) return bound_->value(name).integer;
   }
   if (const auto& declared = bound_->declared_input; declared && declared->sizes.size() == 4) {

@@ -41,10 +41,10 @@ Layers activation(const Bound& call, const Shapes& shapes) {
   };
   const std::string name(last_part(call.word("activation")));
   if (name == "linear") return {};
-  if (name == "relu") return only(Activation{});
-  if (name == "relu6") return only(Activation{.max = 6});
+  if (name == "relu") return relu_layers(call, shapes.input, 0);
+  if (name == "relu6") return relu_layers(call, shapes.input, 0, 6);
   // The function's slope is not the layer's 0.3.
-  if (name == "leaky_relu") return only(Activation{.negative_slope = 0.2});
+  if (name == "leaky_relu") return relu_layers(call, shapes.input, 0.2);
   if (name == "sigmoid") return only(Activation{Activation::Kind::sigmoid});
   if (name == "tanh") return only(Activation{Activation::Kind::tanh});
   if (name == "softmax" || name == "log_softmax") {
@@ -184,13 +184,22 @@ Layers batch_norm(const Bound& call, const Shapes& shapes) {
   return {batch_norm_layer(call, shapes.input, norm, call.flag("scale"), call.flag("center"))};
 }
 
-Layers rectifier(const Bound& call, const Shapes& shapes) {
-  Activation operation{.negative_slope = call.real("negative_slope")};
-  if (!call.is_none("max_value")) operation.max = call.real("max_value");
-  if (operation.max < 0) call.refuse("max_value", "None or at least 0");
-  if (operation.negative_slope < 0) call.refuse("negative_slope", "at least 0");
+Layers group_norm(const Bound& call, const Shapes& shapes) {
+  const int axis = axis_of(call, "axis", shapes.input);
+  const int64_t groups =
+      call.integer("groups") == -1 ? shapes.input[axis] : call.positive("groups");
+  return {group_norm_layer(call, shapes.input, {axis, groups, call.real("epsilon")},
+                           call.flag("scale"), call.flag("center"))};
+}
+
+Layers relu(const Bound& call, const Shapes& shapes) {
+  const double slope = call.real("negative_slope");
+  const double max =
+      call.is_none("max_value") ? std::numeric_limits<double>::infinity() : call.real("max_value");
+  if (max < 0) call.refuse("max_value", "None or at least 0");
+  if (slope < 0) call.refuse("negative_slope", "at least 0");
   if (call.slot("threshold") && call.real("threshold") != 0) call.refuse("threshold", "0");
-  return {same_shape_layer(call, shapes.input, operation)};
+  return relu_layers(call, shapes.input, slope, max);
 }
 
 Layers softmax(const Bound& call, const Shapes& shapes) {
@@ -265,10 +274,12 @@ constexpr Signature kSignatures[] = {
     {"keras.layers.BatchNormalization(axis=-1, momentum=0.99, epsilon=0.001, center=True, "
      "scale=True, synchronized=False, training=False)",
      Family::features, batch_norm},
+    {"keras.layers.GroupNormalization(groups=32, axis=-1, epsilon=0.001, center=True, scale=True)",
+     Family::features, group_norm},
     {"keras.layers.Activation(activation)", Family::any_shape, activation_layer},
     {"keras.layers.ReLU(max_value=None, negative_slope=0.0, threshold=0.0)", Family::any_shape,
-     rectifier},
-    {"keras.layers.LeakyReLU(negative_slope=0.3)", Family::any_shape, rectifier},
+     relu},
+    {"keras.layers.LeakyReLU(negative_slope=0.3)", Family::any_shape, relu},
     {"keras.layers.Softmax(axis=-1)", Family::features, softmax},
     {"keras.layers.Flatten(data_format=None)", Family::flatten, flatten},
     {"keras.layers.Dropout(rate, noise_shape=None, seed=None, training=False)", Family::any_shape,

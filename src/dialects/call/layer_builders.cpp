@@ -6,6 +6,23 @@
 #include "transom/size_rules.hpp"
 
 namespace transom::call {
+namespace {
+
+void check_image_size(const Bound& call, const Shape& input, double rows, double columns) {
+  if (std::min(rows, columns) >= 1 && std::max(rows, columns) <= kMaxAxisSize) return;
+  fail("{}: the input {} would become {} rows by {} columns; each must be from 1 to {}",
+       call.signature->name(), to_string(input), rows, columns, kMaxAxisSize);
+}
+
+Layer scaling_layer(const Bound& call, const Shape& input, const Layer::Operation& norm, int axis,
+                    bool scale, bool shift) {
+  Layer layer = same_shape_layer(call, input, norm);
+  if (scale) layer.parameters.push_back({"weight", {input[axis]}, 1, 1});
+  if (shift) layer.parameters.push_back({"bias", {input[axis]}, 0, 0});
+  return layer;
+}
+
+}  // namespace
 
 const Shape& required_weights(const Bound& call, const Shapes& shapes) {
   if (shapes.weights.rank() == 0) {
@@ -72,7 +89,7 @@ Layer same_shape_layer(const Bound& call, const Shape& input, const Layer::Opera
 }
 
 Layer reshape_layer(const Bound& call, const Shape& input, const Shape& output) {
-  return {layers::Reshape{}, call.layout(), input, output};
+  return {layers::Reshape{output}, call.layout(), input, output};
 }
 
 Layer flatten_layer(const Bound& call, const Shape& input, int first, int last) {
@@ -86,45 +103,74 @@ Layer flatten_layer(const Bound& call, const Shape& input, int first, int last) 
 
 Layer batch_norm_layer(const Bound& call, const Shape& input, const layers::BatchNorm& norm,
                        bool scale, bool shift) {
-  Layer layer = same_shape_layer(call, input, norm);
+  Layer layer = scaling_layer(call, input, norm, norm.axis, scale, shift);
   const Shape shape{input[norm.axis]};
-  if (scale) layer.parameters.push_back({"weight", shape, 1, 1});
-  if (shift) layer.parameters.push_back({"bias", shape, 0, 0});
   layer.parameters.push_back({"running_mean", shape, 0, 0, /*learned=*/false});
   layer.parameters.push_back({"running_var", shape, 1, 1, /*learned=*/false});
   return layer;
 }
 
-Layer resized_layer(const Bound& call, const Shape& input, const Layer::Operation& operation,
-                    double rows, double columns) {
-  if (!(std::min(rows, columns) >= 1 && std::max(rows, columns) <= kMaxAxisSize)) {
-    fail("{}: the input {} would become {} rows by {} columns; each must be from 1 to {}",
-         call.signature->name(), to_string(input), rows, columns, kMaxAxisSize);
+Layer group_norm_layer(const Bound& call, const Shape& input, const layers::GroupNorm& norm,
+                       bool scale, bool shift) {
+  if (norm.axis == 0 || norm.axis >= input.rank()) {
+    fail("{}: the channels must follow a batch axis, but the input is {}", call.signature->name(),
+         to_string(input));
   }
-  Layer layer = same_shape_layer(call, input, operation);
-  layer.output[height_axis(call, input)] = static_cast<int64_t>(rows);
-  layer.output[height_axis(call, input) + 1] = static_cast<int64_t>(columns);
-  return layer;
+  if (norm.groups < 1 || input[norm.axis] % norm.groups != 0) {
+    fail("{}: the {} channels of the input {} do not divide into {} groups", call.signature->name(),
+         input[norm.axis], to_string(input), norm.groups);
+  }
+  return scaling_layer(call, input, norm, norm.axis, scale, shift);
+}
+
+std::vector<Layer> relu_layers(const Bound& call, const Shape& input, double slope, double max) {
+  using Kind = layers::Activation::Kind;
+  const auto layer = [&](Kind kind, double alpha, double beta) {
+    return same_shape_layer(
+        call, input, layers::Activation{kind, static_cast<float>(alpha), static_cast<float>(beta)});
+  };
+  // A slope of 0 is a clip, because 0 times -inf is NaN.
+  if (slope == 0) return {layer(Kind::clip, 0, max)};
+  if (std::isinf(max)) return {layer(Kind::leaky_relu, slope, 0)};
+  return {layer(Kind::leaky_relu, slope, 0),
+          layer(Kind::clip, -std::numeric_limits<double>::infinity(), max)};
 }
 
 Layer zero_padding_layer(const Bound& call, const Shape& input,
-                         const layers::ZeroPadding& padding) {
-  for (const int64_t size : {padding.top, padding.bottom, padding.left, padding.right}) {
-    if (size < 0 || size > kMaxWindowArgument) {
+                         const std::array<int64_t, 4>& sides) {
+  for (const int64_t size : sides) {
+    if (size < 0 || size > kMaxWindowArgument)
       call.refuse("padding", fmt::format("from 0 to {}", kMaxWindowArgument));
-    }
   }
   const int height = height_axis(call, input);
-  return resized_layer(call, input, padding,
-                       static_cast<double>(input[height]) + padding.top + padding.bottom,
-                       static_cast<double>(input[height + 1]) + padding.left + padding.right);
+  check_image_size(call, input, static_cast<double>(input[height]) + sides[0] + sides[1],
+                   static_cast<double>(input[height + 1]) + sides[2] + sides[3]);
+  layers::Padding padding;
+  Shape output = input;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    const bool is_padded = axis == height || axis == height + 1;
+    const size_t first = axis == height ? 0 : 2;
+    padding.before.push_back(is_padded ? sides[first] : 0);
+    padding.after.push_back(is_padded ? sides[first + 1] : 0);
+    output[axis] += padding.before[axis] + padding.after[axis];
+  }
+  return {padding, call.layout(), input, output};
 }
 
-Layer upsampling_layer(const Bound& call, const Shape& input,
-                       const layers::Upsampling& upsampling) {
+Layer upsampling_layer(const Bound& call, const Shape& input, const std::array<double, 2>& scales,
+                       const Shape& size) {
   const int height = height_axis(call, input);
-  return resized_layer(call, input, upsampling, std::floor(input[height] * upsampling.row_scale),
-                       std::floor(input[height + 1] * upsampling.column_scale));
+  const auto outputs = [&](int i) {
+    return size.rank() > 0 ? static_cast<double>(size[i])
+                           : std::floor(input[height + i] * scales[i]);
+  };
+  check_image_size(call, input, outputs(0), outputs(1));
+  layers::Resize resize;
+  Shape output = input;
+  for (const int i : {0, 1})
+    resize.axes.push_back(
+        {height + i, output[height + i] = static_cast<int64_t>(outputs(i)), scales[i]});
+  return {resize, call.layout(), input, output};
 }
 
 Layer tf_dropout_layer(const Bound& call, const Shape& input, double rate, bool training) {

@@ -29,11 +29,18 @@ Layer reshape_layer(const Bound& call, const Shape& input, const Shape& output);
 Layer flatten_layer(const Bound& call, const Shape& input, int first, int last);
 Layer batch_norm_layer(const Bound& call, const Shape& input, const layers::BatchNorm& norm,
                        bool scale, bool shift);
-/// An operation that gives images of another height and width.
-Layer resized_layer(const Bound& call, const Shape& input, const Layer::Operation& operation,
-                    double rows, double columns);
-Layer zero_padding_layer(const Bound& call, const Shape& input, const layers::ZeroPadding& padding);
-Layer upsampling_layer(const Bound& call, const Shape& input, const layers::Upsampling& upsampling);
+Layer group_norm_layer(const Bound& call, const Shape& input, const layers::GroupNorm& norm,
+                       bool scale, bool shift);
+/// Negative values times `slope`, and nothing above `max`.
+std::vector<Layer> relu_layers(const Bound& call, const Shape& input, double slope,
+                               double max = std::numeric_limits<double>::infinity());
+/// `sides` are the top, the bottom, the left and the right.
+Layer zero_padding_layer(const Bound& call, const Shape& input,
+                         const std::array<int64_t, 4>& sides);
+/// By the nearest neighbour. Without a `size`, that follows from the scales of the height and the
+/// width.
+Layer upsampling_layer(const Bound& call, const Shape& input, const std::array<double, 2>& scales,
+                       const Shape& size = {});
 
 /// For TensorFlow and Keras, with their `noise_shape` and `seed`.
 Layer tf_dropout_layer(const Bound& call, const Shape& input, double rate, bool training);

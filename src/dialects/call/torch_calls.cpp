@@ -180,11 +180,19 @@ Layers batch_norm(const Bound& call, const Shapes& shapes) {
   return {batch_norm_layer(call, shapes.input, norm, affine, affine && call.flag("bias"))};
 }
 
-Layers rectifier(const Bound& call, const Shapes& shapes) {
-  Activation activation;
-  if (call.slot("negative_slope")) activation.negative_slope = call.real("negative_slope");
-  if (call.signature->name().ends_with('6')) activation.max = 6;
-  return {same_shape_layer(call, shapes.input, activation)};
+Layers relu(const Bound& call, const Shapes& shapes) {
+  if (call.signature->name().ends_with('6')) return relu_layers(call, shapes.input, 0, 6);
+  return relu_layers(call, shapes.input,
+                     call.slot("negative_slope") ? call.real("negative_slope") : 0);
+}
+
+Layers group_norm(const Bound& call, const Shapes& shapes) {
+  const bool affine = call.flag("affine");
+  const Layer layer =
+      group_norm_layer(call, shapes.input, {1, call.positive("num_groups"), call.real("eps")},
+                       affine, affine && call.flag("bias"));
+  check_width(call, "num_channels", shapes.input[1], shapes.input);
+  return {layer};
 }
 
 template <Activation::Kind kKind>
@@ -218,8 +226,7 @@ Layers zero_padding(const Bound& call, const Shapes& shapes) {
     call.refuse("padding", "one number or (left, right, top, bottom)");
   }
   const auto side = [&](int index) { return sizes[index % sizes.size()]; };
-  return {zero_padding_layer(
-      call, shapes.input, {.top = side(2), .bottom = side(3), .left = side(0), .right = side(1)})};
+  return {zero_padding_layer(call, shapes.input, {side(2), side(3), side(0), side(1)})};
 }
 
 Layers upsampling(const Bound& call, const Shapes& shapes) {
@@ -233,12 +240,12 @@ Layers upsampling(const Bound& call, const Shapes& shapes) {
   }
   if (!call.is_none("size")) {
     const Shape size = call.positive_pair("size");
-    const layers::Upsampling scales{static_cast<double>(size[0]) / shapes.input[2],
-                                    static_cast<double>(size[1]) / shapes.input[3]};
-    if (!std::isfinite(scales.row_scale * scales.column_scale)) {
+    const std::array scales{static_cast<double>(size[0]) / shapes.input[2],
+                            static_cast<double>(size[1]) / shapes.input[3]};
+    if (!std::isfinite(scales[0] * scales[1])) {
       fail("{}: the input {} has no pixels", call.signature->name(), to_string(shapes.input));
     }
-    return {resized_layer(call, shapes.input, scales, size[0], size[1])};
+    return {upsampling_layer(call, shapes.input, scales, size)};
   }
   const Value& factor = call.value("scale_factor");
   const auto scale = [&](size_t axis) {
@@ -304,9 +311,12 @@ constexpr Signature kSignatures[] = {
     {"nn.BatchNorm1d(num_features, eps=1e-05, momentum=0.1, affine=True, track_running_stats=True, "
      "device=None, dtype=None, bias=True)",
      Family::features, batch_norm, "LazyBatchNorm1d"},
-    {"nn.ReLU(inplace=False)", Family::any_shape, rectifier},
-    {"nn.ReLU6(inplace=False)", Family::any_shape, rectifier},
-    {"nn.LeakyReLU(negative_slope=0.01, inplace=False)", Family::any_shape, rectifier},
+    {"nn.GroupNorm(num_groups, num_channels, eps=1e-05, affine=True, device=None, dtype=None, "
+     "bias=True)",
+     Family::features, group_norm},
+    {"nn.ReLU(inplace=False)", Family::any_shape, relu},
+    {"nn.ReLU6(inplace=False)", Family::any_shape, relu},
+    {"nn.LeakyReLU(negative_slope=0.01, inplace=False)", Family::any_shape, relu},
     {"nn.Sigmoid()", Family::any_shape, squashing<Activation::Kind::sigmoid>},
     {"nn.Tanh()", Family::any_shape, squashing<Activation::Kind::tanh>},
     {"nn.Softmax(dim=None)", Family::features, softmax<false>},

@@ -143,14 +143,23 @@ class OnnxWriter {
     apply("BatchNormalization", {"w", "b", "mean", "variance"}, {"epsilon=" + real(norm.epsilon)});
   }
 
+  void operator()(const layers::GroupNorm& norm) {
+    if (moved_axis(*layer_, norm.axis, Layout::nchw) != 1 || layer_->parameters.size() != 2) {
+      fail("ONNX's GroupNormalization works on the channels, with both a scale and a shift");
+    }
+    apply("GroupNormalization", {"w", "b"},
+          {fmt::format("num_groups={}", norm.groups), "epsilon=" + real(norm.epsilon)});
+  }
+
   void operator()(const layers::Activation& activation) {
     using Kind = layers::Activation::Kind;
-    if (activation.kind != Kind::rectifier)
-      return apply(activation.kind == Kind::tanh ? "Tanh" : "Sigmoid");
-    activation.negative_slope == 0
-        ? apply("Relu")
-        : apply("LeakyRelu", {}, {"alpha=" + real(activation.negative_slope)});
-    if (!std::isinf(activation.max)) apply("Min", {constant(activation.max)});
+    if (activation.kind == Kind::sigmoid) return apply("Sigmoid");
+    if (activation.kind == Kind::tanh) return apply("Tanh");
+    if (activation.kind == Kind::leaky_relu)
+      return apply("LeakyRelu", {}, {fmt::format("alpha={:#}", activation.alpha)});
+    if (activation.kind != Kind::clip) fail("{} cannot be ported to ONNX", source_.call.name());
+    if (activation.alpha == 0) apply("Relu");
+    if (!std::isinf(activation.beta)) apply("Min", {constant(activation.beta)});
   }
 
   void operator()(const layers::Softmax& softmax) {
@@ -165,23 +174,14 @@ class OnnxWriter {
     apply("Reshape", {constant(layer_->output)});
   }
 
-  void operator()(const layers::ZeroPadding& padding) {
-    pad({{{.pad_before = padding.top, .pad_after = padding.bottom},
-          {.pad_before = padding.left, .pad_after = padding.right}}},
-        {});
-  }
+  void operator()(const layers::Padding& padding) { pad(padded_plane(*layer_, padding), {}); }
 
-  template <class Other>
-  void operator()(const Other& /*operation*/) const {
-    fail("{} cannot be ported to ONNX", source_.call.name());
-  }
-
-  void operator()(const layers::Upsampling& upsampling) {
+  void operator()(const layers::Resize& resize) {
     script_.every_size = source_.grows;
     const std::string scales =
         add("Constant", {},
-            {fmt::format("value_floats=[1.0, 1.0, {}, {}]", real(upsampling.row_scale),
-                         real(upsampling.column_scale))});
+            {fmt::format("value_floats=[1.0, 1.0, {}, {}]", real(resize.axes[0].scale),
+                         real(resize.axes[1].scale))});
     apply("Resize", {"", scales},
           {R"(mode="nearest")", R"(coordinate_transformation_mode="asymmetric")",
            R"(nearest_mode="floor")"});

@@ -1,7 +1,6 @@
 #include "dialects/call/syntax.hpp"
 #include "explain/port/script.hpp"
 #include "explain/study.hpp"
-#include "network/layer_traits.hpp"
 #include "runtime/integer_math.hpp"
 
 namespace transom {
@@ -13,7 +12,7 @@ using explaining::Source;
 /// The index of the height, if the layer works on images; the width follows it.
 std::optional<int> height_axis(const Layer& layer) {
   if (layer.input.rank() != 4 && !explaining::window_axes(layer)) return std::nullopt;
-  return network::height_axis(layer);
+  return layer.input.rank() - (layer.layout == Layout::nchw ? 2 : 3);
 }
 
 bool grows(const Call& call, const Layer& layer, const Shape& weights) {

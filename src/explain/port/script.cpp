@@ -118,6 +118,13 @@ bool needs_source_order(const Layer& layer, Layout target) {
           (layer.as<layers::Reshape>() && layer.input != layer.output));
 }
 
+AxisPair padded_plane(const Layer& layer, const layers::Padding& padding) {
+  const ImageAxes before = name_axes(padding.before, layer.layout);
+  const ImageAxes after = name_axes(padding.after, layer.layout);
+  return {{{.pad_before = before.height, .pad_after = after.height},
+           {.pad_before = before.width, .pad_after = after.width}}};
+}
+
 bool keeps_only_the_batch(const Layer& layer) {
   return layer.input.rank() > 2 && layer.output.rank() == 2 && layer.input[0] == layer.output[0];
 }

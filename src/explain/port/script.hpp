@@ -86,4 +86,7 @@ bool keeps_only_the_batch(const Layer& layer);
 /// For adaptive pooling: the plain windows that are the same, if there are any.
 std::optional<AxisPair> as_plain_windows(const Layer& layer);
 
+/// What a padding adds to the height and the width of a layer's images.
+AxisPair padded_plane(const Layer& layer, const layers::Padding& padding);
+
 }  // namespace transom::explaining

@@ -280,15 +280,30 @@ struct TfWriter {
                along_axis("w", layer.parameter("weight")), norm.epsilon);
   }
 
+  void operator()(const layers::GroupNorm& norm) const {
+    const int axis = moved_axis(layer, norm.axis, Layout::nhwc);
+    const bool is_last = axis == layer.input.rank() - 1;
+    const int64_t channels = layer.input[norm.axis];
+    if (!is_last) script.add("x = tf.experimental.numpy.swapaxes(x, {}, -1)", axis);
+    script.add("groups = tf.reshape(x, [tf.shape(x)[0], -1, {}, {}])", norm.groups,
+               channels / norm.groups);
+    script.add("mean, variance = tf.nn.moments(groups, [1, 3], keepdims=True)");
+    script.add("x = tf.reshape((groups - mean) * tf.math.rsqrt(variance + {}), tf.shape(x)){}",
+               norm.epsilon, layer.parameter("weight") ? " * w" : "");
+    if (layer.parameter("bias")) script.add("x = x if b is None else x + b");
+    if (!is_last) script.add("x = tf.experimental.numpy.swapaxes(x, {}, -1)", axis);
+  }
+
   void operator()(const layers::Activation& activation) const {
     using Kind = layers::Activation::Kind;
-    if (activation.kind != Kind::rectifier) {
-      return script.add("x = tf.{}(x)", activation.kind == Kind::tanh ? "tanh" : "sigmoid");
-    }
-    script.add("x = {}", activation.negative_slope == 0
-                             ? "tf.nn.relu(x)"
-                             : fmt::format("tf.nn.leaky_relu(x, {})", activation.negative_slope));
-    if (!std::isinf(activation.max)) script.add("x = tf.minimum(x, {})", activation.max);
+    if (activation.kind == Kind::sigmoid) return script.add("x = tf.sigmoid(x)");
+    if (activation.kind == Kind::tanh) return script.add("x = tf.tanh(x)");
+    if (activation.kind == Kind::leaky_relu)
+      return script.add("x = tf.nn.leaky_relu(x, {})", activation.alpha);
+    if (activation.kind != Kind::clip)
+      fail("{} cannot be ported to TensorFlow", source.call.name());
+    if (activation.alpha == 0) script.add("x = tf.nn.relu(x)");
+    if (!std::isinf(activation.beta)) script.add("x = tf.minimum(x, {})", activation.beta);
   }
 
   void operator()(const layers::Softmax& softmax) const {
@@ -303,22 +318,15 @@ struct TfWriter {
     script.add("x = tf.reshape(x, {})", list(layer.output));
   }
 
-  void operator()(const layers::ZeroPadding& padding) const {
-    script.add("x = tf.pad(x, {})",
-               sides({{{.pad_before = padding.top, .pad_after = padding.bottom},
-                       {.pad_before = padding.left, .pad_after = padding.right}}}));
+  void operator()(const layers::Padding& padding) const {
+    script.add("x = tf.pad(x, {})", sides(padded_plane(layer, padding)));
   }
 
-  template <class Other>
-  void operator()(const Other& /*operation*/) const {
-    fail("{} cannot be ported to TensorFlow", source.call.name());
-  }
-
-  void operator()(const layers::Upsampling& upsampling) const {
+  void operator()(const layers::Resize& resize) const {
     const ImageAxes size = name_axes(layer.output, layer.layout);
     script.every_size = source.grows;
     for (const int axis : {1, 2}) {
-      const double scale = axis == 1 ? upsampling.row_scale : upsampling.column_scale;
+      const double scale = resize.axes[axis - 1].scale;
       if (scale == std::floor(scale)) {
         script.add("x = tf.repeat(x, {}, axis={})", scale, axis);
         continue;
@@ -336,7 +344,7 @@ Script tf_script(const Source& source) {
   Script script;
   const Layer& first = source.layers[0];
   const bool unbatched =
-      first.input.rank() == 3 && (window_axes(first) || first.as<layers::ZeroPadding>());
+      first.input.rank() == 3 && (window_axes(first) || first.as<layers::Padding>());
   if (unbatched) script.add("x = x[None]");
   for (const Layer& layer : source.layers) {
     const bool reorder = needs_source_order(layer, Layout::nhwc) && &layer == &first;

@@ -184,16 +184,23 @@ struct TorchWriter {
     if (axis != 1) script.add("x = x.movedim(1, {})", axis);
   }
 
+  void operator()(const layers::GroupNorm& norm) const {
+    const int axis = moved_axis(layer, norm.axis, Layout::nchw);
+    if (axis != 1) script.add("x = x.movedim({}, 1)", axis);
+    script.add("x = F.group_norm(x, {}, {}{}, eps={})", norm.groups,
+               layer.parameter("weight") ? "w" : "None", bias(), norm.epsilon);
+    if (axis != 1) script.add("x = x.movedim(1, {})", axis);
+  }
+
   void operator()(const layers::Activation& activation) const {
     using Kind = layers::Activation::Kind;
-    if (activation.kind != Kind::rectifier) {
-      return script.add("x = torch.{}(x)", activation.kind == Kind::tanh ? "tanh" : "sigmoid");
-    }
-    script.add("x = {}{}",
-               activation.negative_slope == 0
-                   ? "F.relu(x)"
-                   : fmt::format("F.leaky_relu(x, {})", activation.negative_slope),
-               std::isinf(activation.max) ? "" : fmt::format(".clamp(max={})", activation.max));
+    if (activation.kind == Kind::sigmoid) return script.add("x = torch.sigmoid(x)");
+    if (activation.kind == Kind::tanh) return script.add("x = torch.tanh(x)");
+    if (activation.kind == Kind::leaky_relu)
+      return script.add("x = F.leaky_relu(x, {})", activation.alpha);
+    if (activation.kind != Kind::clip) fail("{} cannot be ported to PyTorch", source.call.name());
+    script.add("x = {}{}", activation.alpha == 0 ? "F.relu(x)" : "x",
+               std::isinf(activation.beta) ? "" : fmt::format(".clamp(max={})", activation.beta));
   }
 
   void operator()(const layers::Softmax& softmax) const {
@@ -208,21 +215,17 @@ struct TorchWriter {
     script.add("x = x.reshape({})", list(layer.output));
   }
 
-  void operator()(const layers::ZeroPadding& padding) const {
-    script.add("x = F.pad(x, ({}, {}, {}, {}))", padding.left, padding.right, padding.top,
-               padding.bottom);
+  void operator()(const layers::Padding& padding) const {
+    const auto [height, width] = padded_plane(layer, padding);
+    script.add("x = F.pad(x, ({}, {}, {}, {}))", width.pad_before, width.pad_after,
+               height.pad_before, height.pad_after);
   }
 
-  template <class Other>
-  void operator()(const Other& /*operation*/) const {
-    fail("{} cannot be ported to PyTorch", source.call.name());
-  }
-
-  void operator()(const layers::Upsampling& upsampling) const {
+  void operator()(const layers::Resize& resize) const {
     const ImageAxes size = name_axes(layer.output, layer.layout);
     script.add("x = F.interpolate(x, {})",
-               source.grows ? fmt::format("scale_factor=({}, {})", upsampling.row_scale,
-                                          upsampling.column_scale)
+               source.grows ? fmt::format("scale_factor=({}, {})", resize.axes[0].scale,
+                                          resize.axes[1].scale)
                             : "size=" + pair(size.height, size.width));
   }
 };

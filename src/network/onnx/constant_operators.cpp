@@ -9,30 +9,30 @@ namespace {
 
 using Needs = Operator::Needs;
 
-Value cast_to(const Lowering& op, const Value& x, DType dtype) {
-  if (x.is_known()) return op.convert(x, dtype);
+Symbol cast_to(const Lowering& op, const Symbol& x, DType dtype) {
+  if (x.is_known()) return op.graph.convert(x, dtype);
   if (dtype != x.dtype && dtype != DType::float32) {
     fail("it would convert to {}, but Transom runs networks in float32", name_of(dtype));
   }
-  return {x.shape, dtype, {}, x.number};
+  return {x.shape, dtype, {}, x.id};
 }
 
-std::string unless_held(const NodeProto& node, std::span<const Foresight> /*inputs*/) {
+std::string unless_held(const NodeProto& node, std::span<const StaticInfo> /*inputs*/) {
   const int64_t type = node.required_integer("to");
   return dtype_from(type) ? "" : fmt::format("to {}", type_name(type));
 }
 
-Values cast(const Lowering& op) {
+Symbols cast(const Lowering& op) {
   const int64_t type = op.node.required_integer("to");
   if (type != kBoolType) return {cast_to(op, op.input(), *dtype_from(type))};
   return {op.fold({op.input()}, DType::uint8, [](const double* x) { return x[0] != 0; })};
 }
 
-Values cast_like(const Lowering& op) {
+Symbols cast_like(const Lowering& op) {
   return {cast_to(op, op.input(0), op.input(1).dtype)};
 }
 
-Values shape(const Lowering& op) {
+Symbols shape(const Lowering& op) {
   const Shape& sizes = op.input().shape;
   const int64_t rank = sizes.rank();
   const auto position = [&](int64_t axis) {
@@ -40,20 +40,21 @@ Values shape(const Lowering& op) {
   };
   const int64_t start = position(op.node.integer("start", 0));
   const int64_t count = std::max<int64_t>(position(op.node.integer("end", rank)) - start, 0);
-  return {Value::of(Tensor::borrow(sizes.begin() + start, {count}).clone())};
+  return {Symbol::of(Tensor::borrow(sizes.begin() + start, {count}).clone())};
 }
 
-Values size(const Lowering& op) {
-  return {Value::of(Tensor::from<int64_t>({}, {op.input().shape.elements()}))};
+Symbols size(const Lowering& op) {
+  return {Symbol::of(Tensor::from<int64_t>({}, {op.input().shape.elements()}))};
 }
 
-Values constant_of_shape(const Lowering& op) {
+Symbols constant_of_shape(const Lowering& op) {
   const Attribute* written = op.node.find("value", AttributeType::tensor);
-  const Value value = written && written->tensor.defined() ? Value::of(written->tensor) : scalar(0);
-  return {op.broadcast(op.reshape(value, {}), Shape(op.integers(0)))};
+  const Symbol value =
+      written && written->tensor.defined() ? Symbol::of(written->tensor) : scalar(0);
+  return {op.graph.broadcast(op.graph.reshape(value, {}), Shape(op.integers(0)))};
 }
 
-Values range(const Lowering& op) {
+Symbols range(const Lowering& op) {
   const double start = op.real(0, 0);
   const double delta = op.real(2, 1);
   const double count = std::max(std::ceil((op.real(1, 0) - start) / delta), 0.0);
@@ -63,11 +64,11 @@ Values range(const Lowering& op) {
   for (int64_t i = 0; double& value : std::span(values.data<double>(), values.elements())) {
     value = start + i++ * delta;
   }
-  return {Value::of(values.to(op.input().dtype))};
+  return {Symbol::of(values.to(op.input().dtype))};
 }
 
-Values reduce_prod(const Lowering& op) {
-  const Value& x = op.input();
+Symbols reduce_prod(const Lowering& op) {
+  const Symbol& x = op.input();
   const std::vector<int64_t> axes = op.list("axes", 1);
   if (axes.empty() && op.node.integer("noop_with_empty_axes", 0) != 0) return {x};
   if (x.shape.rank() != 1)
@@ -75,26 +76,26 @@ Values reduce_prod(const Lowering& op) {
   checked_axes(axes, 1);
   double product = 1;
   for (const double factor : op.reals(0)) product *= factor;
-  return {op.reshape(scalar(product, x.dtype),
-                     op.node.integer("keepdims", 1) != 0 ? Shape{1} : Shape{})};
+  return {op.graph.reshape(scalar(product, x.dtype),
+                           op.node.integer("keepdims", 1) != 0 ? Shape{1} : Shape{})};
 }
 
 template <class Test>
-Values compare(const Lowering& op) {
+Symbols compare(const Lowering& op) {
   return {op.fold({op.input(0), op.input(1)}, DType::uint8,
                   [](const double* x) { return Test()(x[0], x[1]); })};
 }
 
-Values logical_not(const Lowering& op) {
+Symbols logical_not(const Lowering& op) {
   return {op.fold({op.input()}, DType::uint8, [](const double* x) { return x[0] == 0; })};
 }
 
-Values where(const Lowering& op) {
+Symbols where(const Lowering& op) {
   return {op.fold({op.input(0), op.input(1), op.input(2)}, op.input(1).dtype,
                   [](const double* x) { return x[0] != 0 ? x[1] : x[2]; })};
 }
 
-Values modulo(const Lowering& op) {
+Symbols modulo(const Lowering& op) {
   const bool truncates = op.node.integer("fmod", 0) != 0;
   return {op.fold({op.input(0), op.input(1)}, op.input().dtype, [=](const double* x) {
     const double rest = std::fmod(x[0], x[1]);

@@ -5,16 +5,23 @@
 #include <cmath>
 
 #include "geometry/divisor.hpp"
-#include "network/layer_kernel.hpp"
-#include "network/layer_traits.hpp"
+#include "graph/operators/batch_norm.hpp"
+#include "graph/operators/resize.hpp"
+#include "network/checkpoint.hpp"
 #include "network/onnx/writer.hpp"
+#include "network/weights.hpp"
 #include "ops/images.hpp"
+#include "tensor/broadcast.hpp"
 
 namespace transom {
 namespace {
 
 using Attributes = onnx::ModelWriter::Attributes;
 using Integers = onnx::ModelWriter::Integers;
+
+// Where a node has them among its inputs.
+constexpr size_t kWeight = 1;
+constexpr size_t kBias = 2;
 
 Attributes window_attributes(const Axis& height, const Axis& width) {
   return {
@@ -34,12 +41,11 @@ class Exporter {
  public:
   explicit Exporter(Layout layout) : layout_(layout) {}
 
-  void add(const std::string& name, const Layer& layer,
-           const network::LayerParameters& parameters) {
+  void add(const std::string& name, graph::NodeRef node) {
     name_ = name;
-    layer_ = &layer;
-    parameters_ = &parameters;
-    std::visit(*this, layer.operation);
+    node_ = &node;
+    layer_ = layer_of(node);
+    std::visit(*this, layer_.value().operation);
   }
 
   std::string finish(const Shape& input, const Shape& output,
@@ -54,8 +60,8 @@ class Exporter {
     if (g.pad_mode != PadMode::zeros) {
       constexpr std::array kModes{"constant", "reflect", "edge", "wrap"};
       pad(kModes[static_cast<int>(g.pad_mode)],
-          {std::exchange(g.height.pad_before, 0), std::exchange(g.height.pad_after, 0),
-           std::exchange(g.width.pad_before, 0), std::exchange(g.width.pad_after, 0)});
+          {0, 0, std::exchange(g.height.pad_before, 0), std::exchange(g.width.pad_before, 0), 0, 0,
+           std::exchange(g.height.pad_after, 0), std::exchange(g.width.pad_after, 0)});
     }
     Integers extra;
     for (Axis* axis : {&g.height, &g.width}) {
@@ -67,7 +73,7 @@ class Exporter {
     Attributes attributes = window_attributes(g.height, g.width);
     attributes["group"] = g.groups;
     if (convolution.transposed) attributes["output_padding"] = extra;
-    const Tensor weights = oihw_view(parameters_->at("weight"), convolution.weight_layout).clone();
+    const Tensor weights = oihw_view(node_->constant(kWeight), convolution.weight_layout).clone();
     apply(convolution.transposed ? "ConvTranspose" : "Conv", with_bias(constant("weight", weights)),
           attributes);
   }
@@ -97,47 +103,61 @@ class Exporter {
 
   void operator()(const layers::Dense& dense) {
     restore_order();
-    const Tensor& weights = parameters_->at("weight");
+    const Tensor& weights = node_->constant(kWeight);
     const bool flipped = dense.weight_layout == WeightLayout::oihw;
     if (layer_->input.rank() == 2) {
       return apply("Gemm", with_bias(constant("weight", weights)), {{"transB", int64_t{flipped}}});
     }
     apply("MatMul", {constant("weight", flipped ? weights.permute({1, 0}) : weights)});
-    if (parameters_->contains("bias")) apply("Add", {constant("bias", parameters_->at("bias"))});
+    if (node_->has(kBias)) apply("Add", {constant("bias", node_->constant(kBias))});
   }
 
   void operator()(const layers::BatchNorm& norm) {
     if (norm.axis == 3 && layer_->input.rank() == 4) put_channels_first();
     const int axis = current_axis(norm.axis);
     if (axis != 1) {
-      const network::Affine affine = network::batch_norm_affine(*layer_, *parameters_);
-      apply("Mul",
-            {constant("scale", network::along_axis(affine.scale, axis, layer_->input.rank()))});
-      return apply(
-          "Add",
-          {constant("shift", network::along_axis(affine.shift, axis, layer_->input.rank()))});
+      const graph::Affine affine = frozen_batch_norm(*node_).value();
+      const Shape shape = along_axis(std::ssize(affine.scale), axis, layer_->input.rank());
+      apply("Mul", {constant("scale", Tensor::from(shape, affine.scale).to(DType::float32))});
+      return apply("Add",
+                   {constant("shift", Tensor::from(shape, affine.shift).to(DType::float32))});
     }
-    const auto values = [&](const std::string& name, double fallback) {
-      const Tensor given = network::find(*parameters_, name);
-      return constant(name,
-                      given.defined() ? given : Tensor::full({layer_->input[norm.axis]}, fallback));
-    };
-    apply("BatchNormalization",
-          {values("weight", 1), values("bias", 0), values("running_mean", 0),
-           values("running_var", 1)},
+    apply("BatchNormalization", norm_parameters(norm.axis),
           {{"epsilon", static_cast<float>(norm.epsilon)}});
   }
 
+  /// As InstanceNormalization of the groups, which every runtime has.
+  void operator()(const layers::GroupNorm& norm) {
+    const Shape& shape = layer_->input;
+    if (norm.axis == 3 && shape.rank() == 4) put_channels_first();
+    if (current_axis(norm.axis) != 1)
+      fail("ONNX normalises groups along the channels of images, or along axis 1");
+    const std::string sizes = writer_.node(name_ + "/Shape", "Shape", {value_});
+    apply("Reshape", {integers("groups", {0, norm.groups, -1})});
+    apply("InstanceNormalization",
+          {constant("ones", Tensor::full({norm.groups}, 1)),
+           constant("zeros", Tensor::zeros({norm.groups}))},
+          {{"epsilon", static_cast<float>(norm.epsilon)}});
+    apply("Reshape", {sizes});
+    const Shape channels = along_axis(shape[norm.axis], 1, shape.rank());
+    if (node_->has(kWeight))
+      apply("Mul", {constant("weight", node_->constant(kWeight).reshape(channels))});
+    if (node_->has(kBias))
+      apply("Add", {constant("bias", node_->constant(kBias).reshape(channels))});
+  }
+
   void operator()(const layers::Activation& activation) {
-    if (activation.kind == layers::Activation::Kind::sigmoid) return apply("Sigmoid");
-    if (activation.kind == layers::Activation::Kind::tanh) return apply("Tanh");
-    if (activation.negative_slope == 0) {
-      apply("Relu");
-    } else {
-      apply("LeakyRelu", {}, {{"alpha", static_cast<float>(activation.negative_slope)}});
-    }
-    if (std::isfinite(activation.max))
-      apply("Clip", {"", constant("max", Tensor::full({}, activation.max))});
+    using Kind = layers::Activation::Kind;
+    if (activation == layers::Activation::relu()) return apply("Relu");
+    if (activation.kind == Kind::sigmoid) return apply("Sigmoid");
+    if (activation.kind == Kind::tanh) return apply("Tanh");
+    if (activation.kind == Kind::leaky_relu)
+      return apply("LeakyRelu", {}, {{"alpha", activation.alpha}});
+    if (activation.kind != Kind::clip)
+      fail("{} cannot be exported", graph::name_of(PostOp::of(activation)));
+    apply("Clip",
+          {std::isinf(activation.alpha) ? "" : constant("min", Tensor::full({}, activation.alpha)),
+           constant("max", Tensor::full({}, activation.beta))});
   }
 
   void operator()(const layers::Softmax& softmax) {
@@ -152,14 +172,19 @@ class Exporter {
     apply("Reshape", {integers("shape", shape)});
   }
 
-  void operator()(const layers::ZeroPadding& padding) {
+  void operator()(const layers::Padding& padding) {
     put_channels_first();
-    pad("constant", padding);
+    Integers pads(8);
+    for (int axis = 0; axis < 4; ++axis) {
+      pads[current_axis(axis)] = padding.before[axis];
+      pads[4 + current_axis(axis)] = padding.after[axis];
+    }
+    pad("constant", pads);
   }
 
-  void operator()(const layers::Upsampling& upsampling) {
+  void operator()(const layers::Resize& resize) {
     put_channels_first();
-    const std::array scales{upsampling.row_scale, upsampling.column_scale};
+    const std::array scales{resize.axes[0].scale, resize.axes[1].scale};
     if (scales[0] == std::floor(scales[0]) && scales[1] == std::floor(scales[1])) {
       const Tensor factors =
           Tensor::from<double>({4}, {1, 1, scales[0], scales[1]}).to(DType::float32);
@@ -168,22 +193,18 @@ class Exporter {
     }
     // Resize may round a fraction the other way.
     for (int i = 0; i < 2; ++i) {
-      const int axis = network::height_axis(*layer_) + i;
-      writer_.check_room(static_cast<double>(layer_->output[axis]) * sizeof(int64_t));
+      const layers::Resize::ResizedAxis& axis = resize.axes[i];
+      writer_.check_room(static_cast<double>(axis.outputs) * sizeof(int64_t));
       Integers sources;
-      for (int64_t output = 0; output < layer_->output[axis]; ++output) {
-        sources.push_back(network::nearest_source(output, layer_->input[axis], scales[i]));
-      }
+      for (const TapTable::Tap& tap : graph::taps_of(resize, axis, layer_->input[axis.axis]).taps)
+        sources.push_back(tap.source);
       apply("Gather", {integers("sources", sources)}, {{"axis", int64_t{2 + i}}});
     }
   }
 
   void operator()(const layers::Dropout& /*dropout*/) {}
 
-  template <class Other>
-  void operator()(const Other& /*operation*/) {
-    fail("only the layers of a .net file can be exported");
-  }
+  void operator()(const layers::Unpooling& /*unpooling*/) { fail("a network has no unpooling"); }
 
  private:
   void apply(const std::string& op, std::vector<std::string> inputs = {},
@@ -201,8 +222,8 @@ class Exporter {
   }
 
   std::vector<std::string> with_bias(const std::string& weights) {
-    if (!parameters_->contains("bias")) return {weights};
-    return {weights, constant("bias", parameters_->at("bias"))};
+    if (!node_->has(kBias)) return {weights};
+    return {weights, constant("bias", node_->constant(kBias))};
   }
 
   void put_channels_first() {
@@ -219,9 +240,20 @@ class Exporter {
 
   int current_axis(int axis) const { return is_transposed_ ? std::array{0, 2, 3, 1}[axis] : axis; }
 
-  void pad(const std::string& mode, const layers::ZeroPadding& sides) {
-    apply("Pad", {integers("pads", {0, 0, sides.top, sides.left, 0, 0, sides.bottom, sides.right})},
-          {{"mode", mode}});
+  void pad(const std::string& mode, const Integers& pads) {
+    apply("Pad", {integers("pads", pads)}, {{"mode", mode}});
+  }
+
+  /// A parameter that the layer does without is written with the value that changes nothing.
+  std::vector<std::string> norm_parameters(int axis) {
+    std::vector<std::string> names;
+    for (size_t i = 0; const double neutral : {1, 0, 0, 1}) {
+      const Tensor given = node_->constant(i + 1);
+      names.push_back(
+          constant(std::string(graph::kParameterNames[i++]),
+                   given.defined() ? given : Tensor::full({layer_->input[axis]}, neutral)));
+    }
+    return names;
   }
 
   /// A window at a time, unless all are alike.
@@ -267,36 +299,34 @@ class Exporter {
   bool is_transposed_ = false;
   // Of the layer at hand.
   std::string name_;
-  const Layer* layer_ = nullptr;
-  const network::LayerParameters* parameters_ = nullptr;
+  const graph::NodeRef* node_ = nullptr;
+  std::optional<Layer> layer_;
 };
 
 }  // namespace
 
 std::string to_onnx(const Network& network, const Shape& input) {
-  const network::Graph& graph = network.graph();
-  if (graph.has_weights) fail("the network is an ONNX model already");
+  const network::Definition& definition = network.definition();
+  if (definition.holds_weights()) fail("the network comes from an ONNX model already");
   if (input.rank() < 2) fail("the input needs a batch axis, but is {}", to_string(input));
   Shape one = input;
   one[0] = 1;
   if (one.elements() == 0) fail("the input {} has an empty axis", to_string(input));
-  const std::vector<network::Step> steps = steps_for(graph, one);
-  const std::vector<network::LayerParameters> parameters =
-      bind_parameters(graph, steps, network.options(), /*copies=*/2);
+  network::Lowered lowered = lower(definition, one);
+  bind_weights(lowered, network.options(), /*copies=*/2);
+  const graph::Graph graph = freeze(std::move(lowered));
   Exporter exporter(network.layout());
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const network::Node& node = graph.nodes[steps[i].node];
+  for (const graph::Node& node : graph.nodes) {
     try {
-      exporter.add(node.name, steps[i].layer, parameters[i]);
+      exporter.add(definition.origin(node.origin).name, {graph, node});
     } catch (const Error& error) {
-      fail("{}: {}", node.origin, error.what());
+      graph.blame(node.origin, error.what());
     }
   }
   // A checkpoint's card goes along: the input's normalisation, and the names of the classes.
-  std::map<std::string, std::string> metadata;
-  if (network.options().weights) metadata = network.options().weights->metadata;
-  std::erase_if(metadata, [](const auto& entry) { return !entry.first.starts_with("transom."); });
-  return exporter.finish(one, steps.back().layer.output, metadata);
+  const std::optional<NamedTensors>& weights = network.options().weights;
+  return exporter.finish(one, graph.values[graph.outputs[0]].shape,
+                         weights ? network::only_the_card(weights->metadata) : network::Metadata());
 }
 
 }  // namespace transom

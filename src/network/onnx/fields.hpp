@@ -13,7 +13,7 @@ namespace transom::onnx {
 // clang-format off
 namespace model_field {
 enum : uint8_t { kIrVersion = 1, kProducerName = 2, kProducerVersion = 3, kGraph = 7, kOpsetImport = 8,
-                 kMetadata = 14 };
+                 kMetadata = 14, kFunction = 25 };
 }
 namespace opset_field { enum : uint8_t { kDomain = 1, kVersion = 2 }; }
 namespace entry_field { enum : uint8_t { kKey = 1, kValue = 2 }; }
@@ -22,11 +22,16 @@ enum : uint8_t { kNode = 1, kName = 2, kInitializer = 5, kInput = 11, kOutput = 
                  kSparseInitializer = 15 };
 }
 namespace node_field {
-enum : uint8_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7 };
+enum : uint8_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7,
+                 kOverload = 8 };
+}
+namespace function_field {
+enum : uint8_t { kName = 1, kInput = 4, kOutput = 5, kNode = 7, kDomain = 10, kDefault = 11,
+                 kOverload = 13 };
 }
 namespace attribute_field {
 enum : uint8_t { kName = 1, kFloat = 2, kInt = 3, kString = 4, kTensor = 5, kFloats = 7, kInts = 8,
-                 kType = 20 };
+                 kType = 20, kReference = 21 };
 }
 namespace tensor_field {
 enum : uint8_t { kDims = 1, kDataType = 2, kFloatData = 4, kInt32Data = 5, kInt64Data = 7, kName = 8,
@@ -47,6 +52,8 @@ enum class AttributeType : uint8_t {
 constexpr int64_t kFloatType = 1;
 constexpr int64_t kInt64Type = 7;
 constexpr int64_t kBoolType = 9;
+/// Tensors hold none of the types with higher numbers.
+constexpr int64_t kLastHeldType = 16;
 
 /// Booleans are held as uint8. Nothing for a type that tensors cannot hold.
 std::optional<DType> dtype_from(int64_t element_type);

@@ -1,7 +1,11 @@
 #include "network/onnx/import.hpp"
 
+#include <unordered_map>
+
 #include "io/messages.hpp"
 #include "io/strings.hpp"
+#include "network/lower.hpp"
+#include "network/onnx/functions.hpp"
 #include "network/onnx/operators.hpp"
 #include "network/onnx/wiring.hpp"
 
@@ -10,19 +14,12 @@ namespace {
 
 using Needs = Operator::Needs;
 
-// Earlier opsets broadcast differently; later ones have not been compared with ours.
-constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 29;
+using graph::Role;
 
-const Operator* find_operator(std::string_view name) {
-  for (const auto table : {window_operators(), math_operators(), shape_operators(),
-                           resize_operators(), constant_operators()}) {
-    for (const Operator& candidate : table) {
-      if (candidate.name == name) return &candidate;
-    }
-  }
-  return nullptr;
-}
+// Earlier opsets broadcast differently. Later ones than we know mostly add operators and types, and
+// a new attribute is refused by name, so they run with a note.
+constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kNewestKnownOpset = 29;
 
 /// Such as "Conv(group=1, strides=[2, 2])".
 std::string text_of(const NodeProto& node) {
@@ -51,46 +48,83 @@ class Importer {
   Importer(Model model, std::string source)
       : model_(std::move(model)), source_(std::move(source)) {}
 
-  network::Graph run() {
+  network::Definition run() {
     if (model_.inputs.empty() || model_.outputs.empty()) {
       fail("the graph has no {}", model_.inputs.empty() ? "input" : "output");
     }
     for (const std::string& kind : model_.unsupported) missing_[kind] = 0;
-    if (model_.opset < kOldestOpset || model_.opset > kNewestOpset) {
-      missing_[fmt::format("opset {} (it runs {} to {})", model_.opset, kOldestOpset,
-                           kNewestOpset)] = 0;
+    if (model_.opset < kOldestOpset)
+      missing_[fmt::format("opset {} (it runs {} and later)", model_.opset, kOldestOpset)] = 0;
+    if (model_.opset > kNewestKnownOpset) {
+      network_.notes.push_back(fmt::format(
+          "Opset {} is newer than Transom, which runs its operators as opset {} defines them.",
+          model_.opset, kNewestKnownOpset));
     }
+    graph::Graph& graph = network_.graph;
+    graph.layout = input_layout(model_);
     add_inputs();
-    for (const auto& [name, tensor] : model_.initializers) {
-      define(name, {.is_known = true, .foresight = {tensor, tensor.rank()}});
-      graph_.constants.push_back(tensor);
-    }
-    for (const NodeProto& node : model_.nodes) naming_file(describe(node), [&] { add_node(node); });
+    add_initializers();
+    for (NodeProto& node : model_.nodes)
+      naming_file(describe(node), [&] { add_node(std::move(node)); });
     for (const ValueInfo& output : model_.outputs) {
       if (!output.is_tensor) missing_["outputs that are not tensors"] = 0;
-      graph_.outputs.push_back(port_of(output));
-      graph_.output_values.push_back(values_.at(output.name).number);
+      network_.outputs.push_back(port_of(output));
+      graph.outputs.push_back(values_.at(output.name).id);
     }
     refuse_what_is_missing();
-    graph_.layout = input_layout(model_);
-    graph_.takes_images = !graph_.inputs[0].shape || graph_.inputs[0].shape->rank() == 4;
-    graph_.has_weights = true;
-    graph_.metadata = std::move(model_.metadata);
-    return std::move(graph_);
+    graph.origins = std::make_shared<const std::vector<graph::Origin>>(std::move(origins_));
+    network_.takes_images = !network_.inputs[0].shape || network_.inputs[0].shape->rank() == 4;
+    network_.metadata = std::move(model_.metadata);
+    network_.folded = network::fold_constants(graph);
+    return std::move(network_);
   }
 
  private:
-  struct Definition {
-    /// When a plan is made.
+  /// What can be said of a value when the model is loaded.
+  struct Known {
+    /// Its elements are known by the time that a plan is made.
     bool is_known = false;
     bool is_positions = false;
-    Foresight foresight;
-    size_t number = 0;
+    StaticInfo info;
+    graph::ValueId id = graph::kNoValue;
   };
 
-  void define(const std::string& name, Definition definition) {
-    definition.number = count_++;
-    if (!name.empty()) values_[name] = std::move(definition);
+  graph::ValueId define(const std::string& name, Known known, graph::Value value = {}) {
+    value.name = name;
+    known.id = network_.graph.add(std::move(value));
+    if (!name.empty()) values_[name] = known;
+    return known.id;
+  }
+
+  /// Float tensors are weights that can be trained, unless a size or the like depends on them.
+  void add_initializers() {
+    std::set<std::string_view> needed_early;
+    std::set<std::string_view> statistics;
+    for (auto node = model_.nodes.rbegin(); node != model_.nodes.rend(); ++node) {
+      const Operator* op = find_operator(node->op);
+      const Needs needs = op ? needs_of(*op, *node) : Needs::nothing;
+      const bool is_needed =
+          needs != Needs::shape_alone &&
+          std::any_of(node->outputs.begin(), node->outputs.end(),
+                      [&](const std::string& name) { return needed_early.contains(name); });
+      for (size_t i = 0; i < node->inputs.size(); ++i) {
+        if (node->inputs[i].empty()) continue;
+        if (is_needed || needs == Needs::everything || (needs == Needs::settings && i > 0))
+          needed_early.insert(node->inputs[i]);
+        if (node->op == "BatchNormalization" && i > 2) statistics.insert(node->inputs[i]);
+      }
+    }
+    for (const auto& [name, tensor] : model_.initializers) {
+      const bool is_weight = tensor.dtype() == DType::float32 && tensor.rank() > 0 &&
+                             !needed_early.contains(name) && !model_.constants.contains(name);
+      define(name, {.is_known = true, .info = {tensor, tensor.rank()}},
+             {.shape = tensor.shape(),
+              .dtype = tensor.dtype(),
+              .role = !is_weight                  ? Role::constant
+                      : statistics.contains(name) ? Role::statistic
+                                                  : Role::parameter,
+              .data = tensor});
+    }
   }
 
   static Port port_of(const ValueInfo& info) {
@@ -102,12 +136,13 @@ class Importer {
     std::set<std::string_view> read_as_settings;
     for (const NodeProto& node : model_.nodes) {
       const Operator* op = find_operator(node.op);
-      if (op && op->needs == Needs::settings && !node.inputs.empty()) {
+      if (op && (op->needs == Needs::settings || op->needs == Needs::weights) &&
+          !node.inputs.empty()) {
         read_as_settings.insert(node.inputs.begin() + 1, node.inputs.end());
       }
     }
     for (const ValueInfo& input : model_.inputs) {
-      Port& port = graph_.inputs.emplace_back(port_of(input));
+      Port& port = network_.inputs.emplace_back(port_of(input));
       const bool is_pixels = port.dtype == DType::float32 ||
                              (size_of(port.dtype) == 1 && input.element_type != kBoolType);
       if (!input.is_tensor) {
@@ -116,38 +151,44 @@ class Importer {
         missing_[fmt::format("{} inputs", type_name(input.element_type))] = 0;
       }
       port.is_setting = !is_pixels || read_as_settings.contains(input.name);
-      define(input.name, {.is_known = port.is_setting,
-                          .foresight = {.rank = input.shape ? std::optional(input.shape->rank())
-                                                            : std::nullopt}});
+      network_.graph.inputs.push_back(define(
+          input.name,
+          {.is_known = port.is_setting,
+           .info = {.rank = input.shape ? std::optional(input.shape->rank()) : std::nullopt}},
+          {.role = Role::input}));
     }
   }
 
   /// Adds to `missing_` whatever is beyond us in this use of an operator.
-  void check_use(const Operator& op, const NodeProto& node, const std::vector<Definition>& inputs) {
+  void check_use(const Operator& op, const NodeProto& node, const std::vector<Known>& inputs) {
     const auto object = [&](std::string_view use) {
       ++missing_[fmt::format("{} {}", node.op, use)];
     };
     const std::vector<std::string_view> attributes = strings::split(op.attributes, " ");
     for (const auto& [name, attribute] : node.attributes) {
-      if (std::find(attributes.begin(), attributes.end(), name) != attributes.end()) continue;
+      // Tools keep their own remarks under such names.
+      if (name.starts_with("__") ||
+          std::find(attributes.begin(), attributes.end(), name) != attributes.end())
+        continue;
       object("with the attribute " + excerpt(name));
     }
-    std::vector<Foresight> foresights;
+    std::vector<StaticInfo> infos;
     const Needs needs = needs_of(op, node);
     bool lacks_value = false;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].is_positions) object("on the Indices of a MaxPool");
       lacks_value |= !inputs[i].is_known &&
                      (needs == Needs::everything || (needs == Needs::settings && i > 0));
-      foresights.push_back(inputs[i].foresight);
+      infos.push_back(inputs[i].info);
     }
-    if (const std::string use = op.objection ? op.objection(node, foresights) : ""; !use.empty()) {
+    if (const std::string use = op.reason_unsupported ? op.reason_unsupported(node, infos) : "";
+        !use.empty()) {
       object(use);
     } else if (lacks_value && node.op == "Cast") {
       object(
           fmt::format("to {} of values that depend on the data", type_name(node.integer("to", 0))));
     } else if (lacks_value) {
-      object(needs == Needs::settings ? "with sizes or weights that depend on the data"
+      object(needs == Needs::settings ? "with sizes that depend on the data"
                                       : "of values that depend on the data");
     }
   }
@@ -164,13 +205,13 @@ class Importer {
     }
   }
 
-  void add_node(const NodeProto& node) {
-    std::vector<Definition> inputs;
-    std::vector<size_t> numbers;
+  void add_node(NodeProto&& node) {
+    std::vector<Known> inputs;
+    std::vector<graph::ValueId> ids;
     for (const std::string& name : node.inputs) {
-      inputs.push_back(name.empty() ? Definition{.is_known = true, .number = network::kNoValue}
+      inputs.push_back(name.empty() ? Known{.is_known = true, .id = graph::kNoValue}
                                     : values_.at(name));
-      numbers.push_back(inputs.back().number);
+      ids.push_back(inputs.back().id);
     }
     const Operator* op = find_operator(node.op);
     if (op == nullptr) {
@@ -181,23 +222,21 @@ class Importer {
     }
     check_counts(*op, node);
     check_use(*op, node, inputs);
-    if (node.op == "CastLike") inputs.pop_back();  // It lends only its type.
-    const bool is_known =
-        op->needs == Needs::shape_alone ||
-        std::all_of(inputs.begin(), inputs.end(), std::mem_fn(&Definition::is_known));
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      define(node.outputs[i],
-             {.is_known = is_known, .is_positions = node.op == "MaxPool" && i == 1});
+    if (node.op == "CastLike") inputs.pop_back();  // Its second input gives only a type.
+    const bool is_known = op->needs == Needs::shape_alone ||
+                          std::all_of(inputs.begin(), inputs.end(), std::mem_fn(&Known::is_known));
+    std::vector<graph::ValueId> outputs;
+    for (const std::string& name : node.outputs) {
+      outputs.push_back(define(
+          name,
+          {.is_known = is_known, .is_positions = node.op == "MaxPool" && outputs.size() == 1}));
     }
-    graph_.nodes.push_back(
-        {.name = strings::printable(node.name.empty() ? node.outputs[0] : node.name),
-         .text = text_of(node),
-         .origin = fmt::format("{}, {}", source_, describe(node)),
-         .inputs = std::move(numbers),
-         .outputs = node.outputs.size(),
-         .lower = [node, op, opset = model_.opset](const Values& in, network::Builder& out) {
-           return op->lower(Lowering(node, opset, in, out));
-         }});
+    origins_.push_back({strings::printable(node.name.empty() ? node.outputs[0] : node.name),
+                        text_of(node), fmt::format("{}, {}", source_, describe(node))});
+    node.opset = model_.opset;
+    network_.graph.nodes.push_back(
+        {graph::Written{std::make_shared<const NodeProto>(std::move(node))}, std::move(ids),
+         std::move(outputs), origins_.size() - 1});
   }
 
   void refuse_what_is_missing() const {
@@ -211,33 +250,51 @@ class Importer {
 
   Model model_;
   std::string source_;
-  network::Graph graph_;
-  std::map<std::string, Definition> values_;
-  size_t count_ = 0;
+  network::Definition network_;
+  std::map<std::string, Known> values_;
+  std::vector<graph::Origin> origins_;
   /// With the number of nodes that need it.
   std::map<std::string, int> missing_;
 };
 
 /// Where every size is declared, a model whose shapes do not fit need not wait for an input.
-void check_declared_shapes(const network::Graph& graph) {
-  for (const Port& port : graph.inputs) {
+void check_declared_shapes(const network::Definition& network) {
+  for (const Port& port : network.inputs) {
     if (port.is_setting || !port.shape ||
         std::count(port.shape->begin(), port.shape->end(), -1) > 0)
       return;
   }
-  steps_for(graph, *graph.inputs[0].shape);
+  lower(network, *network.inputs[0].shape);
 }
 
 }  // namespace
 
-network::Graph import_model(const Bytes& bytes, const std::filesystem::path& path) {
-  network::Graph graph = naming_file(path.string(), [&] {
-    Model model = parse_model(bytes.view(), path);
+const Operator* find_operator(std::string_view name) {
+  static const auto by_name = [] {
+    std::unordered_map<std::string_view, const Operator*> all;
+    for (const auto table : {window_operators(), math_operators(), shape_operators(),
+                             resize_operators(), constant_operators()}) {
+      for (const Operator& op : table) all[op.name] = &op;
+    }
+    return all;
+  }();
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
+}
+
+network::Definition import_model(Model model, const std::string& source) {
+  network::Definition network = naming_file(source, [&] {
+    inline_functions(model);
     wire_up(model);
-    return Importer(std::move(model), path.string()).run();
+    return Importer(std::move(model), source).run();
   });
-  check_declared_shapes(graph);
-  return graph;
+  check_declared_shapes(network);
+  return network;
+}
+
+network::Definition import_model(const Bytes& bytes, const std::filesystem::path& path) {
+  return import_model(naming_file(path.string(), [&] { return parse_model(bytes.view(), path); }),
+                      path.string());
 }
 
 }  // namespace transom::onnx

@@ -14,6 +14,12 @@ bool is_default_domain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";
 }
 
+std::string full_name(const std::string& domain, const std::string& op,
+                      const std::string& overload) {
+  return (is_default_domain(domain) ? "" : domain + ".") + op +
+         (overload.empty() ? "" : ":" + overload);
+}
+
 int64_t parse_size(std::string_view message) {
   int64_t size = -1;
   for (Fields fields(message); fields.next();) {
@@ -76,6 +82,7 @@ class ModelParser {
       switch (fields.number()) {
         case model_field::kGraph:       graph = fields.bytes(); break;
         case model_field::kOpsetImport: parse_opset(fields.bytes()); break;
+        case model_field::kFunction:    parse_function(fields.bytes()); break;
         case model_field::kMetadata:    fields.append_to(model_.metadata); break;
         default:                        fields.skip();
       }
@@ -118,7 +125,7 @@ class ModelParser {
       if (fields.number() == field::kSparseInitializer) model_.unsupported.insert("sparse tensors");
       // clang-format off
       switch (fields.number()) {
-        case field::kNode:        parse_node(fields.bytes()); break;
+        case field::kNode:        parse_node(fields.bytes(), model_.nodes); break;
         case field::kInitializer: parse_initializer(fields.bytes()); break;
         case field::kInput:       model_.inputs.push_back(parse_value_info(fields.bytes())); break;
         case field::kOutput:      model_.outputs.push_back(parse_value_info(fields.bytes())); break;
@@ -133,11 +140,32 @@ class ModelParser {
     if (!is_new) fail("two initializers are named '{}'", excerpt(place->first));
   }
 
-  void parse_node(std::string_view message) {
-    if (model_.nodes.size() == kMaxNodes)
-      fail("it has more than {} nodes, which is the limit", kMaxNodes);
-    NodeProto& node = model_.nodes.emplace_back();
-    std::string domain;
+  void parse_function(std::string_view message) {
+    namespace field = function_field;
+    Function function;
+    std::string name, domain, overload;
+    for (Fields fields(message); fields.next();) {
+      count_entry();
+      // clang-format off
+      switch (fields.number()) {
+        case field::kName:     name = fields.text(); break;
+        case field::kDomain:   domain = fields.text(); break;
+        case field::kOverload: overload = fields.text(); break;
+        case field::kInput:    function.inputs.push_back(fields.text()); break;
+        case field::kOutput:   function.outputs.push_back(fields.text()); break;
+        case field::kNode:     parse_node(fields.bytes(), function.nodes); break;
+        case field::kDefault:  function.defaults.insert(parse_attribute(fields.bytes())); break;
+        default:               fields.skip();
+      }
+      // clang-format on
+    }
+    model_.functions[full_name(domain, name, overload)] = std::move(function);
+  }
+
+  void parse_node(std::string_view message, std::vector<NodeProto>& nodes) {
+    if (nodes.size() == kMaxNodes) fail("it has more than {} nodes, which is the limit", kMaxNodes);
+    NodeProto& node = nodes.emplace_back();
+    std::string domain, overload;
     for (Fields fields(message); fields.next();) {
       if (fields.number() != node_field::kName && fields.number() != node_field::kOpType) {
         count_entry();
@@ -149,12 +177,13 @@ class ModelParser {
         case node_field::kName:      node.name = fields.text(); break;
         case node_field::kOpType:    node.op = fields.text(); break;
         case node_field::kDomain:    domain = fields.text(); break;
+        case node_field::kOverload:  overload = fields.text(); break;
         case node_field::kAttribute: node.attributes.insert(parse_attribute(fields.bytes())); break;
         default:                     fields.skip();
       }
       // clang-format on
     }
-    if (!is_default_domain(domain)) node.op = domain + "." + node.op;
+    node.op = full_name(domain, node.op, overload);
     while (!node.outputs.empty() && node.outputs.back().empty()) node.outputs.pop_back();
   }
 
@@ -166,6 +195,7 @@ class ModelParser {
       // clang-format off
       switch (fields.number()) {
         case field::kName:   name = fields.text(); break;
+        case field::kReference: attribute.reference = fields.text(); break;
         case field::kType:   attribute.type = static_cast<AttributeType>(fields.integer()); break;
         case field::kFloat:
         case field::kFloats: fields.append_to(attribute.reals); break;

@@ -23,12 +23,15 @@ struct Attribute {
   std::vector<float> reals;
   std::string text;
   Tensor tensor;
+  /// Within a function: the function's own attribute that this one stands for, if any.
+  std::string reference;
 };
 
 struct NodeProto {
   std::string name;
   /// With its domain in front, unless that is the default one.
   std::string op;
+  int64_t opset = 0;
   /// An empty name is an optional one that was left out.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
@@ -41,6 +44,14 @@ struct NodeProto {
   float real(std::string_view attribute, float fallback) const;
   std::string text(std::string_view attribute, std::string_view fallback) const;
   std::vector<int64_t> integers(std::string_view attribute) const;
+};
+
+/// An operator that the model defines by others.
+struct Function {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<NodeProto> nodes;
+  std::map<std::string, Attribute, std::less<>> defaults;
 };
 
 struct ValueInfo {
@@ -58,6 +69,10 @@ struct Model {
   std::vector<NodeProto> nodes;
   /// Undefined where `unsupported` names the reason.
   std::map<std::string, Tensor> initializers;
+  /// Those among them that were written as constants, and so are never trained.
+  std::set<std::string> constants;
+  /// By their names as operators.
+  std::map<std::string, Function> functions;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   std::map<std::string, std::string> metadata;

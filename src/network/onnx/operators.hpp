@@ -12,7 +12,7 @@
 namespace transom::onnx {
 
 /// What is known about a node's input when the model is loaded.
-struct Foresight {
+struct StaticInfo {
   /// Defined for an initializer or a Constant.
   Tensor constant;
   std::optional<int> rank;
@@ -22,7 +22,9 @@ struct Operator {
   /// Which inputs must be known when a plan is made.
   enum class Needs : uint8_t {
     nothing,
-    /// All but the first: weights, sizes and the like.
+    /// None, but an input of the graph that is read after the first is taken for a weight.
+    weights,
+    /// All but the first: sizes, axes and the like.
     settings,
     /// All: it serves the arithmetic on shapes, and has no kernel.
     everything,
@@ -32,7 +34,7 @@ struct Operator {
   static constexpr size_t kAny = 1 << 16;
 
   std::string_view name;
-  Values (*lower)(const Lowering& node);
+  Symbols (*lower)(const Lowering& node);
   /// In any opset, with a space between them.
   std::string_view attributes;
   /// The first `least` may not be left out.
@@ -43,7 +45,8 @@ struct Operator {
   Needs needs = Needs::nothing;
   size_t most_outputs = 1;
   /// Names a use of the operator that we do not run, such as "in training mode"; else it is empty.
-  std::string (*objection)(const NodeProto& node, std::span<const Foresight> inputs) = nullptr;
+  std::string (*reason_unsupported)(const NodeProto& node,
+                                    std::span<const StaticInfo> inputs) = nullptr;
 };
 
 std::span<const Operator> window_operators();
@@ -52,9 +55,12 @@ std::span<const Operator> shape_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> constant_operators();
 
-enum class Reduction : uint8_t { mean, sum, max };
+/// Null for an operator that we do not run.
+const Operator* find_operator(std::string_view name);
 
-/// Keeps the axes, with a size of 1.
-Value reduce(const Lowering& op, Reduction reduction, const Value& x, const Shape& axes);
+inline Symbols lower_node(const NodeProto& node, const Symbols& inputs, graph::Builder& builder,
+                          bool training) {
+  return find_operator(node.op)->lower(Lowering(node, inputs, builder, training));
+}
 
 }  // namespace transom::onnx

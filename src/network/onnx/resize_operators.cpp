@@ -1,14 +1,15 @@
-// Resize and its forerunner Upsample, an axis at a time. Positions are worked out in float32, as
-// ONNX Runtime does: rounding decides which of two equally near neighbours is taken.
+// Resize and its forerunner Upsample. Scales are worked out in float32, as ONNX Runtime does.
 
 #include <cmath>
 
+#include "graph/operators/resize.hpp"
 #include "io/messages.hpp"
 #include "network/onnx/operators.hpp"
-#include "tensor/strides.hpp"
 
 namespace transom::onnx {
 namespace {
+
+using layers::Resize;
 
 // Float32 tells no positions apart beyond this.
 constexpr int64_t kLongestAxis = 1 << 24;
@@ -18,100 +19,40 @@ struct ResizedAxis {
   int64_t inputs = 1;
   int64_t outputs = 1;
   float scale = 1;
-  /// The part of the input that tf_crop_and_resize takes, from 0 to 1.
   float start = 0;
   float end = 1;
 };
 
-class Sampler {
- public:
-  Sampler(const NodeProto& node, bool is_early)
-      : is_linear_(node.text("mode", "nearest") != "nearest"),
-        coordinates_(
-            node.text("coordinate_transformation_mode", is_early ? "asymmetric" : "half_pixel")),
-        rounding_(is_early ? "" : node.text("nearest_mode", "round_prefer_floor")),
-        antialias_(node.integer("antialias", 0) != 0),
-        excludes_outside_(node.integer("exclude_outside", 0) != 0),
-        fill_(node.real("extrapolation_value", 0)) {}
+/// The choice that an attribute names, whose words are in the order of the enumeration from `first`
+/// on.
+template <class Choice>
+Choice choice_of(const NodeProto& node, std::string_view attribute, std::string_view fallback,
+                 Choice first, std::initializer_list<std::string_view> words) {
+  const std::string word = node.text(attribute, fallback);
+  const auto* found = std::find(words.begin(), words.end(), word);
+  if (found == words.end()) fail("there is no {} '{}'", attribute, excerpt(word));
+  return static_cast<Choice>(static_cast<int>(first) + (found - words.begin()));
+}
 
-  bool crops() const { return coordinates_ == "tf_crop_and_resize"; }
-
-  double most_taps(const ResizedAxis& axis) const {
-    const int64_t covered = antialias_ ? std::max(axis.inputs, axis.outputs) : axis.outputs;
-    return static_cast<double>(covered) * (is_linear_ ? 2 : 1);
+Resize sampling_of(const NodeProto& node, bool is_early) {
+  Resize resize{.filter = node.text("mode", "nearest") == "nearest" ? Resize::Filter::nearest
+                                                                    : Resize::Filter::linear,
+                .coordinates = choice_of(
+                    node, "coordinate_transformation_mode", is_early ? "asymmetric" : "half_pixel",
+                    Resize::Coordinates::asymmetric,
+                    {"asymmetric", "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric",
+                     "tf_half_pixel_for_nn", "align_corners", "tf_crop_and_resize"}),
+                // Before opset 11 there was no choice, and no rule but what ONNX Runtime did.
+                .rounding = Resize::Rounding::floor_unless_shrinking,
+                .antialias = node.integer("antialias", 0) != 0,
+                .exclude_outside = node.integer("exclude_outside", 0) != 0,
+                .fill = node.real("extrapolation_value", 0)};
+  if (!is_early && resize.filter == Resize::Filter::nearest) {
+    resize.rounding = choice_of(node, "nearest_mode", "round_prefer_floor", Resize::Rounding::floor,
+                                {"floor", "ceil", "round_prefer_floor", "round_prefer_ceil"});
   }
-
-  layers::Resampling operator()(const ResizedAxis& axis) const {
-    layers::Resampling result{.axis = axis.axis, .fill = fill_};
-    for (int64_t i = 0; i < axis.outputs; ++i) {
-      const float x = position(axis, static_cast<float>(i));
-      if (crops() && !(x >= 0 && x <= static_cast<float>(axis.inputs - 1))) {
-        // No taps: it lies outside the input.
-      } else if (is_linear_) {
-        add_neighbours(axis, x, result.taps);
-      } else {
-        result.taps.push_back({std::clamp<int64_t>(nearest(axis, x), 0, axis.inputs - 1)});
-      }
-      result.starts.push_back(result.taps.size());
-    }
-    return result;
-  }
-
- private:
-  float position(const ResizedAxis& axis, float x) const {
-    const auto inputs = static_cast<float>(axis.inputs);
-    const auto outputs = static_cast<float>(axis.outputs);
-    const float centred = (x + 0.5F) / axis.scale - 0.5F;
-    if (coordinates_ == "half_pixel") return centred;
-    if (coordinates_ == "asymmetric") return x / axis.scale;
-    if (coordinates_ == "pytorch_half_pixel") return axis.outputs == 1 ? 0 : centred;
-    if (coordinates_ == "align_corners")
-      return axis.outputs == 1 ? 0 : x * (inputs - 1) / (outputs - 1);
-    if (coordinates_ == "tf_half_pixel_for_nn") return (x + 0.5F) / axis.scale;
-    if (coordinates_ == "half_pixel_symmetric") {
-      return inputs / 2 * (1 - outputs / (axis.scale * inputs)) + centred;
-    }
-    if (!crops()) fail("there is no coordinate_transformation_mode '{}'", excerpt(coordinates_));
-    if (axis.outputs == 1) return (axis.start + axis.end) / 2 * (inputs - 1);
-    return axis.start * (inputs - 1) + x * (axis.end - axis.start) * (inputs - 1) / (outputs - 1);
-  }
-
-  int64_t nearest(const ResizedAxis& axis, float x) const {
-    // Before opset 11 there was no choice, and no rule but what ONNX Runtime did.
-    if (rounding_.empty()) return std::llround(axis.scale < 1 ? std::ceil(x) : std::floor(x));
-    if (rounding_ == "floor") return std::llround(std::floor(x));
-    if (rounding_ == "ceil") return std::llround(std::ceil(x));
-    if (rounding_ == "round_prefer_floor") return std::llround(std::ceil(x - 0.5));
-    if (rounding_ != "round_prefer_ceil") fail("there is no nearest_mode '{}'", excerpt(rounding_));
-    return std::llround(std::floor(x + 0.5));
-  }
-
-  /// A triangle around `x`, which antialiasing widens when it shrinks. A tap of no weight is left
-  /// out, so that a NaN there does not reach the output.
-  void add_neighbours(const ResizedAxis& axis, double x,
-                      std::vector<layers::Resampling::Tap>& taps) const {
-    const double reach = antialias_ ? 1 / std::min<double>(axis.scale, 1) : 1;
-    const size_t first = taps.size();
-    double sum = 0;
-    for (auto i = static_cast<int64_t>(std::floor(x - reach)) + 1;
-         static_cast<double>(i) < x + reach; ++i) {
-      const int64_t source = std::clamp<int64_t>(i, 0, axis.inputs - 1);
-      if (source != i && excludes_outside_) continue;
-      if (taps.size() == first || taps.back().source != source) taps.push_back({source, 0});
-      const auto weight = static_cast<float>(1 - std::abs(static_cast<double>(i) - x) / reach);
-      taps.back().weight += weight;
-      sum += weight;
-    }
-    for (size_t i = first; i < taps.size(); ++i) taps[i].weight /= static_cast<float>(sum);
-  }
-
-  bool is_linear_;
-  std::string coordinates_;
-  std::string rounding_;
-  bool antialias_;
-  bool excludes_outside_;
-  float fill_;
-};
+  return resize;
+}
 
 int64_t checked_size(double size) {
   if (!(size >= 0 && size <= kLongestAxis)) {
@@ -182,27 +123,33 @@ std::vector<ResizedAxis> resized_axes(const Lowering& op, bool is_early, bool cr
   return axes;
 }
 
-Values resize(const Lowering& op) {
+Symbols resize(const Lowering& op) {
   const bool is_early = op.opset < 11 || op.node.op == "Upsample";
-  const Sampler sampler(op.node, is_early);
-  std::vector<ResizedAxis> axes = resized_axes(op, is_early, sampler.crops());
+  Resize resize = sampling_of(op.node, is_early);
+  std::vector<ResizedAxis> axes =
+      resized_axes(op, is_early, resize.coordinates == Resize::Coordinates::tf_crop_and_resize);
   std::erase_if(axes, [](const ResizedAxis& axis) {
     return axis.scale == 1 && axis.outputs == axis.inputs && axis.start == 0 && axis.end == 1;
   });
-  for (const ResizedAxis& axis : axes) op.spend_on_taps(sampler.most_taps(axis));
-  Value x = op.floats();
-  // The width first: the pass over the height then handles whole rows.
+  std::sort(axes.begin(), axes.end(),
+            [](const ResizedAxis& a, const ResizedAxis& b) { return a.axis < b.axis; });
+  Symbol x = op.floats();
+  // A node takes two neighbouring axes at once, such as the height and the width.
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     checked_size(static_cast<double>(axis->inputs));
-    if (axis->inputs == 0 && axis->outputs > 0) fail("the input {} is empty", to_string(x.shape));
-    Shape shape = x.shape;
-    shape[axis->axis] = axis->outputs;
-    x = op.add(sampler(*axis), {x}, shape);
+    resize.axes.insert(resize.axes.begin(),
+                       {axis->axis, axis->outputs, axis->scale, axis->start, axis->end});
+    op.spend_on_taps(graph::count_taps(resize, resize.axes[0], axis->inputs));
+    if (resize.axes.size() == 1 && axis + 1 != axes.rend() && axis[1].axis + 1 == axis->axis)
+      continue;
+    x = op.graph.add(resize, {x});
+    resize.axes.clear();
   }
   return {x};
 }
 
-std::string unless_nearest_or_linear(const NodeProto& node, std::span<const Foresight> /*inputs*/) {
+std::string unless_nearest_or_linear(const NodeProto& node,
+                                     std::span<const StaticInfo> /*inputs*/) {
   const std::string mode = node.text("mode", "nearest");
   const bool is_known = mode == "nearest" || mode == "linear" || mode == "bilinear";
   return is_known ? "" : fmt::format("in {} mode", excerpt(mode));

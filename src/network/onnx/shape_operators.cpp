@@ -9,32 +9,32 @@ namespace {
 
 using Needs = Operator::Needs;
 
-Values identity(const Lowering& op) {
+Symbols identity(const Lowering& op) {
   return {op.input()};
 }
 
-std::string unless_idle(const NodeProto& node, std::span<const Foresight> inputs) {
+std::string unless_idle(const NodeProto& node, std::span<const StaticInfo> inputs) {
   if (inputs.size() < 3 || node.inputs[2].empty()) return "";
   const Tensor& training = inputs[2].constant;
   const bool is_off = training.defined() && training.to_vector<double>() == std::vector{0.0};
   return is_off ? "" : "in training mode";
 }
 
-Values dropout(const Lowering& op) {
-  const Value& x = op.input();
-  return {x, op.broadcast(scalar(1, op.opset < 10 ? x.dtype : DType::uint8), x.shape)};
+Symbols dropout(const Lowering& op) {
+  const Symbol& x = op.input();
+  return {x, op.graph.broadcast(scalar(1, op.opset < 10 ? x.dtype : DType::uint8), x.shape)};
 }
 
-Values flatten(const Lowering& op) {
+Symbols flatten(const Lowering& op) {
   const Shape& shape = op.input().shape;
   const int64_t written = op.node.integer("axis", 1);
   const int axis = written == shape.rank() ? shape.rank() : checked_axis(written, shape.rank());
-  return {op.reshape(
+  return {op.graph.reshape(
       op.input(), {elements_between(shape, 0, axis), elements_between(shape, axis, shape.rank())})};
 }
 
-Values reshape(const Lowering& op) {
-  const Value& x = op.input();
+Symbols reshape(const Lowering& op) {
+  const Symbol& x = op.input();
   Shape shape(op.integers(1));
   std::optional<int> free_axis;
   for (int axis = 0; axis < shape.rank(); ++axis) {
@@ -52,11 +52,11 @@ Values reshape(const Lowering& op) {
     }
     shape[*free_axis] = x.shape.elements() / shape.elements();
   }
-  return {op.reshape(x, shape)};
+  return {op.graph.reshape(x, shape)};
 }
 
-Values squeeze(const Lowering& op) {
-  const Value& x = op.input();
+Symbols squeeze(const Lowering& op) {
+  const Symbol& x = op.input();
   const Shape axes = checked_axes(op.list("axes", 1), x.shape.rank());
   Shape shape;
   for (int axis = 0; axis < x.shape.rank(); ++axis) {
@@ -66,32 +66,32 @@ Values squeeze(const Lowering& op) {
       fail("axis {} of {} is not of size 1", axis, to_string(x.shape));
     }
   }
-  return {op.reshape(x, shape)};
+  return {op.graph.reshape(x, shape)};
 }
 
-Values unsqueeze(const Lowering& op) {
-  const Value& x = op.input();
+Symbols unsqueeze(const Lowering& op) {
+  const Symbol& x = op.input();
   const Shape written(op.list("axes", 1));
   const int rank = x.shape.rank() + written.rank();
   const Shape axes = checked_axes({written.begin(), written.end()}, rank);
   Shape shape;
   for (int axis = 0, old = 0; axis < rank; ++axis)
     shape.push_back(contains(axes, axis) ? 1 : x.shape[old++]);
-  return {op.reshape(x, shape)};
+  return {op.graph.reshape(x, shape)};
 }
 
-Values transpose(const Lowering& op) {
+Symbols transpose(const Lowering& op) {
   const int rank = op.input().shape.rank();
   Shape axes = checked_axes(op.node.integers("perm"), rank);
   if (axes.rank() == 0) {
     for (int axis = rank - 1; axis >= 0; --axis) axes.push_back(axis);
   }
   if (axes.rank() != rank) fail("perm must name all axes of {}", to_string(op.input().shape));
-  return {op.transpose(op.input(), axes)};
+  return {op.graph.transpose(op.input(), axes)};
 }
 
-Values depth_to_space(const Lowering& op) {
-  const Value& x = op.input();
+Symbols depth_to_space(const Lowering& op) {
+  const Symbol& x = op.input();
   const int64_t block = op.node.required_integer("blocksize");
   const std::string mode = op.node.text("mode", "DCR");
   if (mode != "DCR" && mode != "CRD") fail("mode must be DCR or CRD");
@@ -100,21 +100,23 @@ Values depth_to_space(const Lowering& op) {
   }
   const Shape& in = x.shape;
   const int64_t channels = in[1] / (block * block);
-  const Value moved =
-      mode == "DCR" ? op.transpose(op.reshape(x, {in[0], block, block, channels, in[2], in[3]}),
-                                   {0, 3, 4, 1, 5, 2})
-                    : op.transpose(op.reshape(x, {in[0], channels, block, block, in[2], in[3]}),
-                                   {0, 1, 4, 2, 5, 3});
+  const Symbol moved =
+      mode == "DCR"
+          ? op.graph.transpose(op.graph.reshape(x, {in[0], block, block, channels, in[2], in[3]}),
+                               {0, 3, 4, 1, 5, 2})
+          : op.graph.transpose(op.graph.reshape(x, {in[0], channels, block, block, in[2], in[3]}),
+                               {0, 1, 4, 2, 5, 3});
+  return {op.graph.reshape(
+      moved, {in[0], channels, checked_mul(in[2], block), checked_mul(in[3], block)})};
+}
+
+Symbols expand(const Lowering& op) {
   return {
-      op.reshape(moved, {in[0], channels, checked_mul(in[2], block), checked_mul(in[3], block)})};
+      op.graph.broadcast(op.input(), broadcast_shapes(op.input().shape, Shape(op.integers(1))))};
 }
 
-Values expand(const Lowering& op) {
-  return {op.broadcast(op.input(), broadcast_shapes(op.input().shape, Shape(op.integers(1))))};
-}
-
-Values tile(const Lowering& op) {
-  Value x = op.input();
+Symbols tile(const Lowering& op) {
+  Symbol x = op.input();
   const std::vector<int64_t> repeats = op.integers(1);
   if (std::ssize(repeats) != x.shape.rank())
     fail("repeats must have a value for each axis of {}", to_string(x.shape));
@@ -127,30 +129,23 @@ Values tile(const Lowering& op) {
     repeated[axis] = repeats[axis];
     Shape joined = x.shape;
     joined[axis] = checked_mul(joined[axis], repeats[axis]);
-    x = op.reshape(op.broadcast(op.reshape(x, apart), repeated), joined);
+    x = op.graph.reshape(op.graph.broadcast(op.graph.reshape(x, apart), repeated), joined);
   }
   return {x};
 }
 
-Values concat(const Lowering& op) {
-  const Value& first = op.input();
+Symbols concat(const Lowering& op) {
+  const Symbol& first = op.input();
   const int axis = checked_axis(op.node.required_integer("axis"), first.shape.rank());
-  Shape shape = first.shape;
   for (size_t i = 1; i < op.inputs.size(); ++i) {
-    const Value& part = op.input(i);
-    Shape expected = first.shape;
-    expected[axis] = part.shape[axis];
-    if (part.shape != expected || part.dtype != first.dtype) {
-      fail("{} {} and {} {} cannot be joined along axis {}", to_string(first.shape),
-           name_of(first.dtype), to_string(part.shape), name_of(part.dtype), axis);
-    }
-    shape[axis] = checked_add(shape[axis], part.shape[axis]);
+    if (op.input(i).dtype == first.dtype) continue;
+    fail("{} and {} cannot be joined", name_of(first.dtype), name_of(op.input(i).dtype));
   }
-  return {op.add(layers::Concat{axis}, op.inputs, shape)};
+  return op.graph.add_node(graph::Concat{axis}, op.inputs);
 }
 
-Values split(const Lowering& op) {
-  const Value& x = op.input();
+Symbols split(const Lowering& op) {
+  const Symbol& x = op.input();
   const int axis = checked_axis(op.node.integer("axis", 0), x.shape.rank());
   const int64_t total = x.shape[axis];
   const int64_t count = std::ssize(op.node.outputs);
@@ -159,11 +154,11 @@ Values split(const Lowering& op) {
     sizes.assign(count, ceil_div(total, count));
     if (op.opset >= 18) sizes.back() = total - sizes[0] * (count - 1);
   }
-  Values parts;
+  Symbols parts;
   int64_t start = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > total - start) break;
-    parts.push_back(op.slice(x, axis, std::exchange(start, start + size), size));
+    parts.push_back(op.graph.slice(x, axis, std::exchange(start, start + size), size));
   }
   if (parts.size() != sizes.size() || std::ssize(parts) != count || start != total) {
     fail("axis {} of {} does not split into these {} parts", axis, to_string(x.shape), count);
@@ -171,8 +166,8 @@ Values split(const Lowering& op) {
   return parts;
 }
 
-Values slice(const Lowering& op) {
-  Value x = op.input();
+Symbols slice(const Lowering& op) {
+  Symbol x = op.input();
   const std::vector<int64_t> starts = op.list("starts", 1);
   const std::vector<int64_t> ends = op.list("ends", 2);
   Shape axes = checked_axes(op.list("axes", 3), x.shape.rank());
@@ -196,38 +191,40 @@ Values slice(const Lowering& op) {
     const int64_t start = position(starts[i], 0);
     const int64_t end = position(ends[i], step > 0 ? 0 : -1);
     const int64_t count = step > 0 ? ceil_div(end - start, step) : ceil_div(start - end, -step);
-    x = op.slice(x, axis, start, std::max<int64_t>(count, 0), step);
+    x = op.graph.slice(x, axis, start, std::max<int64_t>(count, 0), step);
   }
   return {x};
 }
 
-Values gather(const Lowering& op) {
-  const Value& x = op.input();
+Symbols gather(const Lowering& op) {
+  const Symbol& x = op.input();
   const int axis = checked_axis(op.node.integer("axis", 0), x.shape.rank());
   const int64_t size = x.shape[axis];
   Shape shape(std::span(x.shape.begin(), axis));
   for (const int64_t count : op.input(1).shape) shape.push_back(count);
   for (int later = axis + 1; later < x.shape.rank(); ++later) shape.push_back(x.shape[later]);
   op.spend_on_taps(op.input(1).shape.elements());
-  layers::Resampling picks{axis};
-  for (const int64_t index : op.integers(1)) {
+  std::vector<int64_t> sources = op.integers(1);
+  for (int64_t& index : sources) {
     if (index < -size || index >= size)
       fail("axis {} of {} has no index {}", axis, to_string(x.shape), index);
-    picks.taps.push_back({index < 0 ? index + size : index});
-    picks.starts.push_back(picks.taps.size());
+    if (index < 0) index += size;
   }
+  if (sources.size() == 1) return {op.graph.reshape(op.graph.slice(x, axis, sources[0], 1), shape)};
+  if (!x.is_known()) {
+    return {op.graph.reshape(
+        op.graph.add(
+            graph::Gather{axis, std::make_shared<std::vector<int64_t>>(std::move(sources))}, {x}),
+        shape)};
+  }
+  // Sizes are int64, which the kernel's float32 would round.
   Shape picked = x.shape;
-  picked[axis] = std::ssize(picks.taps);
-  if (picked[axis] == 1) return {op.reshape(op.slice(x, axis, picks.taps[0].source, 1), shape)};
-  if (!x.is_known()) return {op.reshape(op.add(picks, {x}, picked), shape)};
-  // Sizes are int64, which resampling in float32 would round.
+  picked[axis] = std::ssize(sources);
   op.spend(picked.elements());
   const Tensor result = Tensor::empty(picked, x.dtype);
-  for (int64_t i = 0; const layers::Resampling::Tap& tap : picks.taps) {
-    result.slice(axis, i, i + 1).copy_from(x.known.slice(axis, tap.source, tap.source + 1));
-    ++i;
-  }
-  return {Value::of(result.reshape(shape))};
+  for (int64_t i = 0; i < picked[axis]; ++i)
+    result.slice(axis, i, i + 1).copy_from(x.known.slice(axis, sources[i], sources[i] + 1));
+  return {Symbol::of(result.reshape(shape))};
 }
 
 PadMode pad_mode_of(const std::string& mode) {
@@ -238,8 +235,8 @@ PadMode pad_mode_of(const std::string& mode) {
   return PadMode::circular;
 }
 
-Values pad(const Lowering& op) {
-  Value x = op.input();
+Symbols pad(const Lowering& op) {
+  Symbol x = op.input();
   const int rank = x.shape.rank();
   const std::vector<int64_t> pads = op.list("pads", 1);
   const Shape axes = op.has(3) ? checked_axes(op.integers(3), rank) : all_axes(rank);
@@ -249,6 +246,7 @@ Values pad(const Lowering& op) {
   layers::Padding padding{.mode = pad_mode_of(op.node.text("mode", "constant")),
                           .value = op.real(2, op.node.real("value", 0))};
   for (int axis = 0; axis < rank; ++axis) padding.before.push_back(0);
+  padding.after = padding.before;
   Shape shape = x.shape;
   for (int i = 0; i < axes.rank(); ++i) {
     const auto axis = static_cast<int>(axes[i]);
@@ -261,10 +259,11 @@ Values pad(const Lowering& op) {
     if (kept < 0 || (kept == 0 && shape[axis] > 0 && padding.mode != PadMode::zeros)) {
       fail("pads leave nothing of axis {} of {}", axis, to_string(op.input().shape));
     }
-    x = op.slice(x, axis, -std::min<int64_t>(before, 0), kept);
+    x = op.graph.slice(x, axis, -std::min<int64_t>(before, 0), kept);
     padding.before[axis] = std::max<int64_t>(before, 0);
+    padding.after[axis] = std::max<int64_t>(after, 0);
   }
-  return {shape == x.shape ? x : op.add(padding, {x}, shape)};
+  return {shape == x.shape ? x : op.graph.add(padding, {x})};
 }
 
 constexpr size_t kAny = Operator::kAny;

@@ -29,6 +29,7 @@ void absorb_constants(Model& model) {
     const auto& [name, attribute] = *node.attributes.begin();
     const auto [place, is_new] = model.initializers.emplace(node.outputs[0], value_of(attribute));
     if (!is_new) fail("the value '{}' is made twice", excerpt(node.outputs[0]));
+    model.constants.insert(node.outputs[0]);
     if (!place->second.defined())
       model.unsupported.insert("Constant with this kind of " + excerpt(name));
   }

@@ -39,15 +39,15 @@ void use(const Network& network, const std::filesystem::path& copy) {
   const ImageSize size = card.image_size.value_or(ImageSize{4, 4});
   const Shape shape = order_axes({1, size.height, size.width, card.channels}, network.layout());
   network.input_channels();
-  if (!is_small(steps_for(network.graph(), shape))) return;
+  if (!is_small(lower(network.definition(), shape))) return;
   try_views(*explain(network, shape), /*page=*/true);
   Model model(network);
   model.build(shape);
   model.save(copy);
-  require(load(copy).graph().nodes.size() == network.graph().nodes.size(),
+  require(load(copy).definition().graph.nodes.size() == network.definition().graph.nodes.size(),
           "a checkpoint reads back with its layers");
   attempt("six images", [&] {
-    if (!is_small(steps_for(network.graph(), order_axes({6, 4, 4, 1}, network.layout())))) return;
+    if (!is_small(lower(network.definition(), order_axes({6, 4, 4, 1}, network.layout())))) return;
     evaluate(network, six_images(), {.confusion = false});
   });
 }

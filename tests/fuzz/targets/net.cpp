@@ -48,7 +48,7 @@ void try_export(const Network& network, const Tensor& input, const std::vector<T
 void try_input(std::string_view bytes) {
   const Network network = Network::parse(bytes);
   const Shape shape = shapes_in_comment(bytes)[0];
-  const bool small = is_small(steps_for(network.graph(), shape));
+  const bool small = is_small(lower(network.definition(), shape));
   if (shape.rank() != 2 || !network.takes_images()) try_views(*explain(network, shape), small);
   if (!small) return;
   const Tensor input = Tensor::random(shape, 1);

@@ -32,16 +32,16 @@ void try_input(std::string_view bytes) {
     inputs.push_back(Tensor::random(shape_for(port.shape), inputs.size(), 0, 3, port.dtype));
   }
   card_of(network);
-  const network::Inference inference = infer_shapes(network.graph(), inputs);
+  const network::Lowered lowered = try_lower(network.definition(), inputs);
   attempt("shapes", [&] {
-    if (!inference.mismatch) return;
-    require_plain(inference.mismatch->message);
-    throw Error(inference.mismatch->message);
+    if (!lowered.mismatch) return;
+    require_plain(lowered.mismatch->message);
+    throw Error(lowered.mismatch->message);
   });
-  const bool small = !inference.mismatch && is_small(inference.steps);
+  const bool small = is_small(lowered);
   if (small) {
     const std::vector<Tensor> outputs = network.run(inputs);
-    require(outputs.at(0).shape() == inference.outputs[0].shape,
+    require(outputs.at(0).shape() == lowered.output().shape,
             "the result has the shape that was announced");
   }
   const Shape& first = inputs[0].shape();

@@ -1,5 +1,7 @@
 #include "kernels/cpu/conv/block_kernel.hpp"
 
+#include <fmt/format.h>
+
 #include "kernels/cpu/conv/costs.hpp"
 #include "kernels/cpu/conv/staging.hpp"
 
@@ -20,23 +22,29 @@ class BiasOnly final : public BlockKernel {
     take_result(size, counter);
     return counter.used();
   }
-  void pack(const float* bias) override { bias_ = bias; }
+  void pack(const Correlation& /*source*/) override {}
+  void share_weights(const BlockKernel& /*packed*/) override {}
 
   ImageView<float> compute(const Block& block, const ImageView<const float>& /*input*/,
                            const ImageView<float>& destination, Arena& scratch) const override {
     const ImageView<float> result =
         channels_last_result(destination, take_result(block.size(), scratch));
-    simd().passes.copy({.data = bias_ + units().channels(block.units).begin, .channel_stride = 1},
+    simd().passes.copy({.data = bias() + units().channels(block.units).begin, .channel_stride = 1},
                        result);
     return result;
   }
 
  private:
   static constexpr int64_t kUnitChannels = 16;  // A cache line.
-  const float* bias_ = nullptr;
 };
 
 }  // namespace
+
+std::string BlockKernel::packing_key() const {
+  const ConvGeometry& g = geometry();
+  return fmt::format("{} {} {} {} {}x{} {}x{};", name(), lanes(), task_.flush_denormals, g.groups,
+                     g.height.kernel, g.width.kernel, g.height.stride, g.width.stride);
+}
 
 double BlockKernel::packing_cycles() const {
   return (cost::kTranspose + cost::kCopy) * correlation().depth() * geometry().out_channels;

@@ -75,6 +75,8 @@ struct Task {
   bool flush_denormals;
   /// How many like it make up the layer, whose weights all compete for the caches.
   int64_t phases;
+  /// A filter holds only small whole numbers or binary fractions, whose sums people expect exactly.
+  bool hand_made = false;
 };
 
 /// An algorithm, set up for one correlation. Making one is cheap, so that all can be compared; only
@@ -98,8 +100,14 @@ class BlockKernel {
   /// Enough for any block up to this size, and about what such a block keeps in cache.
   virtual int64_t scratch_bytes(const BlockSize& size) const = 0;
 
-  /// `bias` has a value for each output channel, then zeros for a vector, and outlives the kernel.
-  virtual void pack(const float* bias) = 0;
+  /// Packs the weights of `source`, which is the kernel's own correlation but for their values.
+  virtual void pack(const Correlation& source) = 0;
+  /// Shares what a kernel with the same `packing_key` has packed, for an input of another shape.
+  virtual void share_weights(const BlockKernel& packed) = 0;
+  /// Says all that the packed weights depend on, besides the weights themselves.
+  std::string packing_key() const;
+  /// It has a value for each output channel, then zeros for a vector, and outlives the kernel.
+  void set_bias(const float* bias) { bias_ = bias; }
 
   /// Computes a block from the whole `input`, and returns where the result lies: in `destination`
   /// if its data is not null and its layout suits the kernel, else in scratch memory.
@@ -119,6 +127,7 @@ class BlockKernel {
   const ConvGeometry& geometry() const { return task_.correlation.geometry; }
   const Simd& simd() const { return *task_.simd; }
   int lanes() const { return task_.simd->tiles.lanes; }
+  const float* bias() const { return bias_; }
 
   /// For kernels that write consecutive channels: scratch memory for a result, the choice between
   /// that and the destination, and the price of moving the result on.
@@ -129,6 +138,7 @@ class BlockKernel {
  private:
   Task task_;
   ChannelUnits units_;
+  const float* bias_ = nullptr;
 };
 
 /// The kernels that an algorithm can offer for a task. If there are none, it says why.

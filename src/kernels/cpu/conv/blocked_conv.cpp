@@ -1,57 +1,79 @@
 // Runs any of the algorithms: cuts the outputs into blocks, hands those to threads, and applies the
-// fused steps to each while it is in cache.
+// post-ops to each while it is in cache.
+
+#include "kernels/cpu/conv/blocked_conv.hpp"
 
 #include <fmt/format.h>
 
-#include <limits>
 #include <optional>
 
+#include "kernels/cpu/conv/block_post_ops.hpp"
 #include "kernels/cpu/conv/choice.hpp"
 #include "kernels/cpu/conv/partition.hpp"
-#include "kernels/cpu/conv/staging.hpp"
+#include "kernels/cpu/winograd/hand_made.hpp"
+#include "kernels/layer_kernels.hpp"
 #include "runtime/denormals.hpp"
 #include "runtime/parallel.hpp"
+#include "tensor/broadcast.hpp"
 
 namespace transom::cpu {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
+using BlockKernels = std::vector<std::unique_ptr<BlockKernel>>;
 
-/// Takes a block from where its kernel left it to `destination`, through the fused steps. It may
-/// overwrite `result`.
-void finish(const PassKernels& passes, const Fusion& fusion, const ImageView<float>& result,
-            const ImageView<const float>& residual, const ImageView<float>& destination) {
-  if (fusion.max_pool_2x2) {
-    if (fusion.residual) passes.add_and_clamp(result, residual, -kInfinity, kInfinity, result);
-    // Clamping commutes with the maximum, and there is a quarter as much to clamp after it.
-    passes.pool_and_clamp(result, fusion.min, fusion.max, destination);
-  } else if (fusion.residual || (fusion.clamps() && has_consecutive_channels(result) ==
-                                                        has_consecutive_channels(destination))) {
-    passes.add_and_clamp(result, residual, fusion.min, fusion.max, destination);
-  } else {
-    if (fusion.clamps()) passes.add_and_clamp(result, {}, fusion.min, fusion.max, result);
-    if (result.data != destination.data) passes.copy(result, destination);
-  }
+/// The weights times a factor for each channel of the result.
+Tensor scaled_weights(const ConvProblem& problem, const Tensor& scale) {
+  const Shape& shape = problem.weights.shape();
+  const int64_t groups = problem.geometry.groups;
+  // A transposed convolution's results are the inputs of the forward one, a group at a time.
+  const Shape grouped{groups, shape[0] / groups, shape[1], shape[2], shape[3]};
+  const Tensor factors = scale.reshape(problem.transposed ? Shape{groups, 1, shape[1], 1, 1}
+                                                          : Shape{groups, grouped[1], 1, 1, 1});
+  const Tensor scaled = Tensor::empty(grouped);
+  layer_kernels().elementwise(problem.weights.reshape(grouped),
+                              {std::array{PostOp::of(Binary::multiply)}, {&factors, 1}}, scaled);
+  return scaled.reshape(shape);
+}
+
+bool is_hand_made(const ConvProblem& problem, const Simd& simd, PackedWeights* packed) {
+  const Correlation whole = whole_filters(problem);
+  // Only Winograd asks, and it takes none of these.
+  if (problem.options.exact || whole.taps() == 1 || 2 * whole.group_inputs() < simd.tiles.lanes)
+    return false;
+  if (packed == nullptr) return winograd::has_hand_made_filter(whole);
+  if (!packed->hand_made) packed->hand_made = winograd::has_hand_made_filter(whole);
+  return *packed->hand_made;
+}
+
+std::vector<PostOp> post_ops_of(const Fusion& fusion) {
+  std::vector<PostOp> post_ops;
+  if (fusion.residual) post_ops.push_back(PostOp::of(Binary::add));
+  if (fusion.clamps())
+    post_ops.push_back(PostOp::of(layers::Activation{.alpha = fusion.min, .beta = fusion.max}));
+  if (fusion.max_pool_2x2) post_ops.push_back({PostOp::Kind::max_pool_2x2});
+  return post_ops;
 }
 
 /// Each phase of a transposed convolution keeps a kernel of about 1 KiB, so a huge stride would
-/// make a plan that is far larger than the weights. Strides up to 64 x 64 always pass.
+/// make a plan that is far larger than the weights.
 bool has_too_many_phases(const ConvProblem& problem) {
   const auto phases = [](const Axis& axis) { return std::min(axis.stride, axis.input); };
-  return problem.transposed && phases(problem.geometry.height) * phases(problem.geometry.width) >
-                                   std::max<int64_t>(64 * 64, problem.weights.elements() / 256);
+  return problem.transposed &&
+         phases(problem.geometry.height) * phases(problem.geometry.width) >
+             std::max<int64_t>(kPhasesAlwaysTaken, problem.weights.elements() / 256);
 }
 
-class BlockedConv final : public ConvKernel {
+class BlockedConv final : public ConvWithPostOps {
  public:
-  explicit BlockedConv(const ConvProblem& problem)
+  BlockedConv(const ConvProblem& problem, const ConvExtras& extras)
       : simd_(Simd::chosen()),
         options_(problem.options),
         transposed_(problem.transposed),
+        hand_made_(is_hand_made(problem, simd_, extras.packed)),
+        post_ops_(simd_.passes, extras.post_ops),
         // The squares of a pooling would span the phases of a transposed convolution.
-        pools_afterwards_(problem.transposed && options_.fusion.max_pool_2x2),
-        block_fusion_(pools_afterwards_ ? Fusion{} : options_.fusion) {
-    const std::vector<Correlation> correlations = correlations_of(problem);
+        pools_afterwards_(problem.transposed && post_ops_.pools()) {
+    const std::vector<Correlation> correlations = correlations_of(problem, post_ops_.pools());
     phases_ = std::count_if(correlations.begin(), correlations.end(),
                             [](const Correlation& phase) { return phase.taps() > 0; });
     const ConvGeometry& forward = problem.geometry;
@@ -67,14 +89,15 @@ class BlockedConv final : public ConvKernel {
 
     for (const Correlation& correlation : correlations) {
       kernels_.push_back(choose(correlation));
-      kernels_.back()->pack(bias_.data());
+      kernels_.back()->set_bias(bias_.data());
     }
+    pack(problem, extras);
     // Each phase costs about as much as the first, for its taps.
     const BlockKernel& first = *kernels_.front();
     const BlockSize row{1, first.granule().rows, first.whole().columns, first.whole().units};
     cycles_ = first.cycles(row) * first.whole().images * ceil_div(first.whole().rows, row.rows) *
               static_cast<double>(kernels_.size());
-    partition_.emplace(first, threads_for(cycles_), block_fusion_.max_pool_2x2);
+    partition_.emplace(first, threads_for(cycles_), post_ops_.pools() && !pools_afterwards_);
     scratch_bytes_ = most_scratch_bytes();
     if (scratch_bytes_ > kMostScratchBytes) {
       for (const auto& kernel : kernels_) partition_->make_room_for(*kernel);
@@ -84,14 +107,19 @@ class BlockedConv final : public ConvKernel {
 
   void run(const Tensor& input, const Tensor& output, const Tensor& residual,
            Workspace& workspace) const override {
+    run_with(input, output, {&residual, residual.defined() ? 1U : 0U}, workspace);
+  }
+
+  void run_with(const Tensor& input, const Tensor& output, std::span<const Tensor> post_operands,
+                Workspace& workspace) const override {
     const int threads =
         static_cast<int>(std::min<int64_t>(threads_for(cycles_), partition_->blocks()));
     const int64_t unpooled_bytes =
         pools_afterwards_ ? checked_mul(unpooled_.elements(), sizeof(float)) : 0;
     std::byte* scratch = workspace.reserve(checked_add(threads * scratch_bytes_, unpooled_bytes));
-    Operands operands{
-        image_view<const float>(input), image_view<float>(output),
-        residual.defined() ? image_view<const float>(residual) : ImageView<const float>{}};
+    Operands operands{image_view<const float>(input), image_view<float>(output)};
+    for (const Tensor& operand : post_operands)
+      operands.post.push_back(image_view<const float>(operand));
     if (!pools_afterwards_) return run_blocks(operands, threads, scratch);
 
     const ImageView<float> unpooled = image_view<float>(
@@ -102,8 +130,7 @@ class BlockedConv final : public ConvKernel {
         return crop(view, {image, image + 1}, {0, view.rows}, {0, view.columns},
                     {0, view.channels});
       };
-      finish(simd_.passes, options_.fusion, one(unpooled), one(operands.residual),
-             one(operands.output));
+      post_ops_.apply(one(unpooled), operands.post.each(one), one(operands.output));
     });
   }
 
@@ -128,11 +155,11 @@ class BlockedConv final : public ConvKernel {
   struct Operands {
     ImageView<const float> input;
     ImageView<float> output;
-    ImageView<const float> residual;
+    PostOperands post;
   };
 
   Task task_of(const Correlation& correlation) const {
-    return {correlation, &simd_, *options_.memory_order, !options_.exact, phases_};
+    return {correlation, &simd_, *options_.memory_order, !options_.exact, phases_, hand_made_};
   }
 
   int64_t most_scratch_bytes() const {
@@ -157,6 +184,34 @@ class BlockedConv final : public ConvKernel {
     return choose_kernel(task, unforced);
   }
 
+  /// What a plan leaves for later ones is a second set of kernels, which hold the packed weights.
+  void pack(const ConvProblem& problem, const ConvExtras& extras) {
+    const auto pack_into = [&](const BlockKernels& kernels) {
+      if (!extras.scale.defined()) {
+        for (const auto& kernel : kernels) kernel->pack(kernel->correlation());
+        return;
+      }
+      ConvProblem scaled = problem;
+      scaled.weights = scaled_weights(problem, extras.scale);
+      const std::vector<Correlation> sources = correlations_of(scaled, post_ops_.pools());
+      for (size_t i = 0; i < kernels.size(); ++i) kernels[i]->pack(sources[i]);
+    };
+    if (extras.packed == nullptr) return pack_into(kernels_);
+    std::string key = transposed_ ? "transposed " : "";
+    for (const auto& kernel : kernels_) {
+      const FilterView& taps = kernel->correlation().weights;
+      key += fmt::format("{} {} {} {}", taps.data - problem.weights.data<const float>(),
+                         taps.row_stride, taps.column_stride, kernel->packing_key());
+    }
+    const auto form = std::static_pointer_cast<const BlockKernels>(extras.packed->get(key, [&] {
+      auto holders = std::make_shared<BlockKernels>();
+      for (const auto& kernel : kernels_) holders->push_back(choose(kernel->correlation()));
+      pack_into(*holders);
+      return holders;
+    }));
+    for (size_t i = 0; i < kernels_.size(); ++i) kernels_[i]->share_weights(*(*form)[i]);
+  }
+
   void run_blocks(const Operands& operands, int threads, std::byte* scratch) const {
     parallel_for(partition_->blocks(), threads, [&](int64_t index, int worker) {
       const DenormalMode mode(/*flush=*/!options_.exact);
@@ -177,31 +232,28 @@ class BlockedConv final : public ConvKernel {
                   {block.rows.begin / shrink, block.rows.end / shrink},
                   {block.columns.begin / shrink, block.columns.end / shrink}, channels);
     };
-    if ((block_fusion_.residual || block_fusion_.clamps()) && !block_fusion_.max_pool_2x2 &&
-        kernel.compute_fused(block, operands.input, own(operands.residual, 1),
-                             {block_fusion_.min, block_fusion_.max}, own(operands.output, 1),
-                             arena)) {
+    const ImageView<const float>& input = operands.input;
+    if (pools_afterwards_ || post_ops_.empty()) {
+      const ImageView<float> destination = own(operands.output, 1);
+      const ImageView<float> result = kernel.compute(block, input, destination, arena);
+      if (result.data != destination.data) simd_.passes.copy(result, destination);
       return;
     }
-    ImageView<float> offered = operands.output;
-    // A residual may be the output itself, which must then not be overwritten before it is read.
-    if (block_fusion_.max_pool_2x2 || operands.residual.data == offered.data)
-      offered.data = nullptr;
-    const ImageView<float> result = kernel.compute(block, operands.input, own(offered, 1), arena);
-    finish(simd_.passes, block_fusion_, result, own(operands.residual, 1),
-           own(operands.output, block_fusion_.max_pool_2x2 ? 2 : 1));
+    const PostOperands post = operands.post.each([&](const auto& view) { return own(view, 1); });
+    post_ops_.compute(kernel, block, input, post, own(operands.output, post_ops_.pools() ? 2 : 1),
+                      arena);
   }
 
   const Simd& simd_;
   ConvPlanOptions options_;
   bool transposed_;
+  bool hand_made_;
+  BlockPostOps post_ops_;
   bool pools_afterwards_;
-  /// What `finish` does to each block.
-  Fusion block_fusion_;
 
   Shape unpooled_;
   std::vector<float> bias_;
-  std::vector<std::unique_ptr<BlockKernel>> kernels_;
+  BlockKernels kernels_;
   std::optional<Partition> partition_;
   int64_t phases_ = 1;
   double cycles_ = 0;
@@ -210,9 +262,14 @@ class BlockedConv final : public ConvKernel {
 
 }  // namespace
 
-std::shared_ptr<const ConvKernel> plan_conv(const ConvProblem& problem) {
+std::shared_ptr<const ConvWithPostOps> plan_conv(const ConvProblem& problem,
+                                                 const ConvExtras& extras) {
   if (problem.weights.dtype() != DType::float32 || has_too_many_phases(problem)) return nullptr;
-  return std::make_shared<BlockedConv>(problem);
+  return std::make_shared<BlockedConv>(problem, extras);
+}
+
+std::shared_ptr<const ConvKernel> plan_conv(const ConvProblem& problem) {
+  return plan_conv(problem, {post_ops_of(problem.options.fusion)});
 }
 
 }  // namespace transom::cpu

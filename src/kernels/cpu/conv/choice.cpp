@@ -7,8 +7,6 @@
 #include <limits>
 #include <string_view>
 
-#include "kernels/cpu/winograd/hand_made.hpp"
-
 namespace transom::cpu {
 namespace {
 
@@ -64,7 +62,7 @@ Estimate estimate(const Algorithm& algorithm, const Task& task, const ConvPlanOp
   if (options.exact && !algorithm.sums_directly) return {.refusal = "exact sums were asked for"};
   Offer offer = offer_in_each_width(algorithm, task);
   if (!algorithm.sums_directly && options.algorithm.empty() && !offer.kernels.empty() &&
-      winograd::has_hand_made_filter(task.correlation)) {
+      task.hand_made) {
     return {.refusal = "a filter of whole numbers or binary fractions needs exact sums"};
   }
   Estimate best{.refusal = offer.kernels.empty() ? offer.refusal : "it has no such variant"};

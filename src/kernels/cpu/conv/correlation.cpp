@@ -43,8 +43,8 @@ std::vector<Phase> phases_of(const Axis& forward) {
   return phases;
 }
 
-std::vector<Correlation> transposed_correlations(const ConvGeometry& forward, FilterView weights) {
-  std::swap(weights.out_stride, weights.in_stride);
+std::vector<Correlation> transposed_correlations(const ConvGeometry& forward,
+                                                 const FilterView& weights) {
   const std::vector<Phase> column_phases = phases_of(forward.width);
   // A row that no tap reaches needs no cutting into phases.
   const std::vector<Phase> whole_row{
@@ -85,20 +85,27 @@ ImageView<const float> Correlation::filters(int64_t group, Range outputs) const 
           weights.in_stride};
 }
 
-std::vector<Correlation> correlations_of(const ConvProblem& problem) {
-  ConvGeometry geometry = problem.geometry;
+Correlation whole_filters(const ConvProblem& problem) {
   const Strides& strides = problem.weights.strides();
-  const FilterView weights{problem.weights.data<const float>(),
-                           geometry.out_channels / geometry.groups * strides[0],
-                           strides[0],
-                           strides[1],
-                           strides[2],
-                           strides[3]};
+  Correlation whole{problem.geometry,
+                    {problem.weights.data<const float>(),
+                     problem.geometry.out_channels / problem.geometry.groups * strides[0],
+                     strides[0], strides[1], strides[2], strides[3]}};
+  if (problem.transposed) {
+    std::swap(whole.geometry.in_channels, whole.geometry.out_channels);
+    std::swap(whole.weights.out_stride, whole.weights.in_stride);
+  }
+  return whole;
+}
+
+std::vector<Correlation> correlations_of(const ConvProblem& problem, bool pooled) {
+  ConvGeometry geometry = problem.geometry;
+  const FilterView weights = whole_filters(problem).weights;
   if (problem.transposed) return transposed_correlations(geometry, weights);
 
   for (Axis* axis : {&geometry.height, &geometry.width}) {
     if (axis->kernel == 1) axis->dilation = 1;
-    if (problem.options.fusion.max_pool_2x2) axis->output -= axis->output % 2;
+    if (pooled) axis->output -= axis->output % 2;
   }
   return {{geometry, weights}};
 }

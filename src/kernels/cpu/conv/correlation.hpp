@@ -48,7 +48,12 @@ struct Correlation {
   }
 };
 
-/// Correlations that cover each output once; the one with the most taps comes first.
-std::vector<Correlation> correlations_of(const ConvProblem& problem);
+/// Correlations that cover each output once; the one with the most taps comes first. With
+/// `pooled`, they may leave out an odd last row or column.
+std::vector<Correlation> correlations_of(const ConvProblem& problem, bool pooled);
+
+/// The whole filters of the problem, one for each channel of its result. Only `filters` may be
+/// used.
+Correlation whole_filters(const ConvProblem& problem);
 
 }  // namespace transom::cpu

@@ -37,12 +37,15 @@ class Depthwise final : public BlockKernel {
     return counter.used();
   }
 
-  void pack(const float* bias) override {
-    bias_ = bias;
+  void share_weights(const BlockKernel& packed) override {
+    weights_ = static_cast<const Depthwise&>(packed).weights_;
+  }
+
+  void pack(const Correlation& source) override {
     const int64_t channels = geometry().out_channels;
     weights_ = Tensor::empty({correlation().taps(), channels});
-    ImageView<const float> filters = correlation().filters(0, {0, channels});
-    filters.image_stride = correlation().weights.group_stride;
+    ImageView<const float> filters = source.filters(0, {0, channels});
+    filters.image_stride = source.weights.group_stride;
     simd().passes.copy(filters, {weights_.data<float>(), channels, filters.rows, filters.columns, 1,
                                  1, filters.columns * channels, channels, 1});
   }
@@ -75,7 +78,7 @@ class Depthwise final : public BlockKernel {
                                 : stage_windows(task(), block, channels, input, staged);
     simd().depthwise({windows.view, result, windows.height, windows.width,
                       weights_.data<const float>() + channels.begin, geometry().out_channels,
-                      bias_ + channels.begin, bounds});
+                      bias() + channels.begin, bounds});
     return result;
   }
 
@@ -98,7 +101,6 @@ class Depthwise final : public BlockKernel {
   }
 
   Tensor weights_;
-  const float* bias_ = nullptr;
 };
 
 }  // namespace

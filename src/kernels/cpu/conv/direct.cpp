@@ -2,7 +2,6 @@
 // tap another, so the tile kernels read the windows where they lie.
 
 #include <array>
-#include <vector>
 
 #include "kernels/cpu/conv/costs.hpp"
 #include "kernels/cpu/conv/panels.hpp"
@@ -33,11 +32,6 @@ class OffsetKernel : public BlockKernel {
     return run(block, input, nullptr, nullptr, destination, arena);
   }
 
-  void pack(const float* bias) final {
-    bias_ = bias;
-    pack_weights();
-  }
-
  protected:
   ImageView<float> run(const Block& block, const ImageView<const float>& input,
                        const float* residual, const Bounds* bounds,
@@ -65,7 +59,7 @@ class OffsetKernel : public BlockKernel {
         product.input = windows.view.data + (units().group_of(unit) - groups.begin) * group_inputs;
         product.output = result.data + (channel - first_channel);
         if (residual != nullptr) product.addend = residual + (channel - first_channel);
-        product.bias = bias_ + channel;
+        product.bias = bias() + channel;
         multiply(product, unit);
       }
     }
@@ -83,7 +77,6 @@ class OffsetKernel : public BlockKernel {
   static constexpr double kOffsetCycles = 2;
 
   virtual double product_cycles(const BlockSize& size) const = 0;
-  virtual void pack_weights() = 0;
   virtual void multiply(PixelProduct product, int64_t unit) const = 0;
   /// Whether a kernel row may be read as one run, where its pixels are adjacent.
   virtual bool joins_taps() const = 0;
@@ -140,8 +133,6 @@ class OffsetKernel : public BlockKernel {
     }
     return {.run_offsets = offsets, .runs = runs, .run_length = joined * inputs};
   }
-
-  const float* bias_ = nullptr;
 };
 
 /// Output channels in the lanes: the general algorithm, which accepts every layer.
@@ -171,10 +162,13 @@ class Direct final : public OffsetKernel {
     const int64_t runs = geometry().groups == 1 ? geometry().height.kernel : correlation().taps();
     return panels_.cycles(size.pixels(), runs, size.units);
   }
-  void pack_weights() override {
+  void share_weights(const BlockKernel& packed) override {
+    panels_ = static_cast<const Direct&>(packed).panels_;
+  }
+  void pack(const Correlation& source) override {
     panels_.allocate();
     parallel_for(units().count(), threads_for(packing_cycles()),
-                 [&](int64_t unit, int /*worker*/) { panels_.pack_filters(correlation(), unit); });
+                 [&](int64_t unit, int /*worker*/) { panels_.pack_filters(source, unit); });
   }
   void multiply(PixelProduct product, int64_t unit) const override {
     panels_.multiply(product, unit);
@@ -207,20 +201,25 @@ class Narrow final : public OffsetKernel {
     return (pixel * size.pixels() + cost::kCall) * size.units;
   }
 
-  void pack_weights() override {
-    weights_.resize(correlation().depth() * geometry().out_channels);
+  void share_weights(const BlockKernel& packed) override {
+    weights_ = static_cast<const Narrow&>(packed).weights_;
+  }
+
+  void pack(const Correlation& source) override {
+    weights_ = std::static_pointer_cast<float>(
+        allocate(correlation().depth() * geometry().out_channels * sizeof(float)));
     for (int64_t unit = 0; unit < units().count(); ++unit) {
       const ImageView<const float> filters =
-          correlation().filters(units().group_of(unit), units().within_group(unit));
+          source.filters(units().group_of(unit), units().within_group(unit));
       const int64_t tap = filters.images * filters.channels;
-      simd().passes.copy(filters, {weights_.data() + offset_of(unit), filters.images, filters.rows,
-                                   filters.columns, filters.channels, filters.channels,
-                                   filters.columns * tap, tap, 1});
+      simd().passes.copy(
+          filters, {weights_.get() + offset_of(unit), filters.images, filters.rows, filters.columns,
+                    filters.channels, filters.channels, filters.columns * tap, tap, 1});
     }
   }
 
   void multiply(PixelProduct product, int64_t unit) const override {
-    product.weights = weights_.data() + offset_of(unit);
+    product.weights = weights_.get() + offset_of(unit);
     product.channels = static_cast<int>(units().within_group(unit).size());
     simd().tiles.multiply_narrow(product);
   }
@@ -232,7 +231,7 @@ class Narrow final : public OffsetKernel {
     return units().channels({unit, unit}).begin * correlation().depth();
   }
 
-  std::vector<float> weights_;
+  std::shared_ptr<float> weights_;
 };
 
 }  // namespace

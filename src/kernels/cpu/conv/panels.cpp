@@ -17,14 +17,14 @@ constexpr int64_t kReorderFloats = 4096;
 }  // namespace
 
 Panels::Panels(const Task& task, int64_t depth, int64_t matrices)
-    : simd_(*task.simd),
+    : simd_(task.simd),
       units_(units_of(task)),
       depth_(depth),
       matrices_(matrices),
       phases_(task.phases),
-      padded_group_(round_up(task.correlation.group_outputs(), simd_.tiles.lanes)),
+      padded_group_(round_up(task.correlation.group_outputs(), simd_->tiles.lanes)),
       matrix_floats_(checked_mul(task.correlation.geometry.groups * padded_group_, depth)),
-      most_depth_(kMostPanelFloats / std::max(simd_.tiles.panel_width, 16)) {}
+      most_depth_(kMostPanelFloats / std::max(simd_->tiles.panel_width, 16)) {}
 
 ChannelUnits Panels::units_of(const Task& task) {
   // A last panel of one vector would wait for its loads, so wider panels are used if they avoid it.
@@ -48,7 +48,7 @@ float* Panels::panel(int64_t unit, int64_t matrix) const {
 }
 
 int64_t Panels::width(int64_t unit) const {
-  return round_up(units_.within_group(unit).size(), simd_.tiles.lanes);
+  return round_up(units_.within_group(unit).size(), simd_->tiles.lanes);
 }
 
 void Panels::pack_filters(const Correlation& correlation, int64_t unit) const {
@@ -71,7 +71,7 @@ void Panels::pack_filters(const Correlation& correlation, int64_t unit) const {
   const int64_t step = kReorderFloats / (taps * filters.images);
   if (filters.image_stride == 1 || filters.channel_stride == 1 || taps == 1 || inputs == 1 ||
       step == 0) {
-    simd_.passes.copy(filters, packed);
+    simd_->passes.copy(filters, packed);
     return;
   }
   // PyTorch's filters have their taps innermost, so a few inputs at a time are in cache for all
@@ -83,7 +83,7 @@ void Panels::pack_filters(const Correlation& correlation, int64_t unit) const {
                   {first, std::min(first + step, inputs)});
     };
     if (filters.column_stride != 1) {
-      simd_.passes.copy(part(filters), part(packed));
+      simd_->passes.copy(part(filters), part(packed));
       continue;
     }
     ImageView<float> transposed = part(packed);
@@ -91,8 +91,8 @@ void Panels::pack_filters(const Correlation& correlation, int64_t unit) const {
     transposed.column_stride = filters.images;
     transposed.row_stride = filters.columns * filters.images;
     transposed.channel_stride = taps * filters.images;
-    simd_.passes.copy(part(filters), transposed);
-    simd_.passes.copy(transposed, part(packed));
+    simd_->passes.copy(part(filters), transposed);
+    simd_->passes.copy(transposed, part(packed));
   }
 }
 
@@ -109,7 +109,7 @@ void Panels::multiply_padded(PixelProduct product, int64_t unit, int64_t matrix)
 }
 
 void Panels::multiply_in_pieces(PixelProduct& product) const {
-  if (!is_deep()) return simd_.tiles.multiply_panel(product);
+  if (!is_deep()) return simd_->tiles.multiply_panel(product);
 
   const PixelProduct whole = product;
   const int64_t runs_at_once = std::max<int64_t>(most_depth_ / whole.run_length, 1);
@@ -119,9 +119,9 @@ void Panels::multiply_in_pieces(PixelProduct& product) const {
       product.run_offsets = whole.run_offsets + run;
       product.runs = std::min(runs_at_once, whole.runs - run);
       product.run_length = std::min(most_depth_, whole.run_length - start);
-      simd_.tiles.multiply_panel(product);
+      simd_->tiles.multiply_panel(product);
       product.weights +=
-          product.runs * product.run_length * round_up(product.channels, simd_.tiles.lanes);
+          product.runs * product.run_length * round_up(product.channels, simd_->tiles.lanes);
       product.bias = nullptr;
       product.addend = product.output;
     }
@@ -129,10 +129,10 @@ void Panels::multiply_in_pieces(PixelProduct& product) const {
 }
 
 double Panels::cycles(int64_t pixels, int64_t runs, int64_t units) const {
-  const int lanes = simd_.tiles.lanes;
+  const int lanes = simd_->tiles.lanes;
   const double vectors = static_cast<double>(padded_group_) / lanes / units_.per_group();
   const auto tiles = static_cast<double>(
-      ceil_div(pixels, std::min<int64_t>(simd_.tiles.sums / ceil_div(units_.width(), lanes), 8)));
+      ceil_div(pixels, std::min<int64_t>(simd_->tiles.sums / ceil_div(units_.width(), lanes), 8)));
   const double height = pixels / tiles;
   const double step = std::max({height * vectors * cost::multiply_add(lanes),
                                 (height + vectors + 1) * cost::kLoad, cost::kLatency});

@@ -41,7 +41,7 @@ class Panels {
  private:
   void multiply_in_pieces(PixelProduct& product) const;
 
-  const Simd& simd_;
+  const Simd* simd_;
   ChannelUnits units_;
   int64_t depth_;
   int64_t matrices_;

@@ -63,23 +63,27 @@ class Planar final : public BlockKernel {
     return counter.used();
   }
 
-  void pack(const float* bias) override {
-    bias_ = bias;
-    weights_.resize(correlation().depth() * geometry().out_channels);
+  void share_weights(const BlockKernel& packed) override {
+    weights_ = static_cast<const Planar&>(packed).weights_;
+  }
+
+  void pack(const Correlation& source) override {
+    weights_ = std::static_pointer_cast<float>(
+        allocate(correlation().depth() * geometry().out_channels * sizeof(float)));
     // Whole groups at once where each is one unit: a depthwise layer has thousands.
     if (correlation().group_inputs() == 1 && correlation().group_outputs() == 1) {
-      ImageView<const float> filters = correlation().filters(0, {0, geometry().groups});
-      filters.image_stride = correlation().weights.group_stride;
-      simd().passes.copy(filters, {weights_.data(), filters.images, filters.rows, filters.columns,
-                                   1, correlation().taps(), filters.columns, 1, 1});
+      ImageView<const float> filters = source.filters(0, {0, geometry().groups});
+      filters.image_stride = source.weights.group_stride;
+      simd().passes.copy(filters, {weights_.get(), filters.images, filters.rows, filters.columns, 1,
+                                   correlation().taps(), filters.columns, 1, 1});
       return;
     }
     for (int64_t unit = 0; unit < units().count(); ++unit) {
       const ImageView<const float> filters =
-          correlation().filters(units().group_of(unit), units().within_group(unit));
+          source.filters(units().group_of(unit), units().within_group(unit));
       const int64_t outputs = filters.images;
       simd().passes.copy(
-          filters, {weights_.data() + units().channels({unit, unit}).begin * correlation().depth(),
+          filters, {weights_.get() + units().channels({unit, unit}).begin * correlation().depth(),
                     outputs, filters.rows, filters.columns, filters.channels, 1,
                     filters.columns * outputs, outputs, correlation().taps() * outputs});
     }
@@ -105,9 +109,9 @@ class Planar final : public BlockKernel {
              .input = scratch.staged + (units().group_of(unit) - groups.begin) * group_stride,
              .tap_offsets = scratch.tap_offsets + first,
              .taps = std::min(kMostDepth, depth - first),
-             .weights = weights_.data() + own.begin * depth + first * own.size(),
+             .weights = weights_.get() + own.begin * depth + first * own.size(),
              .channels = static_cast<int>(own.size()),
-             .bias = bias_ + own.begin,
+             .bias = bias() + own.begin,
              .output = scratch.result + (own.begin - channels.begin) * planes.length,
              .output_stride = planes.length,
              .accumulate = first > 0});
@@ -196,8 +200,7 @@ class Planar final : public BlockKernel {
 
   int64_t row_phases_;
   int64_t column_phases_;
-  std::vector<float> weights_;
-  const float* bias_ = nullptr;
+  std::shared_ptr<float> weights_;
 };
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <bit>
 #include <utility>
 
-#include "kernels/cpu/simd/loop_nest.hpp"
 #include "kernels/cpu/simd/targets.hpp"
+#include "tensor/loop_nest.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/passes.cpp"

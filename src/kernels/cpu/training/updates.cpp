@@ -1,8 +1,8 @@
 #include "kernels/cpu/training/updates.hpp"
 
+#include "kernels/cpu/chunks.hpp"
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/simd/targets.hpp"
-#include "kernels/cpu/training/chunks.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/training/updates.cpp"

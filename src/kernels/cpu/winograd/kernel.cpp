@@ -64,10 +64,16 @@ class Winograd final : public BlockKernel {
     return counter.used();
   }
 
-  void pack(const float* bias) override {
-    bias_ = bias;
+  void share_weights(const BlockKernel& packed) override {
     zeros_.resize(inputs_);
-    weights_.pack(task(), down_, across_, threads_for(packing_cycles()));
+    weights_ = static_cast<const Winograd&>(packed).weights_;
+  }
+
+  void pack(const Correlation& source) override {
+    zeros_.resize(inputs_);
+    Task packing = task();
+    packing.correlation = source;
+    weights_.pack(packing, down_, across_, threads_for(packing_cycles()));
   }
 
   ImageView<float> compute(const Block& block, const ImageView<const float>& input,
@@ -87,7 +93,7 @@ class Winograd final : public BlockKernel {
                       across_.span(result.columns),
                       group,
                       own,
-                      bias_ + channels.begin,
+                      bias() + channels.begin,
                       scratch.products,
                       crop(result, {0, result.images}, {0, result.rows}, {0, result.columns},
                            {channels.begin - first_channel, channels.end - first_channel})};
@@ -269,7 +275,6 @@ class Winograd final : public BlockKernel {
   int64_t inputs_;
   Weights weights_;
   std::vector<float> zeros_;
-  const float* bias_ = nullptr;
 };
 
 }  // namespace

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "graph/builder.hpp"
+
+namespace transom::graph {
+
+/// What an operator's `differentiate` works with: one node of the forward pass, and the gradient of
+/// its first result. passes/differentiate.cpp defines it.
+class Backprop {
+ public:
+  Backprop(Builder& graph, size_t node, const std::vector<bool>& needs_gradient, Symbols& gradients)
+      : builder(graph), index_(node), needs_gradient_(needs_gradient), gradients_(gradients) {}
+
+  Builder& builder;
+
+  Symbol input(size_t index = 0) const { return builder.symbol(node().input(index)); }
+  Symbol output(size_t index = 0) const { return builder.symbol(node().outputs[index]); }
+  size_t inputs() const { return node().own_inputs(); }
+  /// Whether anyone needs the gradient of that input.
+  bool wants(size_t index) const;
+
+  /// The gradient of the operator's own result, which comes before a fused ReLU.
+  Symbol gradient();
+  /// For a backward kernel that deals with a fused ReLU itself.
+  Symbol gradient_after_post_ops() const { return gradients_[node().outputs[0]]; }
+
+  /// Adds to the gradient of an input, summing over the axes along which that was broadcast.
+  void give(size_t index, Symbol gradient);
+
+  /// Bit `i` is set if a backward kernel reads input or output `i` of the forward node.
+  struct Saved {
+    uint32_t inputs = 0;
+    uint32_t outputs = 0;
+  };
+  /// Has the operator's `backward` kernel work out the gradients that are wanted. Each gradient has
+  /// no gaps, and lies in memory in the order of its value.
+  void add_backward(Saved saved, const Symbol& gradient);
+
+  /// Replaces the forward operator with one that has further results, and takes its gradient.
+  void differentiate_as(Op op);
+
+ private:
+  Node& node() const { return builder.graph.nodes[index_]; }
+
+  size_t index_;
+  const std::vector<bool>& needs_gradient_;
+  Symbols& gradients_;
+};
+
+}  // namespace transom::graph

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <limits>
+#include <string_view>
+
+#include "graph/budget.hpp"
+#include "graph/operator.hpp"
+
+namespace transom::graph {
+
+/// A tensor while a graph is built: one of the graph's values, or a constant that becomes one only
+/// if a node reads it. So arithmetic on shapes leaves nothing behind.
+struct Symbol {
+  Shape shape;
+  /// As the model declares it. A value holds 8-bit numbers and booleans as float32.
+  DType dtype = DType::float32;
+  Tensor known;
+  ValueId id = kNoValue;
+  /// Of a constant that has one. The graph that it came from outlives the builder.
+  std::string_view name;
+  /// For a known view: the tensor that holds its memory. If each view held the one before it, a
+  /// long chain of them would overflow the stack when it is freed.
+  std::shared_ptr<Tensor> base;
+
+  static Symbol of(const Tensor& tensor) { return {tensor.shape(), tensor.dtype(), tensor}; }
+  bool is_known() const { return known.defined(); }
+  /// False for an optional input that was left out.
+  bool is_given() const { return is_known() || id != kNoValue; }
+};
+
+using Symbols = std::vector<Symbol>;
+
+Symbol scalar(double value, DType dtype = DType::float32);
+
+/// Appends nodes to a graph. A node whose inputs are all known is computed at once instead.
+class Builder {
+ public:
+  explicit Builder(Graph start = {},
+                   const Budget& allowed = Budget(std::numeric_limits<double>::infinity()))
+      : graph(std::move(start)), budget(allowed) {}
+
+  Symbol symbol(ValueId id) const;
+  Symbol add_value(Value value) { return symbol(graph.add(std::move(value))); }
+  /// Makes a float32 value of a known symbol, unless it has a value.
+  ValueId id_of(const Symbol& symbol);
+
+  Symbols add_node(Op op, const Symbols& inputs);
+  /// The first result.
+  Symbol add(Op op, const Symbols& inputs) { return std::move(add_node(std::move(op), inputs)[0]); }
+
+  // These add no node where they would change nothing.
+  Symbol reshape(const Symbol& x, const Shape& shape);
+  Symbol transpose(const Symbol& x, const Shape& axes);
+  Symbol broadcast(const Symbol& x, const Shape& shape);
+  /// `count` elements along one axis.
+  Symbol slice(const Symbol& x, int axis, int64_t start, int64_t count, int64_t step = 1);
+  /// Keeps the axes, with a size of 1.
+  Symbol reduce(Reduction reduction, const Symbol& x, const Shape& axes);
+  /// A known symbol in another type.
+  Symbol convert(const Symbol& x, DType dtype);
+
+  Symbol map(const layers::Activation& activation, const Symbol& x) { return add(activation, {x}); }
+  Symbol combine(Binary kind, const Symbol& a, const Symbol& b) {
+    return add(Arithmetic{kind}, {a, b});
+  }
+
+  Graph graph;
+  Budget budget;
+  /// For the nodes that are added.
+  size_t origin = 0;
+  bool in_gradient = false;
+
+ private:
+  Symbols evaluate(Op op, const Symbols& inputs);
+};
+
+}  // namespace transom::graph

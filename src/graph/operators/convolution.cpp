@@ -1,0 +1,173 @@
+#include "graph/operators/convolution.hpp"
+
+#include "geometry/validate.hpp"
+#include "graph/operators/rules.hpp"
+#include "graph/weight_cache.hpp"
+#include "kernels/cpu/conv/blocked_conv.hpp"
+#include "kernels/cpu/training/sparse_gradients.hpp"
+#include "ops/images.hpp"
+#include "transom/gradients.hpp"
+
+namespace transom::graph {
+namespace {
+
+/// Behind a ReLU, a max pooling or dropout, most of a gradient is zero. Returns false if too little
+/// of this one is.
+bool try_sparse_gradients(const Convolution& op, const Operands& t) {
+  const Tensor& dy = t.inputs.back();
+  if (op.transposed || !t.outputs[kFilters].defined() ||
+      !cpu::is_sparse_enough(op.geometry, dy.data<const float>())) {
+    return false;
+  }
+  // The kernel wants the weights a filter after the other, and leaves their gradient in their
+  // place.
+  const auto by_filter = [&](const Tensor& weights) {
+    return oihw_view(weights, op.weight_layout).permute({0, 2, 3, 1});
+  };
+  const Tensor filters = by_filter(t.inputs[kFilters]).clone();
+  cpu::sparse_gradients(op.geometry,
+                        {t.inputs[kImages].data<const float>(), filters.data<float>(),
+                         dy.data<const float>(), floats_or_null(t.outputs[kImages]),
+                         floats_or_null(t.output(kFilterBias)), filters.data<float>()},
+                        t.workspace);
+  by_filter(t.outputs[kFilters]).copy_from(filters);
+  return true;
+}
+
+}  // namespace
+
+bool has_vector_kernel(const Convolution& convolution) {
+  const ConvGeometry& g = convolution.geometry;
+  return !convolution.transposed || g.height.stride * g.width.stride <= cpu::kPhasesAlwaysTaken;
+}
+
+template <>
+struct Rules<Convolution> {
+  static std::string describe(const Convolution& op, NodeRef /*node*/) {
+    const ConvGeometry& g = op.geometry;
+    return fmt::format("{}[{}{}]", op.transposed ? "ConvTranspose" : "Conv",
+                       describe_window(g.height, g.width),
+                       g.groups > 1 ? fmt::format(", {} groups", g.groups) : "");
+  }
+
+  static ResultTypes infer(const Convolution& op, NodeRef node) {
+    const Shape shape = op.output_shape();
+    if (const int64_t channels = shape[channel_axis(op)];
+        node.has(kFilterBias) && node.input(kFilterBias).shape != Shape{channels}) {
+      fail("the bias must have {} values, but is {}", channels,
+           to_string(node.input(kFilterBias).shape));
+    }
+    return {like(node.input(), shape)};
+  }
+
+  static Cost cost(const Convolution& op, NodeRef node) {
+    const ConvGeometry& g = op.geometry;
+    const long double weights = op.weight_shape().elements();
+    return {weights, node.elements(kFilterBias),
+            weights * g.batch * g.height.output * g.width.output};
+  }
+
+  static LayoutNeeds layout(const Convolution& op, NodeRef node, const KernelOptions& options) {
+    LayoutNeeds needs = window_layout(node, op.layout, options);
+    needs.reorders = true;
+    needs.first_overwritable = node.node.own_inputs();
+    return needs;
+  }
+
+  static bool takes_post_ops(const Convolution& op, NodeRef node) {
+    const std::vector<PostOp>& post_ops = node.node.post_ops;
+    const auto pools = [](const PostOp& step) { return step.kind == PostOp::Kind::max_pool_2x2; };
+    return has_vector_kernel(op) && std::none_of(post_ops.begin(), post_ops.end() - 1, pools) &&
+           (pools(post_ops.back()) || fits_one_pass(node.node, 0));
+  }
+
+  /// The public plan takes every type and device, but no post-ops.
+  static Kernel public_plan(const Convolution& op, NodeRef node, const ConvPlanOptions& options) {
+    if (!node.constant(kFilters).defined() ||
+        (node.has(kFilterBias) && !node.constant(kFilterBias).defined())) {
+      return {"convolution", [=](const Operands& t) {
+                ConvPlan(op, t.inputs[kFilters], t.input(kFilterBias), options)
+                    .run(t.inputs[kImages], t.outputs[0], t.workspace);
+              }};
+    }
+    const ConvPlan plan(op, node.constant(kFilters), node.constant(kFilterBias), options);
+    return {plan.algorithm(),
+            [plan](const Operands& t) { plan.run(t.inputs[kImages], t.outputs[0], t.workspace); }};
+  }
+
+  static Kernel kernel(const Convolution& op, NodeRef node, const KernelOptions& options) {
+    const bool is_constant = node.constant(kFilters).defined() &&
+                             (!node.has(kFilterBias) || node.constant(kFilterBias).defined());
+    const ConvPlanOptions plan_options{.memory_order = window_memory_order(node, op.layout),
+                                       .exact = options.exact,
+                                       .one_shot = !is_constant,
+                                       .algorithm = options.plain ? "reference" : ""};
+    if (options.single_call || options.plain || !has_vector_kernel(op))
+      return public_plan(op, node, plan_options);
+
+    validate("Conv", op);
+    const auto plan = [=](const Tensor& weights, const Tensor& bias,
+                          const cpu::ConvExtras& extras) {
+      return cpu::plan_conv(
+          {op.geometry, op.transposed, oihw_view(weights, op.weight_layout), bias, plan_options},
+          extras);
+    };
+    const auto run = [layout = op.layout, shape = op.output_shape()](
+                         const cpu::ConvWithPostOps& conv, const Operands& t) {
+      std::array<Tensor, kMaxPostOperands> operands;
+      const size_t count = t.post_ops.operands.size();
+      for (size_t i = 0; i < count; ++i)
+        operands[i] = nhwc_view(broadcast(t.post_ops.operands[i], shape), layout);
+      conv.run_with(nhwc_view(t.inputs[kImages], layout), nhwc_view(t.outputs[0], layout),
+                    {operands.data(), count}, t.workspace);
+    };
+    cpu::ConvExtras extras{node.node.post_ops, node.constant(kFilterScale)};
+    if (!is_constant) {
+      // The weights change from run to run, so each run packs them.
+      return {"convolution", [=](const Operands& t) {
+                run(*plan(t.inputs[kFilters], t.input(kFilterBias), extras), t);
+              }};
+    }
+    if (options.weights != nullptr)
+      extras.packed = &options.weights->of(node.constant(kFilters), extras.scale);
+    const auto conv = plan(node.constant(kFilters), node.constant(kFilterBias), extras);
+    return {conv->algorithm(), [=](const Operands& t) { run(*conv, t); }};
+  }
+
+  static void differentiate(const Convolution& /*op*/, Backprop& g) {
+    if (g.input(kFilterScale).is_given())
+      fail("a convolution into which a scale was folded has no gradient");
+    g.add_backward({.inputs = 0b11}, g.gradient());
+  }
+
+  static Kernel backward(const Convolution& op, NodeRef node, const KernelOptions& options) {
+    const bool exact = options.exact || options.plain;
+    const ConvWeightGradientPlan of_weights(op, {.memory_order = Layout::nhwc, .exact = exact});
+    const ConvPlanOptions once{.memory_order = Layout::nhwc,
+                               .exact = exact,
+                               .one_shot = true,
+                               .algorithm = options.plain ? "reference" : ""};
+    const Value& x = node.input();
+    const bool lies_channels_last =
+        same_strides(x.shape, x.strides, dense_strides(x.shape, node.node.order));
+    return {"convolution gradient", [=, &kernels = options.kernels()](const Operands& t) {
+              if (!exact && lies_channels_last && try_sparse_gradients(op, t)) return;
+              const Tensor& dy = t.inputs.back();
+              const Tensor db = t.output(kFilterBias);
+              if (t.outputs[kFilters].defined()) {
+                of_weights.run(dy, t.inputs[kImages], t.outputs[kFilters], t.workspace, db);
+              } else if (db.defined()) {
+                kernels.reduce(Reduction::sum, dy,
+                               db.reshape(along_axis(db.elements(), channel_axis(op), dy.rank())),
+                               t.workspace);
+              }
+              if (t.outputs[kImages].defined())
+                ConvInputGradientPlan(op, t.inputs[kFilters], once)
+                    .run(dy, t.outputs[kImages], t.workspace);
+            }};
+  }
+};
+
+template const Operator& definition<Convolution>();
+
+}  // namespace transom::graph

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace transom::graph {
+
+/// The inputs of a convolution. The last is a constant factor for each channel of the result, which
+/// is folded into the weights when they are packed.
+enum ConvolutionInput : uint8_t { kImages, kFilters, kFilterBias, kFilterScale };
+
+/// Whether it runs on the kernels that take post-ops and a scale.
+bool has_vector_kernel(const Convolution& convolution);
+
+/// Of its result.
+inline int channel_axis(const Convolution& convolution) {
+  return (convolution.batched ? 4 : 3) - (convolution.layout == Layout::nchw ? 3 : 1);
+}
+
+}  // namespace transom::graph

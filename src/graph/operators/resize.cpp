@@ -1,0 +1,223 @@
+// The operators whose outputs are weighted sums along an axis: Resize and Gather. Positions are
+// worked out in float32, as the frameworks do: rounding decides which of two neighbours is taken.
+
+#include "graph/operators/resize.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "graph/operators/rules.hpp"
+#include "runtime/memory_limit.hpp"
+
+namespace transom::graph {
+namespace {
+
+using layers::Resize;
+using Coordinates = Resize::Coordinates;
+
+float position(const Resize& resize, const Resize::ResizedAxis& axis, float inputs, float x) {
+  const auto outputs = static_cast<float>(axis.outputs);
+  const auto scale = static_cast<float>(axis.scale);
+  const float centred = (x + 0.5F) / scale - 0.5F;
+  // clang-format off
+  switch (resize.coordinates) {
+    case Coordinates::upsample:             return x * static_cast<float>(1 / axis.scale);
+    case Coordinates::asymmetric:           return x / scale;
+    case Coordinates::half_pixel:           return centred;
+    case Coordinates::pytorch_half_pixel:   return axis.outputs == 1 ? 0 : centred;
+    case Coordinates::half_pixel_symmetric: return inputs / 2 * (1 - outputs / (scale * inputs)) + centred;
+    case Coordinates::tf_half_pixel_for_nn: return (x + 0.5F) / scale;
+    case Coordinates::align_corners:        return axis.outputs == 1 ? 0 : x * (inputs - 1) / (outputs - 1);
+    case Coordinates::tf_crop_and_resize:   break;
+  }
+  // clang-format on
+  if (axis.outputs == 1) return (axis.start + axis.end) / 2 * (inputs - 1);
+  return axis.start * (inputs - 1) + x * (axis.end - axis.start) * (inputs - 1) / (outputs - 1);
+}
+
+double nearest(Resize::Rounding rounding, double scale, double x) {
+  // clang-format off
+  switch (rounding) {
+    case Resize::Rounding::floor:                  return std::floor(x);
+    case Resize::Rounding::ceil:                   return std::ceil(x);
+    case Resize::Rounding::round_prefer_floor:     return std::ceil(x - 0.5);
+    case Resize::Rounding::round_prefer_ceil:      return std::floor(x + 0.5);
+    case Resize::Rounding::floor_unless_shrinking: break;
+  }
+  // clang-format on
+  return scale < 1 ? std::ceil(x) : std::floor(x);
+}
+
+/// A triangle around `x`, which antialiasing widens when it shrinks. A tap of no weight is left
+/// out, so that a NaN there does not reach the output.
+void add_neighbours(const Resize& resize, double scale, int64_t inputs, double x,
+                    std::vector<TapTable::Tap>& taps) {
+  const double reach = resize.antialias ? 1 / std::min(scale, 1.0) : 1;
+  const size_t first = taps.size();
+  double sum = 0;
+  for (auto i = static_cast<int64_t>(std::floor(x - reach)) + 1; static_cast<double>(i) < x + reach;
+       ++i) {
+    const int64_t source = std::clamp<int64_t>(i, 0, inputs - 1);
+    if (source != i && resize.exclude_outside) continue;
+    if (taps.size() == first || taps.back().source != source) taps.push_back({source, 0});
+    const auto weight = static_cast<float>(1 - std::abs(static_cast<double>(i) - x) / reach);
+    taps.back().weight += weight;
+    sum += weight;
+  }
+  for (size_t i = first; i < taps.size(); ++i) taps[i].weight /= static_cast<float>(sum);
+}
+
+/// Gives each input the outputs that read it, which is the table of the gradient.
+TapTable transposed(const TapTable& table, int64_t inputs) {
+  TapTable result{std::vector<size_t>(inputs + 1), table.taps};
+  for (const TapTable::Tap& tap : table.taps) ++result.starts[tap.source + 1];
+  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
+  std::vector<size_t> next = result.starts;
+  for (int64_t output = 0; output + 1 < std::ssize(table.starts); ++output) {
+    for (const TapTable::Tap& tap : table.of(output))
+      result.taps[next[tap.source]++] = {output, tap.weight};
+  }
+  return result;
+}
+
+/// Resamples `axis`, and with a second table the next one too.
+Kernel resampling(std::string name, const Shape& order, int axis, std::vector<TapTable> tables,
+                  float fill, bool backward, const LayerKernels& kernels) {
+  const auto place = static_cast<int>(inverse(order)[axis]);
+  const int after = place + static_cast<int>(tables.size());
+  return {
+      std::move(name), [=, &kernels, tables = std::move(tables)](const Operands& t) {
+        const Tensor from = (backward ? t.inputs.back() : t.inputs[0]).permute(order);
+        // A lone axis counts as the rows, unless its elements are too small to be tasks.
+        constexpr int64_t kMinRowFloats = 256;
+        const int64_t inner = elements_between(from.shape(), after, from.rank());
+        const bool as_rows = tables.size() == 2 || inner >= kMinRowFloats;
+        const bool as_columns = tables.size() == 2 || !as_rows;
+        const auto in_four_axes = [&](const Tensor& x) {
+          return x.reshape({elements_between(x.shape(), 0, place), as_rows ? x.shape()[place] : 1,
+                            as_columns ? x.shape()[after - 1] : 1, inner});
+        };
+        const TapTable none;
+        kernels.resample(in_four_axes(from), as_rows ? tables.front() : none,
+                         as_columns ? tables.back() : none, fill,
+                         in_four_axes(t.outputs[0].permute(order)), t.workspace);
+      }};
+}
+
+}  // namespace
+
+double count_taps(const Resize& resize, const Resize::ResizedAxis& axis, int64_t inputs) {
+  const int64_t covered = resize.antialias ? std::max(inputs, axis.outputs) : axis.outputs;
+  return static_cast<double>(covered) * (resize.filter == Resize::Filter::nearest ? 1 : 2);
+}
+
+TapTable taps_of(const Resize& resize, const Resize::ResizedAxis& axis, int64_t inputs) {
+  check_memory("the table of a resized axis",
+               2 * sizeof(TapTable::Tap) * count_taps(resize, axis, inputs));
+  const bool repeats =
+      resize.coordinates == Coordinates::upsample && axis.scale == std::floor(axis.scale);
+  const auto last = static_cast<double>(inputs - 1);
+  TapTable table{{0}};
+  for (int64_t i = 0; i < axis.outputs; ++i) {
+    const float x = position(resize, axis, static_cast<float>(inputs), static_cast<float>(i));
+    if (repeats) {
+      table.taps.push_back({i / static_cast<int64_t>(axis.scale)});
+    } else if (resize.coordinates == Coordinates::tf_crop_and_resize && !(x >= 0 && x <= last)) {
+      // No taps: it lies outside the input.
+    } else if (resize.filter == Resize::Filter::nearest) {
+      table.taps.push_back({static_cast<int64_t>(
+          std::fmin(std::fmax(nearest(resize.rounding, axis.scale, x), 0), last))});
+    } else {
+      add_neighbours(resize, axis.scale, inputs, x, table.taps);
+    }
+    table.starts.push_back(table.taps.size());
+  }
+  return table;
+}
+
+template <>
+struct Rules<Resize> : WithoutWeights {
+  static std::string describe(const Resize& op, NodeRef /*node*/) {
+    return op.filter == Resize::Filter::nearest ? "Resize[nearest]" : "Resize[linear]";
+  }
+
+  static ResultTypes infer(const Resize& op, NodeRef node) {
+    Shape shape = node.input().shape;
+    for (const Resize::ResizedAxis& axis : op.axes) {
+      if (shape[axis.axis] == 0 && axis.outputs > 0)
+        fail("the input {} is empty", to_string(node.input().shape));
+      shape[axis.axis] = axis.outputs;
+    }
+    return {{shape}};
+  }
+
+  /// Two axes must be neighbours in memory too.
+  static LayoutNeeds layout(const Resize& op, NodeRef node, const KernelOptions& /*options*/) {
+    const int rank = node.input().shape.rank();
+    const int first = op.axes[0].axis;
+    Shape order = order_of(node.input());
+    if (op.axes.size() == 2 && inverse(order)[first] + 1 != inverse(order)[first + 1]) {
+      order = rank == 4 && first == 2 ? channels_last(rank, Layout::nchw) : all_axes(rank);
+    }
+    return {order, kFirstInput};
+  }
+
+  static Kernel kernel(const Resize& op, NodeRef node, const KernelOptions& options) {
+    std::vector<TapTable> tables;
+    for (const Resize::ResizedAxis& axis : op.axes)
+      tables.push_back(taps_of(op, axis, node.input().shape[axis.axis]));
+    return resampling("resize", node.node.order, op.axes[0].axis, std::move(tables), op.fill,
+                      /*backward=*/false, options.kernels());
+  }
+
+  static void differentiate(const Resize& /*op*/, Backprop& g) { g.add_backward({}, g.gradient()); }
+
+  static Kernel backward(const Resize& op, NodeRef node, const KernelOptions& options) {
+    std::vector<TapTable> tables;
+    for (const Resize::ResizedAxis& axis : op.axes) {
+      const int64_t inputs = node.input().shape[axis.axis];
+      tables.push_back(transposed(taps_of(op, axis, inputs), inputs));
+    }
+    return resampling("resize gradient", node.node.order, op.axes[0].axis, std::move(tables), 0,
+                      /*backward=*/true, options.kernels());
+  }
+};
+
+template <>
+struct Rules<Gather> : WithoutWeights {
+  static std::string describe(const Gather& op, NodeRef /*node*/) {
+    return fmt::format("{}[axis {}]", op.scatters_into ? "Scatter" : "Gather", op.axis);
+  }
+
+  static ResultTypes infer(const Gather& op, NodeRef node) {
+    Shape shape = node.input().shape;
+    shape[op.axis] = op.scatters_into.value_or(std::ssize(*op.sources));
+    return {{shape}};
+  }
+
+  static LayoutNeeds layout(const Gather& /*op*/, NodeRef node, const KernelOptions& /*options*/) {
+    return {order_of(node.input()), kFirstInput};
+  }
+
+  static Kernel kernel(const Gather& op, NodeRef node, const KernelOptions& options) {
+    TapTable table{{0}};
+    for (const int64_t source : *op.sources) {
+      table.taps.push_back({source});
+      table.starts.push_back(table.taps.size());
+    }
+    if (op.scatters_into) table = transposed(table, *op.scatters_into);
+    return resampling("gather", node.node.order, op.axis, {std::move(table)}, 0, /*backward=*/false,
+                      options.kernels());
+  }
+
+  static void differentiate(const Gather& op, Backprop& g) {
+    const std::optional<int64_t> into =
+        op.scatters_into ? std::nullopt : std::optional(g.input().shape[op.axis]);
+    g.give(0, g.builder.add(Gather{op.axis, op.sources, into}, {g.gradient()}));
+  }
+};
+
+template const Operator& definition<Resize>();
+template const Operator& definition<Gather>();
+
+}  // namespace transom::graph

@@ -1,0 +1,153 @@
+#include <cmath>
+
+#include "graph/operators/batch_norm.hpp"
+#include "graph/operators/convolution.hpp"
+#include "graph/passes/passes.hpp"
+#include "graph/passes/rewriter.hpp"
+#include "tensor/broadcast.hpp"
+#include "transom/size_rules.hpp"
+
+namespace transom::graph {
+namespace {
+
+bool is_padded(const Axis& axis) {
+  return axis.pad_before > 0 || axis.pad_after > 0;
+}
+
+/// Returns false unless the padding is along the height and the width alone, and within the limits.
+template <class Window>
+bool take_padding(Window& window, const layers::Padding& padding, const Shape& unpadded) {
+  const int height = unpadded.rank() - (window.layout == Layout::nchw ? 2 : 3);
+  for (int axis = height; Axis * own : {&window.geometry.height, &window.geometry.width}) {
+    own->pad_before += padding.before[axis];
+    own->pad_after += padding.after[axis];
+    own->input = unpadded[axis++];
+    if (std::max(own->pad_before, own->pad_after) > kMaxWindowArgument) return false;
+  }
+  return window.input_shape() == unpadded;
+}
+
+void fold_padding(Rewriter& graph, Node& node) {
+  const Node* source = graph.plain_producer<layers::Padding>(node.input(0));
+  if (source == nullptr) return;
+  const layers::Padding& padding = *source->as<layers::Padding>();
+  const Shape& unpadded = graph.value(source->inputs[0]).shape;
+  if (padding.value != 0 || unpadded.elements() == 0) return;
+  Op op = node.op;
+  if (auto* convolution = std::get_if<Convolution>(&op)) {
+    ConvGeometry& g = convolution->geometry;
+    const bool both_zeros =
+        std::exchange(g.pad_mode, padding.mode) == PadMode::zeros && padding.mode == PadMode::zeros;
+    if (convolution->transposed || ((is_padded(g.height) || is_padded(g.width)) && !both_zeros) ||
+        !take_padding(*convolution, padding, unpadded))
+      return;
+  } else if (auto* pooling = std::get_if<Pooling>(&op)) {
+    const PoolGeometry& g = pooling->geometry;
+    if (pooling->kind != Pooling::Kind::average || g.adaptive || padding.mode != PadMode::zeros)
+      return;
+    if (pooling->divisor == Divisor::input_taps) {
+      if (is_padded(g.height) || is_padded(g.width)) return;
+      pooling->divisor = Divisor::padded_taps;
+    }
+    if (!take_padding(*pooling, padding, unpadded)) return;
+  } else {
+    return;
+  }
+  node.op = std::move(op);
+  node.inputs[0] = source->inputs[0];
+  node.folded += " + pad";
+}
+
+/// What arithmetic with a constant does to each channel of input `side`, if that is all it does.
+std::optional<Affine> affine_of_arithmetic(NodeRef node, size_t side, int axis) {
+  const Binary kind = node.node.as<Arithmetic>()->kind;
+  const bool is_symmetric = kind == Binary::add || kind == Binary::multiply;
+  const Tensor constant = node.constant(1 - side);
+  const Shape& shape = node.output().shape;
+  if (!constant.defined() || node.input(side).shape != shape ||
+      !(is_symmetric || (side == 0 && (kind == Binary::subtract || kind == Binary::divide)))) {
+    return std::nullopt;
+  }
+  const Strides strides = broadcast_strides(constant.shape(), constant.strides(), shape);
+  for (int i = 0; i < shape.rank(); ++i) {
+    if (i != axis && shape[i] > 1 && strides[i] != 0) return std::nullopt;
+  }
+  Affine affine{std::vector<double>(shape[axis], 1), std::vector<double>(shape[axis], 0)};
+  const auto* values = constant.data<const float>();
+  for (int64_t c = 0; c < shape[axis]; ++c) {
+    const double value = values[c * strides[axis]];
+    if (kind == Binary::add || kind == Binary::subtract) {
+      affine.shift[c] = kind == Binary::add ? value : -value;
+    } else {
+      affine.scale[c] = kind == Binary::multiply ? value : 1 / value;
+    }
+  }
+  return affine;
+}
+
+Symbol constant_of(const std::vector<double>& values, const Shape& shape) {
+  const Tensor floats = Tensor::empty(shape);
+  std::copy(values.begin(), values.end(), floats.data<float>());
+  return Symbol::of(floats);
+}
+
+/// Makes a convolution give its result times a scale, plus a shift.
+bool take_affine(Rewriter& graph, Node& convolution, Affine affine) {
+  const NodeRef own{graph.graph, convolution};
+  const Tensor bias = own.constant(kFilterBias);
+  const Tensor scale = own.constant(kFilterScale);
+  if (!own.constant(kFilters).defined() || own.has(kFilterBias) != bias.defined()) return false;
+  const std::vector<float> biases = bias.defined() ? bias.to_vector() : std::vector<float>();
+  const float* scales = scale.defined() ? scale.data<const float>() : nullptr;
+  bool has_scale = false;
+  for (size_t c = 0; c < affine.scale.size(); ++c) {
+    if (!biases.empty()) affine.shift[c] += biases[c] * affine.scale[c];
+    if (scales != nullptr) affine.scale[c] *= scales[c];
+    // Infinite weights would meet zeros, and terms of either sign.
+    if (!std::isfinite(static_cast<float>(affine.scale[c]))) return false;
+    has_scale |= affine.scale[c] != 1;
+  }
+  const Shape channels{std::ssize(affine.scale)};
+  convolution.inputs.resize(kFilterScale + 1, kNoValue);
+  convolution.inputs[kFilterBias] = graph.id_of(constant_of(affine.shift, channels));
+  convolution.inputs[kFilterScale] =
+      has_scale ? graph.id_of(constant_of(affine.scale, channels)) : kNoValue;
+  return true;
+}
+
+bool fold(Rewriter& graph, Node& node) {
+  fold_padding(graph, node);
+  const auto* norm = node.as<layers::BatchNorm>();
+  const Shape shape = graph.value(node.outputs[0]).shape;
+  if ((!norm && !node.as<Arithmetic>()) || shape.elements() == 0) return false;
+  const std::optional<Affine> frozen = frozen_batch_norm({graph.graph, node});
+  for (size_t side = 0; side < (norm ? 1U : 2U); ++side) {
+    Node* earlier = graph.plain_producer<Convolution>(node.inputs[side]);
+    if (!earlier || graph.readers(node.inputs[side]) > 1 ||
+        !has_vector_kernel(*earlier->as<Convolution>()))
+      continue;
+    const int axis = channel_axis(*earlier->as<Convolution>());
+    const std::optional<Affine> affine = !norm
+                                             ? affine_of_arithmetic({graph.graph, node}, side, axis)
+                                         : norm->axis == axis ? frozen
+                                                              : std::nullopt;
+    if (!affine || !take_affine(graph, *earlier, *affine)) continue;
+    earlier->folded += norm ? " + batch norm" : " + constant";
+    return graph.absorb(*earlier, node);
+  }
+  if (!frozen) return false;
+  // What is left of a batch norm is a product and a sum, which can be post-ops.
+  const Shape channels = along_axis(shape[norm->axis], norm->axis, shape.rank());
+  const Symbol scaled = graph.combine(Binary::multiply, graph.symbol(node.inputs[0]),
+                                      constant_of(frozen->scale, channels));
+  return graph.replace(node,
+                       graph.combine(Binary::add, scaled, constant_of(frozen->shift, channels)));
+}
+
+}  // namespace
+
+Graph fold_into_convolutions(Graph graph) {
+  return Rewriter::rewrite(std::move(graph), fold);
+}
+
+}  // namespace transom::graph

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "graph/operator.hpp"
+
+// Each pass takes a graph and gives a graph, and is in the file of its name. Those that rewrite
+// leave no node that nothing reads.
+
+namespace transom::graph {
+
+/// Drops the nodes that no output depends on.
+Graph remove_dead_nodes(Graph graph);
+
+/// Moves transposes past elementwise operators and padding, so that they meet and cancel, and do
+/// not stand between nodes that could be fused.
+Graph sink_transposes(Graph graph);
+
+/// Replaces what exporters spell out, such as `x * sigmoid(x)`, with the one operator that it is.
+Graph recognise_operators(Graph graph);
+
+/// Lets convolutions and averages pad for themselves, and folds constant scales and shifts of each
+/// channel into the convolution before them.
+Graph fold_into_convolutions(Graph graph);
+
+/// Turns elementwise nodes into post-ops of the nodes before them.
+Graph fuse(Graph graph);
+/// The same, but only where the gradient can do without the value in between.
+Graph fuse_for_training(Graph graph);
+
+/// Appends the backward pass. The graph gains an input for the gradient of each output, and an
+/// output for the gradient of each of `wanted`.
+Graph differentiate(Graph graph, std::span<const ValueId> wanted);
+
+/// Gives each value its strides, turns what it can into views, and adds copies where a kernel
+/// needs another order in memory. An input that has strides already keeps them. The caller must
+/// give the gradient of a parameter the strides of that parameter.
+Graph choose_layouts(Graph graph, const KernelOptions& options = {});
+
+/// Has nodes write their results straight into the concatenation that reads them.
+Graph place_parts(Graph graph, const KernelOptions& options = {});
+
+/// Gives each activation its place in the arena, by liveness. With `keeps_forward_values`, those
+/// of the forward pass all live to the end.
+Graph plan_memory(Graph graph, bool keeps_forward_values = false);
+
+/// Is shown the graph after each pass, with the name of that pass.
+using PassObserver = std::function<void(std::string_view pass, const Graph& graph)>;
+
+/// All the passes, from a lowered graph to one that the executor runs fast.
+Graph optimise(Graph graph, const KernelOptions& options = {}, const PassObserver& observer = {});
+/// The same for a graph whose parameters change. Its forward values can be read after a run.
+Graph optimise_for_training(Graph graph, std::span<const ValueId> wanted,
+                            const KernelOptions& options = {}, const PassObserver& observer = {});
+
+}  // namespace transom::graph

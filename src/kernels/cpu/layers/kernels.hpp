@@ -1,0 +1,34 @@
+#pragma once
+
+#include "kernels/layer_kernels.hpp"
+
+namespace transom::cpu {
+
+/// Each kernel is defined in the file of its name.
+class VectorKernels final : public LayerKernels {
+ public:
+  void copy(const Tensor& from, const Tensor& to) const override;
+  void elementwise(const Tensor& from, const PostOps& post_ops, const Tensor& to) const override;
+  void reduce(Reduction reduction, const Tensor& from, const Tensor& to,
+              Workspace& workspace) const override;
+  void moments(const Tensor& from, float* mean, float* variance,
+               Workspace& workspace) const override;
+  void resample(const Tensor& from, const TapTable& rows, const TapTable& columns, float fill,
+                const Tensor& to, Workspace& workspace) const override;
+  std::shared_ptr<const void> pack_matrix(const Tensor& right) const override;
+  void multiply(const MatrixProduct& product, const Tensor& to,
+                Workspace& workspace) const override;
+  void normalise(const ColumnAffine& map, const float* input, float* output) const override;
+  void normalisation_gradient(const ColumnAffine& map, const float* inverse_deviation,
+                              const float* input, const float* output_gradient,
+                              float* input_gradient, float* weight_gradient, float* bias_gradient,
+                              Workspace& workspace) const override;
+  void max_pool_2x2(const MaxPool2x2& pool, const float* input, float* output,
+                    uint8_t* corners) const override;
+  void max_pool_2x2_gradient(const MaxPool2x2& pool, const float* output_gradient,
+                             const uint8_t* corners, float* input_gradient) const override;
+  void drop(double rate, uint64_t seed, int64_t count, const float* input,
+            float* output) const override;
+};
+
+}  // namespace transom::cpu

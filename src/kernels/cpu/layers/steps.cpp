@@ -1,0 +1,202 @@
+#include "kernels/cpu/layers/steps.hpp"
+
+#include <cmath>
+
+#include "kernels/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/layers/steps.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/layers/activations-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace transom::cpu::HWY_NAMESPACE {
+
+namespace {
+
+using Kind = layers::Activation::Kind;
+
+template <class Function>
+HWY_INLINE void map_rows(const StepRows& rows, const Function& function) {
+  const StepRows r = rows;  // A copy, which the stores below cannot alias.
+  for (int64_t row = 0; row < r.rows; ++row) {
+    const float* from = r.from + row * r.from_stride;
+    float* to = r.to + row * r.to_stride;
+    for (int64_t i = 0; i < r.columns; i += kLanes) {
+      hn::StoreU(function(hn::LoadU(Floats(), from + i)), Floats(), to + i);
+    }
+  }
+}
+
+template <class Function>
+HWY_INLINE void combine_rows(const StepRows& rows, const Function& function) {
+  const StepRows r = rows;
+  // A row's one value is read again and again from here, so that a single loop serves both forms.
+  HWY_ALIGN float repeated[kLanes];
+  const int64_t step = r.operand_is_column ? 0 : kLanes;
+  for (int64_t row = 0; row < r.rows; ++row) {
+    const float* from = r.from + row * r.from_stride;
+    const float* operand = r.operand + row * r.operand_stride;
+    if (r.operand_is_column) {
+      hn::Store(all(*operand), Floats(), repeated);
+      operand = repeated;
+    }
+    float* to = r.to + row * r.to_stride;
+    for (int64_t i = 0; i < r.columns; i += kLanes, operand += step) {
+      hn::StoreU(function(hn::LoadU(Floats(), from + i), hn::LoadU(Floats(), operand)), Floats(),
+                 to + i);
+    }
+  }
+}
+
+void activate(const layers::Activation& activation, const StepRows& rows) {
+  const float alpha = activation.alpha;
+  const float beta = activation.beta;
+  const auto ramp = [=](Vector x) TRANSOM_VECTOR_LAMBDA {
+    return clamp(Floats(), hn::MulAdd(x, all(alpha), all(beta)), 0, 1);
+  };
+#define TRANSOM_CASE(kind, expression) \
+  case Kind::kind:                     \
+    return map_rows(rows, [&](Vector x) TRANSOM_VECTOR_LAMBDA { return expression; })
+  switch (activation.kind) {
+    TRANSOM_CASE(clip, clamp(Floats(), x, alpha, beta));
+    TRANSOM_CASE(leaky_relu, where_negative(x, hn::Mul(x, all(alpha))));
+    TRANSOM_CASE(
+        elu, hn::Mul(all(beta), where_negative(x, hn::Mul(all(alpha), hn::Expm1(Floats(), x)))));
+    TRANSOM_CASE(sigmoid, sigmoid(x));
+    TRANSOM_CASE(tanh, hyperbolic_tangent(x));
+    TRANSOM_CASE(hard_sigmoid, ramp(x));
+    TRANSOM_CASE(swish, hn::Mul(x, sigmoid(hn::Mul(x, all(alpha)))));
+    TRANSOM_CASE(hard_swish, hn::Mul(x, ramp(x)));
+    TRANSOM_CASE(softplus, softplus(x));
+    TRANSOM_CASE(mish, hn::Mul(x, hyperbolic_tangent(softplus(x))));
+    TRANSOM_CASE(gelu, hn::Mul(x, normal_distribution(x)));
+    TRANSOM_CASE(gelu_tanh, hn::Mul(x, sigmoid(gelu_cubic(x, kGeluCubic))));
+    TRANSOM_CASE(erf, error_function(x));
+    TRANSOM_CASE(exp, exponential(x));
+    TRANSOM_CASE(log, logarithm(x));
+    TRANSOM_CASE(sqrt, hn::Sqrt(x));
+    TRANSOM_CASE(reciprocal, hn::Div(all(1), x));
+    TRANSOM_CASE(negate, hn::Neg(x));
+    TRANSOM_CASE(abs, hn::Abs(x));
+    TRANSOM_CASE(floor, hn::Floor(x));
+    TRANSOM_CASE(ceil, hn::Ceil(x));
+  }
+#undef TRANSOM_CASE
+}
+
+/// `x` is the activation's input or its output. Where that is flat, even a NaN is stopped.
+void multiply_by_slope(const layers::Activation& activation, const StepRows& rows) {
+  const float alpha = activation.alpha;
+  const float beta = activation.beta;
+  const auto inside = [](Vector x, float min, float max, Vector value) TRANSOM_VECTOR_LAMBDA {
+    return hn::IfThenZeroElse(hn::Or(hn::Le(x, all(min)), hn::Ge(x, all(max))), value);
+  };
+  const auto unless_positive = [](Vector x, Vector slope) TRANSOM_VECTOR_LAMBDA {
+    return hn::IfThenElse(hn::Gt(x, all(0)), all(1), slope);
+  };
+  const auto hard_swish = [=](Vector dy, Vector x) TRANSOM_VECTOR_LAMBDA {
+    const Vector ramp = hn::MulAdd(x, all(alpha), all(beta));
+    return hn::IfThenElse(hn::Ge(ramp, all(1)), dy,
+                          inside(ramp, 0, 1, hn::Mul(dy, hn::MulAdd(x, all(alpha), ramp))));
+  };
+#define TRANSOM_CASE(kind, expression)                                                   \
+  case Kind::kind:                                                                       \
+    return combine_rows(rows, [&]([[maybe_unused]] Vector dy, [[maybe_unused]] Vector x) \
+                                  TRANSOM_VECTOR_LAMBDA { return expression; })
+#define TRANSOM_SLOPE(kind, slope) TRANSOM_CASE(kind, hn::Mul(dy, slope))
+  switch (activation.kind) {
+    TRANSOM_CASE(clip, inside(x, alpha, beta, dy));
+    TRANSOM_SLOPE(leaky_relu, unless_positive(x, all(alpha)));
+    TRANSOM_SLOPE(elu, hn::Mul(all(beta), unless_positive(x, hn::Mul(all(alpha), exponential(x)))));
+    TRANSOM_SLOPE(sigmoid, hn::Mul(hn::Sub(all(1), x), x));
+    TRANSOM_SLOPE(tanh, hn::Mul(hn::Sub(all(1), x), hn::Add(all(1), x)));
+    TRANSOM_CASE(hard_sigmoid,
+                 inside(hn::MulAdd(x, all(alpha), all(beta)), 0, 1, hn::Mul(dy, all(alpha))));
+    TRANSOM_SLOPE(swish, gated_slope(hn::Mul(x, all(alpha)), hn::Mul(x, all(alpha))));
+    TRANSOM_CASE(hard_swish, hard_swish(dy, x));
+    TRANSOM_SLOPE(softplus, sigmoid(x));
+    TRANSOM_SLOPE(mish, mish_slope(x));
+    TRANSOM_SLOPE(gelu, gelu_slope(x));
+    TRANSOM_SLOPE(gelu_tanh, gelu_tanh_slope(x));
+    TRANSOM_SLOPE(erf, hn::Mul(all(2 * std::numbers::inv_sqrtpi_v<float>),
+                               exponential(hn::Neg(hn::Mul(x, x)))));
+    TRANSOM_SLOPE(exp, x);
+    TRANSOM_CASE(log, hn::Div(dy, x));
+    TRANSOM_CASE(sqrt, hn::Div(dy, hn::Add(x, x)));
+    TRANSOM_SLOPE(reciprocal, hn::Neg(hn::Mul(x, x)));
+    TRANSOM_CASE(negate, hn::Neg(dy));
+    TRANSOM_SLOPE(abs, hn::IfThenZeroElse(hn::Eq(x, all(0)), hn::CopySign(all(1), x)));
+    case Kind::floor:
+      TRANSOM_CASE(ceil, all(0));
+  }
+#undef TRANSOM_SLOPE
+#undef TRANSOM_CASE
+}
+
+/// Highway has no power. Networks mostly square, which the readers multiply out.
+HWY_INLINE Vector power(Vector base, Vector exponent) {
+  HWY_ALIGN float lanes[2][kLanes];
+  hn::Store(base, Floats(), lanes[0]);
+  hn::Store(exponent, Floats(), lanes[1]);
+  for (int i = 0; i < kLanes; ++i) lanes[0][i] = std::pow(lanes[0][i], lanes[1][i]);
+  return hn::Load(Floats(), lanes[0]);
+}
+
+void combine(Binary binary, bool reversed, const StepRows& rows) {
+#define TRANSOM_IN_ORDER(first, second, expression) \
+  combine_rows(rows, [](Vector first, Vector second) TRANSOM_VECTOR_LAMBDA { return expression; })
+#define TRANSOM_SYMMETRIC(kind, expression) \
+  case Binary::kind:                        \
+    return TRANSOM_IN_ORDER(a, b, expression)
+#define TRANSOM_ORDERED(kind, expression) \
+  case Binary::kind:                      \
+    return reversed ? TRANSOM_IN_ORDER(b, a, expression) : TRANSOM_IN_ORDER(a, b, expression)
+  switch (binary) {
+    TRANSOM_SYMMETRIC(add, hn::Add(a, b));
+    TRANSOM_ORDERED(subtract, hn::Sub(a, b));
+    TRANSOM_SYMMETRIC(multiply, hn::Mul(a, b));
+    TRANSOM_ORDERED(divide, hn::Div(a, b));
+    TRANSOM_ORDERED(power, power(a, b));
+    TRANSOM_ORDERED(minimum, hn::Neg(max_keeping_first(Floats(), hn::Neg(a), hn::Neg(b))));
+    TRANSOM_ORDERED(maximum, max_keeping_first(Floats(), a, b));
+    TRANSOM_ORDERED(prelu, where_negative(a, hn::Mul(a, b)));
+    TRANSOM_SYMMETRIC(equal, hn::IfThenElseZero(hn::Eq(a, b), all(1)));
+    TRANSOM_ORDERED(less, hn::IfThenElseZero(hn::Lt(a, b), all(1)));
+    TRANSOM_ORDERED(mask, hn::IfThenZeroElse(hn::Eq(b, all(0)), a));
+  }
+#undef TRANSOM_ORDERED
+#undef TRANSOM_SYMMETRIC
+#undef TRANSOM_IN_ORDER
+}
+
+void apply_step(const PostOp& step, const StepRows& rows) {
+  if (rows.clip != nullptr) {
+    return combine_rows(
+        rows, [min = rows.clip->alpha, max = rows.clip->beta](Vector a, Vector b)
+                  TRANSOM_VECTOR_LAMBDA { return clamp(Floats(), hn::Add(a, b), min, max); });
+  }
+  if (step.kind == PostOp::Kind::binary) return combine(step.binary, step.reversed, rows);
+  if (step.kind == PostOp::Kind::activation) return activate(step.activation, rows);
+  multiply_by_slope(step.activation, rows);
+}
+
+}  // namespace
+
+StepKernel compiled_step_kernel() {
+  return {kLanes, &apply_step};
+}
+
+}  // namespace transom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace transom::cpu {
+
+StepKernel step_kernel(int64_t target) {
+  return TRANSOM_FOR_TARGET(target, compiled_step_kernel)();
+}
+
+}  // namespace transom::cpu
+#endif

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/graph.hpp"
+#include "transom/network.hpp"
+
+namespace transom::network {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// A network as its file gives it, for inputs of any shape.
+struct Definition {
+  /// Its operators are all `Written`, and node `i` has origin `i`. A call's parameters are not
+  /// among the values, as their shapes follow from the input.
+  graph::Graph graph;
+  /// If that graph holds the weights: the same for inference, with its constants folded.
+  std::optional<graph::Graph> folded;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  bool takes_images = true;
+  Metadata metadata;
+  std::vector<std::string> notes;
+  /// Its layers as the text of a .net file, if they are calls.
+  std::string text;
+
+  bool holds_weights() const { return folded.has_value(); }
+  const graph::Origin& origin(size_t node) const { return (*graph.origins)[node]; }
+  /// Null if the node was not written as a call.
+  const Call* call(size_t node) const {
+    return std::get_if<Call>(&graph.nodes[node].as<graph::Written>()->form);
+  }
+};
+
+struct ChainLink {
+  graph::Written op;
+  graph::Origin origin;
+};
+
+/// A network of one input, in which each layer reads the one before it.
+Definition make_chain(std::vector<ChainLink> links, Layout layout);
+
+/// A version 1 checkpoint's weights were trained on its layers in the order listed, with whatever
+/// the reader did not obey passed over. In other text, such things are mistakes.
+enum class NetText : uint8_t { written, trained };
+
+/// Reads the text of a .net file. Messages begin with `source`.
+Definition read_net(std::string_view text, std::string_view source,
+                    NetText kind = NetText::written);
+
+}  // namespace transom::network

@@ -1,0 +1,238 @@
+#include "network/lower.hpp"
+
+#include <fmt/ranges.h>
+
+#include "network/onnx/operators.hpp"
+#include "ops/checks.hpp"
+#include "runtime/random.hpp"
+#include "tensor/broadcast.hpp"
+
+namespace transom::network {
+namespace {
+
+using graph::Role;
+using graph::Symbol;
+using graph::Symbols;
+
+/// Such as "?x3x224x224".
+std::string describe(const Shape& declared) {
+  std::vector<std::string> sizes;
+  for (const int64_t size : declared) sizes.push_back(size < 0 ? "?" : std::to_string(size));
+  return sizes.empty() ? to_string(declared) : fmt::format("{}", fmt::join(sizes, "x"));
+}
+
+class Lowerer {
+ public:
+  Lowerer(const Definition& network, std::span<const Tensor> inputs, Mode mode)
+      : written_(mode == Mode::inference && network.folded ? *network.folded : network.graph),
+        mode_(mode),
+        builder_({.origins = written_.origins, .layout = written_.layout},
+                 budget_for(network.graph, inputs)),
+        symbols_(written_.values.size()) {
+    builder_.graph.values.reserve(written_.values.size() + written_.nodes.size());
+    builder_.graph.nodes.reserve(written_.nodes.size());
+    for (size_t i = 0; i < inputs.size(); ++i)
+      add_input(network.inputs[i], inputs[i], written_.inputs[i]);
+    for (graph::ValueId id = 0; id < written_.values.size(); ++id) {
+      const graph::Value& value = written_.values[id];
+      if (value.role == Role::parameter || value.role == Role::statistic) {
+        symbols_[id] = builder_.add_value(value);
+        weights_.push_back(
+            {symbols_[id].id, {.shape = value.shape, .learned = value.role == Role::parameter}});
+      }
+    }
+  }
+
+  Lowered run() {
+    for (const graph::Node& node : written_.nodes) {
+      Symbols inputs;
+      inputs.reserve(node.inputs.size());
+      for (const graph::ValueId id : node.inputs) inputs.push_back(symbol(id));
+      builder_.origin = node.origin;
+      const size_t earlier_nodes = builder_.graph.nodes.size();
+      try {
+        Symbols results = std::visit([&](const auto& form) { return add(form, inputs); },
+                                     node.as<graph::Written>()->form);
+        for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i)
+          symbols_[node.outputs[i]] = std::move(results[i]);
+      } catch (const Error& error) {
+        builder_.graph.nodes.resize(earlier_nodes);
+        return {.graph = std::move(builder_.graph),
+                .mismatch = Mismatch{node.origin, inputs.empty() ? Shape{} : inputs[0].shape,
+                                     fmt::format("{}: {}", origin().place, error.what())}};
+      }
+    }
+    for (const graph::ValueId id : written_.outputs) add_output(symbol(id));
+    number_dropouts();
+    return {std::move(builder_.graph), std::move(weights_)};
+  }
+
+ private:
+  const graph::Origin& origin() const { return (*written_.origins)[builder_.origin]; }
+
+  Symbol symbol(graph::ValueId id) const {
+    if (id == graph::kNoValue) return {};
+    const graph::Value& value = written_.values[id];
+    if (value.role != Role::constant) return symbols_[id];
+    return {value.shape, value.dtype, value.data, graph::kNoValue, value.name};
+  }
+
+  void add_input(const Port& port, const Tensor& input, graph::ValueId id) {
+    // A setting is copied, as the caller may go on to change it. No node reads its value.
+    const Shape shape = port.is_setting ? Shape{} : input.shape();
+    Symbol symbol = builder_.add_value({.shape = shape,
+                                        .role = port.is_setting ? Role::constant : Role::input,
+                                        .name = port.name});
+    builder_.graph.inputs.push_back(symbol.id);
+    // The backward pass reads the input after the caller may have changed it.
+    if (mode_ != Mode::inference) symbol = builder_.add(graph::Copy{}, {symbol});
+    symbol.dtype = port.dtype;
+    symbols_[id] =
+        port.is_setting ? Symbol::of(input.to(Device::cpu()).to(port.dtype).clone()) : symbol;
+  }
+
+  void add_output(const Symbol& output) {
+    graph::Graph& graph = builder_.graph;
+    graph::ValueId id = output.is_known() ? graph.add({.shape = output.shape,
+                                                       .dtype = output.dtype,
+                                                       .role = Role::constant,
+                                                       .data = output.known})
+                                          : output.id;
+    if (graph.values[id].dtype != output.dtype)
+      id = builder_.add(graph::Copy{output.dtype}, {builder_.symbol(id)}).id;
+    graph.outputs.push_back(id);
+  }
+
+  Symbol add_weight(const Parameter& parameter, const Shape& input, bool belongs_to_norm) {
+    const Symbol symbol =
+        builder_.add_value({.shape = parameter.shape,
+                            .role = parameter.learned ? Role::parameter : Role::statistic,
+                            .name = origin().name + "." + parameter.name});
+    weights_.push_back({symbol.id, parameter, builder_.origin, input, belongs_to_norm});
+    return symbol;
+  }
+
+  Symbols add(const Call& call, const Symbols& inputs) {
+    Symbol x = inputs[0];
+    for (Layer& layer : call.resolve(x.shape)) {
+      if (layer.index_type || layer.as<layers::Unpooling>()) {
+        fail("{}: a layer of a network has one input and one result, so it cannot use indices",
+             call.name());
+      }
+      // A layer drops whenever the model trains, but F.dropout(x, training=False) never does.
+      if (auto* dropout = std::get_if<layers::Dropout>(&layer.operation)) {
+        dropout->training = mode_ == Mode::training && (dropout->training || call.is_layer());
+      }
+      if (auto* norm = std::get_if<layers::BatchNorm>(&layer.operation))
+        norm->training = mode_ == Mode::training;
+      Symbols operands{x};
+      for (const Parameter& parameter : layer.parameters) {
+        const size_t slot = std::find(graph::kParameterNames.begin(), graph::kParameterNames.end(),
+                                      parameter.name) -
+                            graph::kParameterNames.begin() + 1;
+        operands.resize(std::max(operands.size(), slot + 1));
+        operands[slot] = add_weight(parameter, x.shape, !call.weight_layout());
+      }
+      x = builder_.add(graph::op_of(layer), operands);
+    }
+    return {x};
+  }
+
+  Symbols add(const std::shared_ptr<const onnx::NodeProto>& node, const Symbols& inputs) {
+    return onnx::lower_node(*node, inputs, builder_, mode_ == Mode::training);
+  }
+
+  Symbols add(const std::shared_ptr<Module>& module, Symbols inputs) {
+    const Shape shape = inputs[0].shape;
+    const bool turns = shape.rank() == 4 && written_.layout == Layout::nchw;
+    for (const Parameter& parameter :
+         module->parameters(turns ? permuted(shape, {0, 2, 3, 1}) : shape)) {
+      inputs.push_back(add_weight(parameter, shape, /*belongs_to_norm=*/false));
+    }
+    return builder_.add_node(graph::UserLayer{module, written_.layout}, inputs);
+  }
+
+  /// Gives each its own stream of draws, by its place from the end.
+  void number_dropouts() {
+    std::vector<graph::Node>& nodes = builder_.graph.nodes;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      if (auto* dropout = std::get_if<layers::Dropout>(&nodes[i].op))
+        dropout->seed = random_bits(dropout->seed.value_or(0), nodes.size() - i);
+    }
+  }
+
+  const graph::Graph& written_;
+  Mode mode_;
+  graph::Builder builder_;
+  /// For each of the written graph's values but its constants.
+  Symbols symbols_;
+  std::vector<Weight> weights_;
+};
+
+}  // namespace
+
+void check_inputs(const std::vector<Port>& ports, std::span<const Tensor> inputs) {
+  if (inputs.size() != ports.size()) {
+    std::vector<std::string_view> names;
+    for (const Port& port : ports) names.push_back(port.name);
+    fail("the network takes {} input{} ({}), but was given {}", ports.size(),
+         ports.size() == 1 ? "" : "s", fmt::join(names, ", "), inputs.size());
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    check_defined("network", port.name, inputs[i]);
+    if (!port.is_setting && is_floating(port.dtype) != is_floating(inputs[i].dtype())) {
+      fail<TypeError>("the network's input '{}' must be {}, but is {}{}", port.name,
+                      name_of(port.dtype), name_of(inputs[i].dtype()),
+                      is_floating(port.dtype)
+                          ? ". Convert it and scale it as the model was trained: for pixels, "
+                            "usually x.astype('float32') / 255, or to_unit_range(x) in C++"
+                          : "");
+    }
+    const Shape& shape = inputs[i].shape();
+    const auto agree = [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; };
+    if (port.shape &&
+        !std::equal(port.shape->begin(), port.shape->end(), shape.begin(), shape.end(), agree)) {
+      fail("the network's input '{}' must be {}, but is {}", port.name, describe(*port.shape),
+           to_string(shape));
+    }
+  }
+}
+
+std::vector<Tensor> blank_inputs(const Definition& network, const Shape& first) {
+  static constexpr int64_t kZero = 0;
+  std::vector<Tensor> inputs;
+  for (const Port& port : network.inputs) {
+    if (port.is_setting)
+      fail("the layers depend on the values of the input '{}', so a shape is not enough",
+           port.name);
+    Shape shape = inputs.empty() ? first : port.shape.value_or(first);
+    for (int axis = 0; axis < shape.rank() && !inputs.empty(); ++axis) {
+      if (shape[axis] < 0) shape[axis] = axis < first.rank() ? first[axis] : 1;
+    }
+    inputs.push_back(
+        broadcast(Tensor::wrap(const_cast<int64_t*>(&kZero), port.dtype, {}, {}), shape));
+  }
+  return inputs;
+}
+
+graph::Budget budget_for(const graph::Graph& written, std::span<const Tensor> inputs) {
+  double values = 0;
+  for (const Tensor& input : inputs) values += static_cast<double>(input.elements());
+  for (const graph::Value& value : written.values)
+    values += value.data.defined() ? static_cast<double>(value.data.elements()) : 0;
+  return graph::Budget(values);
+}
+
+Lowered try_lower(const Definition& network, std::span<const Tensor> inputs, Mode mode) {
+  check_inputs(network.inputs, inputs);
+  return Lowerer(network, inputs, mode).run();
+}
+
+Lowered lower(const Definition& network, std::span<const Tensor> inputs, Mode mode) {
+  Lowered lowered = try_lower(network, inputs, mode);
+  if (lowered.mismatch) throw Error(lowered.mismatch->message);
+  return lowered;
+}
+
+}  // namespace transom::network

@@ -1,0 +1,122 @@
+#include "network/weights.hpp"
+
+#include <set>
+
+#include "io/messages.hpp"
+#include "runtime/memory_limit.hpp"
+#include "runtime/random.hpp"
+
+namespace transom::network {
+namespace {
+
+std::string keras_name(const Weight& weight) {
+  const std::string& name = weight.parameter.name;
+  if (!weight.belongs_to_norm) return name == "weight" ? "kernel" : name;
+  if (name == "weight" || name == "bias") return name == "weight" ? "gamma" : "beta";
+  return name == "running_mean" ? "moving_mean" : "moving_variance";
+}
+
+/// The first few of `names`.
+std::string listed(const std::set<std::string>& names) {
+  constexpr size_t kShown = 6;
+  std::string text;
+  size_t count = 0;
+  for (const std::string& name : names) {
+    if (count == kShown) return fmt::format("{} and {} more", text, names.size() - kShown);
+    text += (count++ == 0 ? "" : ", ") + excerpt(name);
+  }
+  return text;
+}
+
+class StateDictReader {
+ public:
+  explicit StateDictReader(const NamedTensors& weights) : tensors_(weights.tensors) {
+    for (const auto& [name, tensor] : tensors_) {
+      if (!name.ends_with(".num_batches_tracked") && !name.starts_with(kConstantPrefix))
+        unused_.insert(name);
+    }
+  }
+
+  Tensor take(const graph::Graph& graph, const Weight& weight) {
+    const std::string& name = graph.values[weight.id].name;
+    const std::string layer = name.substr(0, name.size() - weight.parameter.name.size());
+    // The last is what `numpy.savez(file, *model.get_weights())` writes.
+    for (const std::string& key :
+         {name, layer + keras_name(weight), fmt::format("arr_{}", count_++)}) {
+      const auto found = tensors_.find(key);
+      if (found == tensors_.end()) continue;
+      const Shape& shape = weight.parameter.shape;
+      if (found->second.shape() != shape) {
+        if (weight.parameter.name.empty())
+          fail("{} must be {}, but the weights have {}", excerpt(key), to_string(shape),
+               to_string(found->second.shape()));
+        graph.blame(weight.origin,
+                    fmt::format("{} must be {} for the input {}, but the weights have {}", key,
+                                to_string(shape), to_string(weight.layer_input),
+                                to_string(found->second.shape())));
+      }
+      unused_.erase(key);
+      return found->second;
+    }
+    missing_.insert(name);
+    return {};
+  }
+
+  void check_complete() const {
+    std::string faults;
+    if (!missing_.empty()) faults = "they lack " + listed(missing_);
+    if (!unused_.empty())
+      faults += (faults.empty() ? "no layer has " : "; no layer has ") + listed(unused_);
+    if (!faults.empty()) fail("the weights do not match the network: {}", faults);
+  }
+
+ private:
+  const std::map<std::string, Tensor>& tensors_;
+  std::set<std::string> unused_;
+  std::set<std::string> missing_;
+  int count_ = 0;
+};
+
+}  // namespace
+
+Tensor initial_values(const Parameter& parameter, const std::string& full_name, uint64_t seed) {
+  for (const char letter : full_name) seed = random_bits(seed, static_cast<unsigned char>(letter));
+  return Tensor::random(parameter.shape, seed, parameter.low, parameter.high);
+}
+
+TensorsByName bind_weights(Lowered& lowered, const NetworkOptions& options, int copies,
+                           const TensorsByName& earlier) {
+  std::optional<StateDictReader> reader;
+  if (options.weights) {
+    reader.emplace(*options.weights);
+  } else {
+    double values = 0;
+    for (const Weight& weight : lowered.weights)
+      values += static_cast<double>(weight.parameter.shape.elements());
+    check_memory("holding the network's weights", values * copies * sizeof(float));
+  }
+  TensorsByName bound;
+  for (const Weight& weight : lowered.weights) {
+    graph::Value& value = lowered.graph.values[weight.id];
+    const Tensor given = reader ? reader->take(lowered.graph, weight) : value.data;
+    if (const auto found = earlier.find(value.name);
+        found != earlier.end() && found->second.shape() == value.shape) {
+      value.data = found->second;
+    } else if (given.defined()) {
+      value.data = given.to(Device::cpu()).to(DType::float32).contiguous();
+    } else if (!reader) {
+      value.data = initial_values(weight.parameter, value.name, options.seed);
+    }
+    bound[value.name] = value.data;
+  }
+  if (reader) reader->check_complete();
+  return bound;
+}
+
+graph::Graph freeze(Lowered lowered) {
+  for (const Weight& weight : lowered.weights)
+    lowered.graph.values[weight.id].role = graph::Role::constant;
+  return std::move(lowered.graph);
+}
+
+}  // namespace transom::network

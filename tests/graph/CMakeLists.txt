@@ -1,0 +1,1 @@
+transom_add_tests(graph_tests transom::transom)

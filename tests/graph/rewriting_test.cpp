@@ -1,0 +1,136 @@
+// The passes that rewrite nodes. Each test also compares the results with those of the graph
+// before.
+
+#include "graph/sketch.hpp"
+
+namespace transom::test {
+namespace {
+
+using graph::scalar;
+using testing::ElementsAre;
+using Kind = layers::Activation::Kind;
+
+const Shape kToChannelsLast{0, 2, 3, 1};
+const Shape kToChannelsFirst{0, 3, 1, 2};
+
+TEST(RemoveDeadNodes, KeepsWhatTheOutputsNeed) {
+  Sketch s;
+  s.relu(s.conv(s.x));
+  EXPECT_THAT(after(graph::remove_dead_nodes, s.ending_in({s.relu(s.x)})), ElementsAre("relu"));
+}
+
+TEST(SinkTransposes, CancelsThoseAroundElementwiseNodes) {
+  Sketch s;
+  const Symbol scaled = s.times(s.transpose(s.conv(s.x), kToChannelsLast), s.weight({8}));
+  const Symbol back = s.transpose(s.relu(s.batch_norm(scaled, 3)), kToChannelsFirst);
+  EXPECT_THAT(after(graph::sink_transposes, s.ending_in({back})),
+              ElementsAre("Conv", "multiply", "BatchNorm", "relu"));
+}
+
+TEST(SinkTransposes, BringsAPaddingToItsConvolution) {
+  Sketch s({2, 5, 6, 8});
+  const Symbol padded = s.add(layers::Padding{{0, 1, 0, 0}, {0, 2, 1, 0}}, {s.x});
+  EXPECT_THAT(
+      after(graph::sink_transposes, s.ending_in({s.conv(s.transpose(padded, kToChannelsFirst))})),
+      ElementsAre("Transpose", "Padding", "Conv"));
+}
+
+TEST(RecogniseOperators, FindsAGateOfItsOwnInputAlone) {
+  Sketch s;
+  const Symbol gate = s.map({Kind::sigmoid}, s.x);
+  const Symbol swish = s.times(gate, s.x);
+  EXPECT_THAT(after(graph::recognise_operators,
+                    s.ending_in({s.times(swish, s.map({Kind::hard_sigmoid, 0.2F, 0.5F}, s.x))})),
+              ElementsAre("swish", "hard sigmoid", "multiply"));
+}
+
+TEST(FoldIntoConvolutions, TakesPaddingNormsAndConstants) {
+  Sketch s;
+  const Symbol padded = s.add(layers::Padding{{0, 0, 1, 0}, {0, 0, 2, 1}, PadMode::reflect}, {s.x});
+  const Symbol normalised = s.batch_norm(s.conv(padded, 3, 0));
+  const Symbol result =
+      s.combine(Binary::divide, s.sum(s.weight({8, 1, 1}), normalised), scalar(3));
+  EXPECT_THAT(after(graph::fold_into_convolutions, s.ending_in({result})),
+              ElementsAre("Conv + pad + batch norm + constant + constant"));
+}
+
+TEST(FoldIntoConvolutions, LeavesAResultThatIsReadTwiceAndFactorsOfPixels) {
+  Sketch s;
+  const Symbol shared = s.conv(s.x);
+  EXPECT_THAT(
+      after(graph::fold_into_convolutions,
+            s.ending_in({shared, s.batch_norm(shared), s.times(s.conv(s.x), s.weight({6}))})),
+      ElementsAre("Conv", "multiply", "add", "Conv", "multiply"));
+}
+
+TEST(Fuse, MakesAnOrderedListOfPostOps) {
+  Sketch s;
+  const Symbol gated = s.times(s.map({Kind::gelu}, s.conv(s.x)), s.weight({2, 8, 1, 1}));
+  const Symbol pooled = s.relu(s.max_pool(s.combine(Binary::subtract, s.x, gated)));
+  EXPECT_THAT(after(graph::fuse, s.ending_in({s.map({Kind::tanh}, pooled)})),
+              ElementsAre("Conv + gelu + multiply + subtract + relu + max pool", "tanh"));
+}
+
+TEST(Fuse, StartsAnotherPassWhenOneHasAllItsOperands) {
+  Sketch s;
+  Symbol result = s.x;
+  for (size_t i = 0; i < kMaxPostOperands + 1; ++i) result = s.sum(result, s.weight({6}));
+  EXPECT_THAT(after(graph::fuse, s.ending_in({result})),
+              ElementsAre("add + add + add + add + add + add", "add"));
+}
+
+TEST(Fuse, KeepsAValueThatIsReadAgain) {
+  Sketch s;
+  const Symbol sums = s.conv(s.x);
+  EXPECT_THAT(after(graph::fuse, s.ending_in({s.sum(s.relu(sums), sums)})),
+              ElementsAre("Conv", "relu + add"));
+}
+
+TEST(Fuse, ForTrainingTakesOnlyRelusAndMovesThemBehindAPooling) {
+  Sketch s({2, 8, 6, 6}, graph::Role::parameter);
+  const Symbol normalised = s.relu(s.batch_norm(s.map({Kind::tanh}, s.conv(s.x))));
+  EXPECT_THAT(
+      after(graph::fuse_for_training, s.ending_in({s.max_pool(s.relu(s.conv(normalised)))})),
+      ElementsAre("Conv", "tanh", "BatchNorm + relu", "Conv", "MaxPool + relu"));
+}
+
+TEST(Differentiate, AddsTheGradientsOfBranches) {
+  Sketch s({3, 4}, graph::Role::parameter);
+  const Symbol w = s.weight({4});
+  const Symbol unused = s.weight({2});
+  // The gradients of x * x + x * w are 2x + w, and the sum of x over the rows.
+  const Graph graph =
+      differentiate(s.ending_in({s.sum(s.times(s.x, s.x), s.times(s.x, w))}), s.learned);
+  const std::vector<Tensor> results = run_plainly(graph);
+  const Tensor x = Tensor::random({3, 4}, 0);
+  const Tensor dy = Tensor::random({3, 4}, 1);
+  for (int64_t column = 0; column < 4; ++column) {
+    double sum = 0;
+    for (int64_t row = 0; row < 3; ++row) {
+      const Shape at{row, column};
+      EXPECT_NEAR(results[1].at(at),
+                  dy.at(at) * (2 * x.at(at) + graph.values[w.id].data.at({column})), 1e-6);
+      sum += dy.at(at) * x.at(at);
+    }
+    EXPECT_NEAR(results[2].at({column}), sum, 1e-6);
+  }
+  EXPECT_EQ(results[3].to_vector(), std::vector<float>(unused.shape.elements()));
+}
+
+TEST(Differentiate, GoesBackOnlyAsFarAsWhatIsWanted) {
+  Sketch s({2, 8, 6, 6}, graph::Role::parameter);
+  const Graph forward = s.ending_in({s.conv(s.relu(s.conv(s.x)))});
+  EXPECT_THAT(outline(differentiate(forward, std::span(s.learned).last(2))),
+              ElementsAre("Conv", "relu", "Conv", "Backward"));
+}
+
+TEST(Differentiate, RefusesByNameWhatHasNoGradient) {
+  Sketch s;
+  const Graph forward = s.ending_in({s.reduce(Reduction::product, s.x, {1})});
+  EXPECT_THAT(
+      [&] { differentiate(forward, s.learned); },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("a product along axes has no gradient")));
+}
+
+}  // namespace
+}  // namespace transom::test

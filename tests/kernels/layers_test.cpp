@@ -1,0 +1,294 @@
+// The kernels between convolutions against their definitions and their plain twins, on fenced
+// tensors whose lengths leave every remainder of a vector.
+
+#include <functional>
+#include <map>
+
+#include "kernels/layer_kernels.hpp"
+#include "support/cases.hpp"
+#include "tensor/strides.hpp"
+
+namespace transom::test {
+namespace {
+
+using Between = EachInstructionSet;
+TRANSOM_ON_EACH_INSTRUCTION_SET(Between);
+
+using Function = layers::Activation::Kind;
+using Arithmetic = Binary;
+
+// Two of the widest vectors, and one element more.
+constexpr int64_t kLongestRun = 33;
+
+const LayerKernels& vectors() {
+  return cpu::layer_kernels();
+}
+
+const LayerKernels& plain() {
+  return reference::layer_kernels();
+}
+
+/// A fenced copy without gaps, with its axes in this order in memory.
+Tensor in_order(const Tensor& values, const Shape& order) {
+  return fenced(values.permute(order), /*at_end=*/true).permute(inverse(order));
+}
+
+Shape random_order(int rank, Dice& dice) {
+  Shape order = all_axes(rank);
+  for (int axis = 1; axis < rank; ++axis)
+    std::swap(order[axis], order[static_cast<int>(dice.between(0, axis))]);
+  return order;
+}
+
+double sigmoid(double x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+/// With alpha = 0.25 and beta = 0.5.
+const std::map<Function, double (*)(double)> kFunctions{
+    {Function::clip, [](double x) { return std::clamp(x, 0.25, 0.5); }},
+    {Function::leaky_relu, [](double x) { return x < 0 ? x / 4 : x; }},
+    {Function::elu, [](double x) { return (x < 0 ? std::expm1(x) / 4 : x) / 2; }},
+    {Function::sigmoid, sigmoid},
+    {Function::tanh, [](double x) { return std::tanh(x); }},
+    {Function::hard_sigmoid, [](double x) { return std::clamp(x / 4 + 0.5, 0.0, 1.0); }},
+    {Function::swish, [](double x) { return x * sigmoid(x / 4); }},
+    {Function::hard_swish, [](double x) { return x * std::clamp(x / 4 + 0.5, 0.0, 1.0); }},
+    {Function::softplus, [](double x) { return std::log1p(std::exp(x)); }},
+    {Function::mish, [](double x) { return x * std::tanh(std::log1p(std::exp(x))); }},
+    {Function::gelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }},
+    {Function::gelu_tanh,
+     [](double x) {
+       return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+     }},
+    {Function::erf, [](double x) { return std::erf(x); }},
+    {Function::exp, [](double x) { return std::exp(x); }},
+    {Function::log, [](double x) { return std::log(x); }},
+    {Function::sqrt, [](double x) { return std::sqrt(x); }},
+    {Function::reciprocal, [](double x) { return 1 / x; }},
+    {Function::negate, [](double x) { return -x; }},
+    {Function::abs, [](double x) { return std::abs(x); }},
+    {Function::floor, [](double x) { return std::floor(x); }},
+    {Function::ceil, [](double x) { return std::ceil(x); }}};
+
+const std::map<Arithmetic, float (*)(float, float)> kOperators{
+    {Arithmetic::add, [](float a, float b) { return a + b; }},
+    {Arithmetic::subtract, [](float a, float b) { return a - b; }},
+    {Arithmetic::multiply, [](float a, float b) { return a * b; }},
+    {Arithmetic::divide, [](float a, float b) { return a / b; }},
+    {Arithmetic::power, [](float a, float b) { return std::pow(a, b); }},
+    {Arithmetic::minimum, [](float a, float b) { return std::min(a, b); }},
+    {Arithmetic::maximum, [](float a, float b) { return std::max(a, b); }},
+    {Arithmetic::prelu, [](float a, float b) { return a < 0 ? a * b : a; }}};
+
+TEST_P(Between, FunctionsMatch) {
+  for_each_fencing(kLongestRun, [](int64_t count, const Fence& fence) {
+    for (const auto& [kind, function] : kFunctions) {
+      const bool needs_positive = kind == Function::log || kind == Function::sqrt;
+      const Tensor from = fence(Tensor::random({count}, count, needs_positive ? 0.1 : -4, 4));
+      const Tensor to = fence.blank({count});
+      vectors().elementwise(from, {std::array{PostOp::of({kind, 0.25F, 0.5F})}}, to);
+      for (int64_t i = 0; i < count; ++i) {
+        const double wanted = function(from.at({i}));
+        ASSERT_NEAR(to.at({i}), wanted, 1e-6 * std::max(1.0, std::abs(wanted)))
+            << "function " << static_cast<int>(kind);
+      }
+    }
+  });
+}
+
+TEST_P(Between, ArithmeticIsExact) {
+  for_each_fencing(kLongestRun, [](int64_t count, const Fence& fence) {
+    const Tensor left = fence(Tensor::random({count}, 1));
+    const Tensor right = fence(Tensor::random({count}, 2));
+    const Tensor to = fence.blank({count});
+    const auto each = [&](const std::function<float(float, float)>& operation) {
+      return mapped(left, [&, i = 0](float a) mutable { return operation(a, right.at({i++})); });
+    };
+    for (const auto& [kind, operation] : kOperators) {
+      vectors().elementwise(left, {std::array{PostOp::of(kind)}, {&right, 1}}, to);
+      ASSERT_TRUE(same_bits(to, each(operation))) << "operator " << static_cast<int>(kind);
+    }
+  });
+}
+
+TEST_P(Between, CopiesAndGathersKeepEveryElement) {
+  for (int seed = 0; seed < case_count(100); ++seed) {
+    Dice dice(seed);
+    const Shape shape{dice.between(1, 2), dice.between(1, 5), dice.between(1, 40),
+                      dice.between(1, 40)};
+    const Tensor values = Tensor::random(shape, seed, 1, 2);
+    const Tensor from = fenced(values, random_memory(dice), dice);
+    const Tensor anywhere = fenced(Tensor::zeros(shape), random_memory(dice), dice);
+    vectors().copy(from, anywhere);
+    ASSERT_TRUE(same_bits(anywhere, values));
+    const Tensor dense =
+        fenced(Tensor::zeros(shape), dice.one_of({Memory::nhwc, Memory::nchw}), dice);
+    vectors().elementwise(from, {std::array{PostOp::of(layers::Activation{Function::abs})}}, dense);
+    ASSERT_TRUE(same_bits(dense, values));
+  }
+}
+
+TEST_P(Between, SlopesAreThoseOfTheFunctions) {
+  const Tensor x = Tensor::random({kLongestRun}, 1, 0.1, 3);
+  const Tensor dy = Tensor::random(x.shape(), 2);
+  for (const auto& entry : kFunctions) {
+    const layers::Activation activation{entry.first, 0.25F, 0.5F};
+    const bool needs_positive = entry.first == Function::log || entry.first == Function::sqrt;
+    for (const float sign : {1.0F, needs_positive ? 1.0F : -1.0F}) {
+      const Tensor input = mapped(x, [&](float value) { return sign * value; });
+      const Tensor at = slope_follows_from_output(activation) ? mapped(input, entry.second) : input;
+      for (const LayerKernels* kernels : {&vectors(), &plain()}) {
+        const Tensor dx = Tensor::empty(x.shape());
+        kernels->elementwise(
+            dy, {std::array{PostOp{PostOp::Kind::activation_gradient, activation}}, {&at, 1}}, dx);
+        for (int64_t i = 0; i < kLongestRun; ++i) {
+          constexpr double kStep = 1e-6;
+          const double value = input.at({i});
+          const double wanted = dy.at({i}) *
+                                (entry.second(value + kStep) - entry.second(value - kStep)) /
+                                (2 * kStep);
+          ASSERT_NEAR(dx.at({i}), wanted, 2e-6 * std::max(1.0, std::abs(wanted)))
+              << "function " << static_cast<int>(entry.first);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Between, ListsOfPostOpsAreExactWithAnyOperandsAndInPlace) {
+  for (int seed = 0; seed < case_count(300); ++seed) {
+    Dice dice(seed);
+    const Shape shape{dice.between(1, 2), dice.between(1, 4), dice.between(1, 40),
+                      dice.one_of<int64_t>({1, 3, 8, 21, 64, 70})};
+    const Tensor from = fenced(small_integers(shape, dice), random_memory(dice), dice);
+    std::vector<PostOp> steps;
+    std::vector<Tensor> operands;
+    for (int64_t count = dice.between(1, kMaxPostOperands); count > 0; --count) {
+      if (dice.one_in(3)) steps.push_back(PostOp::of({Function::clip, -20, 30}));
+      steps.push_back(PostOp::of(dice.one_of({Binary::add, Binary::subtract, Binary::multiply,
+                                              Binary::prelu, Binary::less, Binary::mask}),
+                                 dice.one_in(2)));
+      Shape own = shape;
+      for (int axis = 0; axis < 4; ++axis) own[axis] = dice.one_in(2) ? 1 : own[axis];
+      operands.push_back(
+          dice.one_in(6) ? from : fenced(small_integers(own, dice), random_memory(dice), dice));
+    }
+    const Tensor wanted = Tensor::empty(shape);
+    plain().elementwise(from, {steps, operands}, wanted);
+    const Tensor to =
+        dice.one_in(2) ? from : fenced(Tensor::zeros(shape), random_memory(dice), dice);
+    vectors().elementwise(from, {steps, operands}, to);
+    ASSERT_EQ(to.to_vector(), wanted.to_vector()) << "seed " << seed;
+  }
+}
+
+TEST_P(Between, ReductionsAreExactAlongAnyAxes) {
+  for (int seed = 0; seed < case_count(100); ++seed) {
+    Dice dice(seed);
+    const Shape shape{dice.between(1, 3), dice.one_of<int64_t>({1, 5, 150}), dice.between(1, 3),
+                      dice.one_of<int64_t>({1, 2, 19, 64})};
+    Shape reduced = shape;
+    for (int axis = 0; axis < 4; ++axis) reduced[axis] = dice.one_in(2) ? 1 : shape[axis];
+    const Reduction kind = dice.one_of(
+        {Reduction::sum, Reduction::mean, Reduction::max, Reduction::min, Reduction::product});
+    const Tensor values = mapped(small_integers(shape, dice), [&](float x) {
+      return kind != Reduction::product ? x : x < 0 ? -1.0F : 1.0F;
+    });
+    const Shape order = random_order(4, dice);
+    const Tensor to = in_order(Tensor::zeros(reduced), order);
+    const Tensor wanted = Tensor::empty(reduced);
+    Workspace workspace;
+    vectors().reduce(kind, in_order(values, order), to, workspace);
+    plain().reduce(kind, values, wanted, workspace);
+    ASSERT_EQ(to.to_vector(), wanted.to_vector()) << "seed " << seed;
+  }
+}
+
+TEST_P(Between, MomentsSurviveALargeOffset) {
+  for (const Shape& shape :
+       {Shape{2, 300, 37}, Shape{3, 9000, 1}, Shape{1, 5, 600}, Shape{4, 1, 3}}) {
+    const Tensor from = fenced(Tensor::random(shape, 1, 99, 101), /*at_end=*/true);
+    const auto moments = [&](const LayerKernels& kernels) {
+      std::array results{Tensor::empty({shape[0] * shape[2]}),
+                         Tensor::empty({shape[0] * shape[2]})};
+      Workspace workspace;
+      kernels.moments(from, results[0].data<float>(), results[1].data<float>(), workspace);
+      return results;
+    };
+    EXPECT_LT(relative_error(moments(vectors())[0], moments(plain())[0]), 1e-6);
+    EXPECT_LT(relative_error(moments(vectors())[1], moments(plain())[1]), 1e-5);
+  }
+}
+
+TEST_P(Between, ResamplingIsExact) {
+  const TapTable table{{0, 1, 3, 3}, {{1, 1}, {0, 2}, {1, -3}}};
+  for_each_fencing(kLongestRun, [&](int64_t count, const Fence& fence) {
+    Dice dice(count);
+    const Tensor from = fence(small_integers({2, 2, 2, count}, dice));
+    for (const int tables : {1, 2, 3}) {
+      const bool down = (tables & 1) != 0;
+      const bool across = (tables & 2) != 0;
+      const auto resampled = [&](const LayerKernels& kernels) {
+        const Tensor to = fence.blank({2, down ? 3 : 2, across ? 3 : 2, count});
+        Workspace workspace;
+        kernels.resample(from, down ? table : TapTable(), across ? table : TapTable(), 7, to,
+                         workspace);
+        return to;
+      };
+      const Tensor result = resampled(vectors());
+      ASSERT_EQ(result.to_vector(), resampled(plain()).to_vector());
+      if (across) continue;
+      ASSERT_EQ(result.at({1, 1, 1, 0}), 2 * from.at({1, 0, 1, 0}) - 3 * from.at({1, 1, 1, 0}));
+      ASSERT_EQ(result.at({1, 2, 1, 0}), 7);
+    }
+  });
+}
+
+TEST_P(Between, MatrixProductsAreExactWithAnyStrides) {
+  for (int seed = 0; seed < case_count(120); ++seed) {
+    Dice dice(seed);
+    const int64_t stack = dice.between(1, 2);
+    const bool is_large = dice.one_in(8);
+    const int64_t rows = dice.between(1, is_large ? 120 : 13);
+    const int64_t depth = is_large || !dice.one_in(6) ? dice.between(0, 9) : dice.between(500, 600);
+    const int64_t columns = dice.between(1, is_large ? 280 : 70);
+    const auto matrices = [&](int64_t height, int64_t width) {
+      const Tensor values = small_integers({stack, height, width}, dice);
+      return values.elements() == 0 ? values : in_order(values, random_order(3, dice));
+    };
+    const std::array steps{PostOp::of(Binary::add), PostOp::of(layers::Activation::relu())};
+    const Tensor residual = matrices(rows, columns);
+    MatrixProduct product{matrices(rows, depth), matrices(depth, columns)};
+    if (dice.one_in(2)) product.bias = fenced(small_integers({columns}, dice), /*at_end=*/true);
+    if (dice.one_in(2)) product.post_ops = {steps, {&residual, 1}};
+    const std::shared_ptr<const void> packed =
+        stack == 1 && dice.one_in(2) ? vectors().pack_matrix(product.right) : nullptr;
+    product.packed = packed.get();
+    const Tensor to = matrices(rows, columns);
+    const Tensor wanted = Tensor::empty(to.shape());
+    Workspace workspace;
+    vectors().multiply(product, to, workspace);
+    plain().multiply(product, wanted, workspace);
+    ASSERT_EQ(to.to_vector(), wanted.to_vector()) << "seed " << seed;
+  }
+}
+
+TEST(Between, DropoutAndUnpoolingReadAnyStrides) {
+  for (int seed = 0; seed < case_count(40); ++seed) {
+    Dice dice(seed);
+    const Pooling pooling{.geometry = {2, dice.between(1, 19), fitted({dice.between(1, 9)}),
+                                       fitted({dice.between(2, 19), 2, 2})},
+                          .layout = Layout::nhwc};
+    const Tensor input = Tensor::random(pooling.input_shape(), seed, 1, 2);
+    const auto scatter = [&](const Tensor& x) { return fenced(x, random_memory(dice), dice); };
+    ASSERT_TRUE(same_bits(drop(scatter(input), 0.5, seed), drop(input, 0.5, seed)));
+
+    const auto [values, indices] = pool_with_indices(pooling, input);
+    ASSERT_TRUE(
+        same_bits(pool(pooling, unpool(pooling, scatter(values), scatter(indices))), values));
+  }
+}
+
+}  // namespace
+}  // namespace transom::test

@@ -1,0 +1,188 @@
+"""Seeded graphs with branches, each written for ONNX and for PyTorch, and their gradients."""
+
+import os
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from graphs import assert_match, oracle, parse, random
+from safetensors.numpy import load_file, save_file
+from torch.nn import functional as F
+
+WEIGHTS = {
+    "w3": (8, 8, 3, 3),
+    "w1": (8, 8, 1, 1),
+    "depthwise": (8, 1, 3, 3),
+    "wide": (8, 16, 1, 1),
+    "up": (8, 8, 2, 2),
+    "matrix": (8, 8),
+    "scale": (8,),
+    "shift": (8,),
+    "slopes": (8, 1, 1),
+}
+SIZES = {
+    "pads": [0, 0, 1, 1] * 2,
+    "groups": [0, 2, 4, 8, 8],
+    "whole": [0, 8, 8, 8],
+    "one": [1],
+    "two": [2],
+    "end": [99],
+    "pixels": [2, 3],
+    "picks": [3, 3, 0, 7, 1, 2, 3, 5],
+    "twice": np.float32([1, 1, 2, 2]),
+    "six": np.float32(0.6),
+}
+HALVED = "{y}p = MaxPool<kernel_shape=[2,2], strides=[2,2]>({a}) "
+
+# Each keeps the shape Nx8x8x8, so that any can read any.
+PIECES = {
+    "{y} = Conv<pads=[1,1,1,1]>({a}, w3)": lambda a, b, p: F.conv2d(a, p["w3"], padding=1),
+    "{y} = Conv({a}, w1, shift)": lambda a, b, p: F.conv2d(a, p["w1"], p["shift"]),
+    "{y} = Conv<group=8, pads=[1,1,1,1]>({a}, depthwise)": lambda a, b, p: F.conv2d(
+        a, p["depthwise"], padding=1, groups=8
+    ),
+    '{y}p = Pad<mode="reflect">({a}, pads) {y} = Conv({y}p, w3)': lambda a, b, p: F.conv2d(
+        F.pad(a, [1] * 4, "reflect"), p["w3"]
+    ),
+    "{y}c = Concat<axis=1>({a}, {b}) {y} = Conv({y}c, wide)": lambda a, b, p: F.conv2d(
+        torch.cat([a, b], 1), p["wide"]
+    ),
+    "{y}w = Tanh(w1) {y} = Conv({a}, {y}w)": lambda a, b, p: F.conv2d(a, p["w1"].tanh()),
+    HALVED + "{y} = ConvTranspose<strides=[2,2]>({y}p, up)": lambda a, b, p: F.conv_transpose2d(
+        F.max_pool2d(a, 2), p["up"], stride=2
+    ),
+    HALVED + '{y} = Resize<mode="linear">({y}p, , twice)': lambda a, b, p: F.interpolate(
+        F.max_pool2d(a, 2), scale_factor=2, mode="bilinear"
+    ),
+    "{y} = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>({a})": lambda a, b, p: F.max_pool2d(
+        a, 3, 1, 1
+    ),
+    "{y} = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>({a})": lambda a, b, p: F.avg_pool2d(
+        a, 3, 1, 1, count_include_pad=False
+    ),
+    "{y} = Relu({a})": lambda a, b, p: a.relu(),
+    "{y} = Clip({a}, , six)": lambda a, b, p: F.hardtanh(a, -np.inf, float(SIZES["six"])),
+    "{y} = HardSwish({a})": lambda a, b, p: F.hardswish(a),
+    "{y} = Gelu({a})": lambda a, b, p: F.gelu(a),
+    "{y} = Mish({a})": lambda a, b, p: F.mish(a),
+    "{y} = Elu({a})": lambda a, b, p: F.elu(a),
+    "{y} = PRelu({a}, slopes)": lambda a, b, p: F.prelu(a, p["slopes"].flatten()),
+    "{y}s = Sigmoid({a}) {y} = Mul({a}, {y}s)": lambda a, b, p: F.silu(a),
+    "{y}m = GlobalAveragePool({a}) {y}s = Sigmoid({y}m) {y} = Mul({b}, {y}s)": lambda a, b, p: (
+        b * a.mean((2, 3), keepdim=True).sigmoid()
+    ),
+    "{y} = Add({a}, {b})": lambda a, b, p: a + b,
+    "{y} = Sub({b}, scale)": lambda a, b, p: b - p["scale"],
+    "{y} = Max({a}, {b})": lambda a, b, p: torch.maximum(a, b),
+    "{y}s = Softplus({b}) {y}t = Add({y}s, six) {y} = Div({a}, {y}t)": lambda a, b, p: (
+        a / (F.softplus(b) + float(SIZES["six"]))
+    ),
+    "{y}m = ReduceMax({a}, pixels) {y} = Sub({b}, {y}m)": lambda a, b, p: (
+        b - a.amax((2, 3), keepdim=True)
+    ),
+    "{y} = BatchNormalization<epsilon=0.1>({a}, scale, shift, mean, variance)": lambda a, b, p: (
+        F.batch_norm(a, None, None, p["scale"], p["shift"], training=True, eps=0.1)
+    ),
+    "{y} = GroupNormalization<num_groups=2, epsilon=0.1>({a}, scale, shift)": lambda a, b, p: (
+        F.group_norm(a, 2, p["scale"], p["shift"], 0.1)
+    ),
+    "{y} = InstanceNormalization<epsilon=0.1>({a}, scale, shift)": lambda a, b, p: F.group_norm(
+        a, 8, p["scale"], p["shift"], 0.1
+    ),
+    "{y} = LogSoftmax<axis=1>({a})": lambda a, b, p: a.log_softmax(1),
+    "{y}s = Softmax({a}) {y} = MatMul({y}s, {b})": lambda a, b, p: a.softmax(-1) @ b,
+    "{y} = MatMul({a}, matrix)": lambda a, b, p: a @ p["matrix"],
+    "{y} = Transpose<perm=[0,2,3,1]>({a})": lambda a, b, p: a.permute(0, 2, 3, 1),
+    "{y} = Gather<axis=1>({a}, picks)": lambda a, b, p: a[:, SIZES["picks"]],
+    "{y}c = Concat<axis=2>({a}, {b}) {y} = Slice({y}c, one, end, two, two)": lambda a, b, p: (
+        torch.cat([a, b], 2)[:, :, 1::2]
+    ),
+    "{y}g = Reshape({a}, groups) {y}t = Transpose<perm=[0,2,1,3,4]>({y}g) "
+    "{y} = Reshape({y}t, whole)": lambda a, b, p: (
+        a.unflatten(1, (2, 4)).transpose(1, 2).flatten(1, 2)
+    ),
+}
+
+
+def random_graph(seed, x):
+    """The model, PyTorch's result in float64, and the parameters that this depends on."""
+    generator = np.random.default_rng(seed)
+    weights = {
+        name: random(*shape, seed=seed + i) * np.float32(1.5 / np.prod(shape[1:]) ** 0.5)
+        for i, (name, shape) in enumerate(WEIGHTS.items())
+    }
+    parameters = {
+        name: torch.tensor(w, dtype=torch.float64, requires_grad=True)
+        for name, w in weights.items()
+    }
+    values, lines = {"x": x}, []
+    # Every piece comes first for some seed, and the last is a sum of two branches.
+    texts = [
+        list(PIECES)[seed % len(PIECES)],
+        *generator.choice(list(PIECES), 6),
+        "{y} = Add({a}, {b})",
+    ]
+    for index, text in enumerate(texts):
+        a, b = list(values)[-1], generator.choice(list(values))
+        values[f"v{index}"] = PIECES[text](values[a], values[b], parameters)
+        lines.append(text.format(y=f"v{index}", a=a, b=b))
+    statistics = {"mean": np.zeros(8, "f"), "variance": np.ones(8, "f")}
+    signature = "(float[N,8,8,8] x) => (float[N,8,8,8] v7)"
+    return (
+        parse(signature, "\n".join(lines), opset=21, **weights, **statistics, **SIZES),
+        values["v7"],
+        parameters,
+    )
+
+
+@pytest.fixture
+def gradients(build, tmp_path):
+    def compute(model, x, dy, threads):
+        onnx.save(model, tmp_path / "model.onnx")
+        save_file({"x": x, "dy": dy}, tmp_path / "given")
+        line = [
+            build / "tests/onnx/write_gradients",
+            "model.onnx",
+            "given",
+            "result",
+            "trained.safetensors",
+        ]
+        subprocess.run(
+            line, cwd=tmp_path, check=True, env=os.environ | {"OMP_NUM_THREADS": str(threads)}
+        )
+        return load_file(tmp_path / "result")
+
+    return compute
+
+
+@pytest.mark.parametrize("seed", range(2 * len(PIECES)))
+def test_gradients_are_pytorchs_on_any_number_of_threads(gradients, seed):
+    x, dy = (random(3 + seed % 2 * 30, 8, 8, 8, seed=seed + i) for i in (100, 200))
+    leaf = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    model, y, parameters = random_graph(seed, leaf)
+    y.backward(torch.tensor(dy, dtype=torch.float64))
+    wanted = {"y": y.detach(), "dx": leaf.grad} | {
+        name: p.grad for name, p in parameters.items() if p.grad is not None
+    }
+    ours = gradients(model, x, dy, threads=1)
+    for name, theirs in wanted.items():
+        # A norm cancels the gradient of a bias before it, which leaves the rounding of its terms.
+        np.testing.assert_allclose(
+            ours[name], theirs, rtol=0, atol=1e-4 * max(theirs.abs().max(), 1), err_msg=name
+        )
+    shared = gradients(model, x, dy, threads=3)
+    assert all(np.array_equal(ours[name], shared[name]) for name in ours)
+
+
+@pytest.mark.parametrize("seed", range(0, len(PIECES), 5))
+def test_a_checkpoint_holds_a_graph_with_branches(gradients, run, tmp_path, seed):
+    x = random(2, 8, 8, 8)
+    model, _, _ = random_graph(seed, torch.tensor(x, dtype=torch.float64))
+    gradients(model, x, x, threads=1)
+    stored = load_file(tmp_path / "trained.safetensors")
+    for tensor in model.graph.initializer:
+        if tensor.name in ("mean", "variance"):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(stored[tensor.name], tensor.name))
+    assert_match(run(tmp_path / "trained.safetensors", {"x": x}), oracle(model, {"x": x}), 1e-4)
