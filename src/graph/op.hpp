@@ -72,6 +72,12 @@ struct Reduce {
   Shape axes;
 };
 
+/// Takes away the mean along some axes, and divides by the deviation. It has no weights.
+struct LayerNorm {
+  Shape axes;
+  double epsilon = 0;
+};
+
 /// Its second output is where each maximum lies, as int64.
 struct MaxPoolWithIndices {
   /// As the pooling's `indexing` says; or through the whole NCHW input, as in ONNX.
@@ -115,7 +121,7 @@ struct Extended<std::variant<Alternatives...>, More...> {
 };
 
 using OpVariant = Extended<Layer::Operation, Copy, Arithmetic, ActivationGradient, Transpose, Slice,
-                           Broadcast, Concat, Gather, Reduce, MaxPoolWithIndices,
+                           Broadcast, Concat, Gather, Reduce, LayerNorm, MaxPoolWithIndices,
                            MaxPoolWithCorners, UserLayer, Backward, Written>::Type;
 
 /// Copying a variant of so many types takes seconds to compile, so that is done in one file.

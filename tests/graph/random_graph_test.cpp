@@ -20,7 +20,7 @@ Symbol random_node(Sketch& s, const Symbol& a, const Symbol& b, Dice& dice) {
       dice.one_of({layers::Resize::Filter::nearest, layers::Resize::Filter::linear}),
       layers::Resize::Coordinates::half_pixel};
   // clang-format off
-  switch (dice.between(0, 19)) {
+  switch (dice.between(0, 20)) {
     case 0:  return s.conv(a);
     case 1:  return s.conv(a, 1, 0);
     case 2:  return s.conv(a, 3, 1, 8);
@@ -40,6 +40,7 @@ Symbol random_node(Sketch& s, const Symbol& a, const Symbol& b, Dice& dice) {
     case 16: return s.conv(s.add(graph::Concat{1}, {a, b}), 1, 0);
     case 17: return s.add(doubling, {s.max_pool(a)});
     case 18: return s.sum(b, s.reduce(Reduction::mean, a, {axis}));
+    case 19: return s.add(graph::LayerNorm{{axis}, 0.1}, {a});
     default: return s.reshape(s.transpose(s.reshape(a, {a.shape[0], 2, 4, 8, 8}), {0, 2, 1, 3, 4}), a.shape);
   }
   // clang-format on

@@ -10,7 +10,7 @@ from onnx.backend.test.case import node as node_cases
 
 WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
 OTHERS = """GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax Gemm
-    MatMul BatchNormalization InstanceNormalization GroupNormalization
+    MatMul BatchNormalization InstanceNormalization GroupNormalization LayerNormalization ReduceMin
     Relu LeakyRelu PRelu Elu Selu Clip Sigmoid Tanh
     HardSigmoid HardSwish Swish Gelu Softplus Mish Softmax LogSoftmax Erf Exp Log Sqrt Reciprocal
     Neg Abs Floor Ceil Add Sub Mul Div Pow Sum Mean Min Max Concat Split Slice Gather Pad Resize

@@ -91,27 +91,40 @@ Symbol constant_of(const std::vector<double>& values, const Shape& shape) {
   return Symbol::of(floats);
 }
 
-/// Makes a convolution give its result times a scale, plus a shift.
-bool take_affine(Rewriter& graph, Node& convolution, Affine affine) {
-  const NodeRef own{graph.graph, convolution};
-  const Tensor bias = own.constant(kFilterBias);
-  const Tensor scale = own.constant(kFilterScale);
-  if (!own.constant(kFilters).defined() || own.has(kFilterBias) != bias.defined()) return false;
+/// Where a node that can take in a scale and a shift keeps them, and the axis of its channels.
+struct Host {
+  size_t scale;
+  size_t bias;
+  int axis;
+};
+
+std::optional<Host> host_of(NodeRef node) {
+  if (const auto* norm = node.node.as<layers::GroupNorm>()) return Host{1, 2, norm->axis};
+  const auto* convolution = node.node.as<Convolution>();
+  if (!convolution || !has_vector_kernel(*convolution) || !node.constant(kFilters).defined()) return std::nullopt;
+  return Host{kFilterScale, kFilterBias, channel_axis(*convolution)};
+}
+
+/// Makes a node give its result times a scale, plus a shift.
+bool take_affine(Rewriter& graph, Node& node, const Host& host, Affine affine) {
+  const NodeRef own{graph.graph, node};
+  const Tensor bias = own.constant(host.bias);
+  const Tensor scale = own.constant(host.scale);
+  if (own.has(host.bias) != bias.defined() || own.has(host.scale) != scale.defined()) return false;
   const std::vector<float> biases = bias.defined() ? bias.to_vector() : std::vector<float>();
-  const float* scales = scale.defined() ? scale.data<const float>() : nullptr;
+  const std::vector<float> scales = scale.defined() ? scale.to_vector() : std::vector<float>();
   bool has_scale = false;
   for (size_t c = 0; c < affine.scale.size(); ++c) {
     if (!biases.empty()) affine.shift[c] += biases[c] * affine.scale[c];
-    if (scales != nullptr) affine.scale[c] *= scales[c];
+    if (!scales.empty()) affine.scale[c] *= scales[c];
     // Infinite weights would meet zeros, and terms of either sign.
     if (!std::isfinite(static_cast<float>(affine.scale[c]))) return false;
     has_scale |= affine.scale[c] != 1;
   }
   const Shape channels{std::ssize(affine.scale)};
-  convolution.inputs.resize(kFilterScale + 1, kNoValue);
-  convolution.inputs[kFilterBias] = graph.id_of(constant_of(affine.shift, channels));
-  convolution.inputs[kFilterScale] =
-      has_scale ? graph.id_of(constant_of(affine.scale, channels)) : kNoValue;
+  node.inputs.resize(std::max(host.scale, host.bias) + 1, kNoValue);
+  node.inputs[host.bias] = graph.id_of(constant_of(affine.shift, channels));
+  node.inputs[host.scale] = has_scale ? graph.id_of(constant_of(affine.scale, channels)) : kNoValue;
   return true;
 }
 
@@ -122,16 +135,11 @@ bool fold(Rewriter& graph, Node& node) {
   if ((!norm && !node.as<Arithmetic>()) || shape.elements() == 0) return false;
   const std::optional<Affine> frozen = frozen_batch_norm({graph.graph, node});
   for (size_t side = 0; side < (norm ? 1U : 2U); ++side) {
-    Node* earlier = graph.plain_producer<Convolution>(node.inputs[side]);
-    if (!earlier || graph.readers(node.inputs[side]) > 1 ||
-        !has_vector_kernel(*earlier->as<Convolution>()))
-      continue;
-    const int axis = channel_axis(*earlier->as<Convolution>());
-    const std::optional<Affine> affine = !norm
-                                             ? affine_of_arithmetic({graph.graph, node}, side, axis)
-                                         : norm->axis == axis ? frozen
-                                                              : std::nullopt;
-    if (!affine || !take_affine(graph, *earlier, *affine)) continue;
+    Node* earlier = graph.producer(node.inputs[side]);
+    const std::optional<Host> host = earlier && earlier->post_ops.empty() ? host_of({graph.graph, *earlier}) : std::nullopt;
+    if (!host || graph.readers(node.inputs[side]) > 1) continue;
+    const std::optional<Affine> affine = !norm ? affine_of_arithmetic({graph.graph, node}, side, host->axis) : norm->axis == host->axis ? frozen : std::nullopt;
+    if (!affine || !take_affine(graph, *earlier, *host, *affine)) continue;
     earlier->folded += norm ? " + batch norm" : " + constant";
     return graph.absorb(*earlier, node);
   }

@@ -22,7 +22,7 @@ Graph sink_transposes(Graph graph);
 Graph recognise_operators(Graph graph);
 
 /// Lets convolutions and averages pad for themselves, and folds constant scales and shifts of each
-/// channel into the convolution before them.
+/// channel into the convolution or the group norm before them.
 Graph fold_into_convolutions(Graph graph);
 
 /// Turns elementwise nodes into post-ops of the nodes before them.

@@ -126,6 +126,7 @@ constexpr Operator kOperators[] = {
     {"GlobalLpPool", global_lp_pool, "p"},
     {"ReduceMean", reduce_axes<Reduction::mean>, kReduceAttributes, {1, 2}, Needs::settings},
     {"ReduceSum", reduce_axes<Reduction::sum>, kReduceAttributes, {1, 2}, Needs::settings},
+    {"ReduceMin", reduce_axes<Reduction::min>, kReduceAttributes, {1, 2}, Needs::settings},
     {"ReduceMax", reduce_axes<Reduction::max>, kReduceAttributes, {1, 2}, Needs::settings},
 };
 

@@ -23,6 +23,7 @@ struct Placement {
 /// What the algorithms compute: a forward convolution whose outputs lie on a regular grid of the
 /// result. A convolution is one of these. A transposed convolution is one for each phase of its
 /// stride, each with the taps that reach that phase, so that no inserted zero is ever multiplied.
+/// One whose taps lie mostly in the padding is likewise one for each region of its result.
 struct Correlation {
   /// A padding may be negative. A kernel size of 0 marks outputs that no tap reaches.
   ConvGeometry geometry;

@@ -50,8 +50,27 @@ HWY_INLINE Vector logarithm(Vector x) {
   return hn::IfThenElse(is_regular, hn::Log(Floats(), x), special);
 }
 
+/// 1 + exp(-x), within 2e-7 of itself, in half the instructions of `exponential`. The 1 hides an
+/// underflow, and the result overflows a little early, where a sigmoid is below 1e-38.
+HWY_INLINE Vector sigmoid_denominator(Vector x) {
+  // Adding this leaves a whole number, with the bias of an exponent, in a float's lowest bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  // The first part of ln 2 has few enough bits for its multiples to be exact.
+  constexpr float kLn2High = 0x1.62e4p-1F;
+  constexpr float kLn2Low = std::numbers::ln2 - kLn2High;
+  x = clamp(Floats(), x, -88.5F, 87);
+  const Vector rounded = hn::NegMulAdd(x, all(std::numbers::log2e_v<float>), all(kRounder));
+  const Vector exponent = hn::Sub(rounded, all(kRounder));
+  const Vector rest = hn::MulAdd(exponent, all(kLn2Low), hn::MulAdd(exponent, all(kLn2High), x));
+  // The polynomial with the least relative error to exp(-rest), for |rest| up to ln(2) / 2.
+  Vector sum = all(-0.00829030621F);
+  TRANSOM_UNROLL for (const float term : {0.0418979761F, -0.166676366F, 0.499991492F, -0.999999707F, 1.0F}) sum = hn::MulAdd(sum, rest, all(term));
+  const hn::RebindToUnsigned<Floats> words;
+  return hn::MulAdd(sum, hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(words, rounded))), all(1));
+}
+
 HWY_INLINE Vector sigmoid(Vector x) {
-  return hn::Div(all(1), hn::Add(all(1), exponential(hn::Neg(x))));
+  return hn::Div(all(1), sigmoid_denominator(x));
 }
 
 HWY_INLINE Vector softplus(Vector x) {
@@ -63,7 +82,7 @@ HWY_INLINE Vector softplus(Vector x) {
 HWY_INLINE Vector erf_tail(Vector x) {
   const Vector t = hn::Div(all(1), hn::MulAdd(all(0.3275911F), hn::Abs(x), all(1)));
   Vector sum = all(1.061405429F);
-  for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+  TRANSOM_UNROLL for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
     sum = hn::MulAdd(sum, t, all(term));
   }
   return hn::Mul(hn::Mul(sum, t), exponential(hn::Neg(hn::Mul(x, x))));

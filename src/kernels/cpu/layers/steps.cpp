@@ -67,12 +67,12 @@ void activate(const layers::Activation& activation, const StepRows& rows) {
     TRANSOM_CASE(sigmoid, sigmoid(x));
     TRANSOM_CASE(tanh, hyperbolic_tangent(x));
     TRANSOM_CASE(hard_sigmoid, ramp(x));
-    TRANSOM_CASE(swish, hn::Mul(x, sigmoid(hn::Mul(x, all(alpha)))));
+    TRANSOM_CASE(swish, hn::Div(x, sigmoid_denominator(hn::Mul(x, all(alpha)))));
     TRANSOM_CASE(hard_swish, hn::Mul(x, ramp(x)));
     TRANSOM_CASE(softplus, softplus(x));
     TRANSOM_CASE(mish, hn::Mul(x, hyperbolic_tangent(softplus(x))));
     TRANSOM_CASE(gelu, hn::Mul(x, normal_distribution(x)));
-    TRANSOM_CASE(gelu_tanh, hn::Mul(x, sigmoid(gelu_cubic(x, kGeluCubic))));
+    TRANSOM_CASE(gelu_tanh, hn::Div(x, sigmoid_denominator(gelu_cubic(x, kGeluCubic))));
     TRANSOM_CASE(erf, error_function(x));
     TRANSOM_CASE(exp, exponential(x));
     TRANSOM_CASE(log, logarithm(x));
