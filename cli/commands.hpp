@@ -38,6 +38,8 @@ struct ExplainCommandOptions {
   std::string html;
   /// Also time each layer of a network.
   bool timed = false;
+  /// Print a network's graph after this stage of its compilation instead.
+  std::string graph_stage;
 };
 void explain_command(const CommandOptions& options, const ExplainCommandOptions& view);
 void port_command(const CommandOptions& options, PortTarget target);

@@ -65,11 +65,19 @@ std::unique_ptr<Explanation> explain_network(const Network& network, const Comma
   return explain(network, first, view.timed);
 }
 
+void print_graph(const std::variant<Call, Network>& what, const CommandOptions& options,
+                 const std::string& stage) {
+  if (std::holds_alternative<Call>(what)) fail("--graph is for a network; a call is a single node");
+  const Network network = configured(std::get<Network>(what), options.subject);
+  print_result(network.graph_text(input_operand(options.input, input_rules(network)).shape, stage));
+}
+
 }  // namespace
 
 void explain_command(const CommandOptions& options, const ExplainCommandOptions& view) {
   // The explanation has the notes of the call or network among its facts.
   const std::variant<Call, Network> what = read_call_or_network(options.subject.what);
+  if (!view.graph_stage.empty()) return print_graph(what, options, view.graph_stage);
   const std::unique_ptr<Explanation> explanation =
       std::holds_alternative<Call>(what)
           ? explain_call(std::get<Call>(what), options, view)

@@ -1,10 +1,11 @@
+#include <fmt/ranges.h>
+
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
-#include "io/strings.hpp"
 #include "output.hpp"
-#include "runtime/thread_count.hpp"
 #include "transom/runtime.hpp"
+#include "transom/threads.hpp"
 
 namespace transom::cli {
 namespace {
@@ -41,7 +42,7 @@ void info_command(bool json) {
   }
   print_result("version          {}\n", version());
   print_result("instruction set  {} (available: {})\n", instruction_set(),
-               strings::join(available));
+               fmt::to_string(fmt::join(available, ", ")));
   print_result("threads          {} ({})\n", threads.count, name_of(threads.source));
   print_result("CUDA GPUs        {}\n", cuda_device_count());
 }

@@ -258,6 +258,11 @@ class CommandLine {
     command.add_flag("--time", explain_.timed, "Run a network, and add each layer's time");
     add_text(command, "--html", explain_.html, "FILE", "Also write an interactive page");
     command.add_flag("--json", options_.json, "Print the figures as JSON");
+    command
+        .add_option("--graph", explain_.graph_stage,
+                    "Print a network's graph after a stage, such as lower, fuse or plan-memory")
+        ->type_name("STAGE")
+        ->excludes("--at", "--time", "--html", "--json", "--input");
   }
 
   void add_port() {

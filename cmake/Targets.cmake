@@ -3,7 +3,9 @@
 # Warnings, access to the private headers, and arithmetic exactly as written: a multiply and an add
 # are fused only where a kernel asks for it, so that results do not depend on the optimiser.
 function(transom_configure target)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  if(NOT PUBLIC_HEADERS_ONLY IN_LIST ARGN)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  endif()
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${TRANSOM_WERROR}>>:-Werror>")

@@ -12,7 +12,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN transom)
 transom_add_sources(_core src)
-transom_configure(_core)
+transom_configure(_core PUBLIC_HEADERS_ONLY)
 target_link_libraries(_core PRIVATE transom::transom fmt::fmt Python::NumPy ${CMAKE_DL_LIBS})
 
 install(TARGETS _core LIBRARY DESTINATION transom COMPONENT python)

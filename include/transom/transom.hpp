@@ -22,4 +22,5 @@
 #include "transom/summary_writer.hpp"
 #include "transom/tensor_files.hpp"
 #include "transom/tensor_text.hpp"
+#include "transom/threads.hpp"
 #include "transom/train.hpp"

@@ -1,11 +1,12 @@
+#include <fmt/format.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include <cstring>
+#include <utility>
 
 #include "arguments.hpp"
 #include "bindings.hpp"
-#include "geometry/validate.hpp"
 #include "transom/error.hpp"
 #include "transom/runtime.hpp"
 
@@ -33,7 +34,9 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 void set_threads(nb::handle count) {
   const Reader read{"set_num_threads"};
   const int64_t threads = read.integer("the count", count);
-  check_range(read.op, "the count", threads, 1, std::numeric_limits<int>::max());
+  if (!std::in_range<int>(threads)) {
+    throw Error(fmt::format("{}: {} is far outside the range of thread counts", read.op, threads));
+  }
   set_num_threads(static_cast<int>(threads));
 }
 

@@ -10,7 +10,7 @@
 #include <string>
 
 #include "bindings.hpp"
-#include "runtime/thread_count.hpp"
+#include "transom/threads.hpp"
 
 namespace transom::python {
 namespace {

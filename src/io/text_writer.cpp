@@ -42,7 +42,13 @@ std::string format_image(const Tensor& image, const TextOptions& options) {
   const int64_t height = image.shape()[2];
   const int64_t width = image.shape()[3];
   const auto cells_of = [&](int64_t row) {
-    return format_cells(image.slice(2, row, row + 1), options.digits);
+    std::vector<std::string> cells = format_cells(image.slice(2, row, row + 1), options.digits);
+    for (std::string& cell : cells) {
+      // Between tabs, a reader could take 1.125 for a thousand and more.
+      const bool has_three_decimals = cell.size() > 4 && cell[cell.size() - 4] == '.';
+      if (options.separator == '\t' && has_three_decimals) cell += '0';
+    }
+    return cells;
   };
   std::vector<size_t> cell_widths(image.shape()[1] * width);
   for (int64_t row = 0; options.separator == ' ' && row < height; ++row) {

@@ -78,6 +78,7 @@ struct NodeWriter {
   void operator()(const Call& call) const {
     const call::Bound& bound = call.bound();
     node["op"] = bound.syntax.name;
+    if (bound.lenient) node["lenient"] = true;
     for (const call::Bound::Slot& slot : bound.slots) {
       const bool matters = slot.argument && !is_tensor(bound, slot.name) &&
                            (!call::is_inert(slot.name) || slot.name == "momentum");
@@ -141,7 +142,8 @@ Definition read_calls(const Json& json, const std::string& source) {
     const Json arguments = node.value("arguments", Json::object());
     for (const auto& [name, value] : arguments.items())
       syntax.arguments.push_back({excerpt(name), argument_of(value)});
-    const Call call(std::make_shared<const call::Bound>(call::bind(syntax, {.in_network = true})));
+    const Call call(std::make_shared<const call::Bound>(
+        call::bind(syntax, {.in_network = true, .lenient = node.value("lenient", false)})));
     if (call.weight_layout() && !call.is_layer()) fail("{} has no weights of its own", call.name());
     links.push_back({{call}, std::move(origin)});
   }

@@ -176,7 +176,8 @@ std::string Network::graph_text(const Shape& input, std::string_view stage) cons
   const graph::PassObserver observer = [&](std::string_view name, const graph::Graph& graph) {
     stages.push_back(name);
     if (name != stage) return;
-    const std::string lines = to_string(graph);
+    std::string lines = to_string(graph);
+    lines.pop_back();
     for (const std::string_view line : strings::split(lines, "\n"))
       text += strings::printable(line) + "\n";
   };

@@ -62,8 +62,7 @@ Tensor NetworkPlan::operator()(const Tensor& input) const {
 bool NetworkPlan::fits(std::span<const Tensor> inputs) const {
   const auto same = [](const Tensor& input, const State::Expected& planned) {
     if (!input.defined() || input.shape() != planned.shape) return false;
-    if (!planned.setting.defined())
-      return is_floating(planned.dtype) == is_floating(input.dtype());
+    if (!planned.setting.defined()) return is_floating(planned.dtype) == is_floating(input.dtype());
     return input.dtype() == planned.dtype &&
            bytes_of(input.to(Device::cpu()).contiguous()) == bytes_of(planned.setting);
   };

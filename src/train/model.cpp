@@ -186,6 +186,7 @@ Shape Model::build(const Shape& input) {
 Tensor Model::forward(const Tensor& input, const Pass& pass) {
   State& state = *state_;
   check_defined(kOp, "input", input);
+  network::check_inputs(state.network.inputs, {&input, 1});
   build(input.shape());
   for (size_t node = 0; node < state.network.graph.nodes.size(); ++node) {
     const Call* call = state.network.call(node);

@@ -12,7 +12,6 @@
 #include "train/limits.hpp"
 #include "train/run_data.hpp"
 
-
 namespace transom::training {
 namespace {
 

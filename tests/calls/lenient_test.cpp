@@ -3,6 +3,8 @@
 
 #include <gmock/gmock.h>
 
+#include "geometry/layout.hpp"
+#include "io/scratch.hpp"
 #include "support/refusal.hpp"
 #include "transom/model.hpp"
 
@@ -48,6 +50,20 @@ TEST(StoredText, OfKerasRunsAsItWasTrained) {
               testing::Pointwise(testing::FloatNear(1e-5), meaning.with(options)(x).to_vector()));
   Model model(stored);
   EXPECT_EQ(test::refusal([&] { model.forward(x, {.training = true}); }), "accepted");
+}
+
+using MigratedText = test::InScratchFolder;
+
+TEST_F(MigratedText, OpensAgainFromItsGraph) {
+  for (const std::string dialect : {"torch", "keras"}) {
+    const Network stored =
+        load(TRANSOM_SOURCE_DIR "/tests/calls/passed_over_" + dialect + ".safetensors");
+    const Tensor x = Tensor::random(order_axes({2, 6, 6, 1}, stored.layout()), 1, 0, 1);
+    Model model(stored);
+    model.build(x.shape());
+    model.save(folder / dialect);
+    EXPECT_EQ(load(folder / dialect)(x).to_vector(), stored(x).to_vector());
+  }
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ inline bool is_small(const network::Lowered& lowered) {
   const graph::Graph& graph = lowered.graph;
   const auto has_small_shape = [](const graph::Value& value) { return is_small(value.shape); };
   const auto does_little = [&](const graph::Node& node) {
-    return cost_of({graph, node}).work() <= 1e6;
+    return graph::cost_of({graph, node}).work() <= 1e6;
   };
   return !lowered.mismatch && graph.nodes.size() <= 200 &&
          std::all_of(graph.values.begin(), graph.values.end(), has_small_shape) &&

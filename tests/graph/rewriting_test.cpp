@@ -46,27 +46,37 @@ TEST(RecogniseOperators, FindsAGateOfItsOwnInputAlone) {
 
 TEST(RecogniseOperators, FindsActivationsThatAreSpeltOut) {
   Sketch s;
-  const auto over = [&](const Symbol& x, double number) { return s.combine(Binary::divide, x, scalar(number)); };
-  const auto ramp = [&](const Symbol& x, float max) { return s.map({Kind::clip, 0, max}, s.sum(x, scalar(3))); };
+  const auto over = [&](const Symbol& x, double number) {
+    return s.combine(Binary::divide, x, scalar(number));
+  };
+  const auto ramp = [&](const Symbol& x, float max) {
+    return s.map({Kind::clip, 0, max}, s.sum(x, scalar(3)));
+  };
   Symbol x = s.times(s.x, scalar(4));
   x = over(s.times(x, ramp(x, 6)), 6);
   x = s.times(s.times(x, scalar(0.5)), s.sum(scalar(1), s.map({Kind::erf}, over(x, std::sqrt(2)))));
   const Symbol cubic = s.sum(x, s.times(scalar(0.044715), s.times(s.times(x, x), x)));
-  x = s.times(scalar(0.5), s.times(x, s.sum(s.map({Kind::tanh}, s.times(cubic, scalar(std::sqrt(2 / M_PI)))), scalar(1))));
+  x = s.times(scalar(0.5),
+              s.times(x, s.sum(s.map({Kind::tanh}, s.times(cubic, scalar(std::sqrt(2 / M_PI)))),
+                               scalar(1))));
   x = s.times(x, s.map({Kind::tanh}, s.map({Kind::softplus}, x)));
   x = s.times(x, s.map({Kind::sigmoid}, s.times(x, scalar(1.702))));
   x = over(ramp(over(ramp(x, 6), 6), 5), 6);
   EXPECT_THAT(after(graph::recognise_operators, s.ending_in({x})),
-              ElementsAre("multiply", "hard swish", "gelu", "gelu", "mish", "swish", "hard sigmoid", "add", "relu", "divide"));
+              ElementsAre("multiply", "hard swish", "gelu", "gelu", "mish", "swish", "hard sigmoid",
+                          "add", "relu", "divide"));
 }
 
 TEST(RecogniseOperators, FindsNormsThatAreSpeltOut) {
   Sketch s;
   const Symbol centred = s.combine(Binary::subtract, s.x, s.reduce(Reduction::mean, s.x, {1}));
   const Symbol variance = s.reduce(Reduction::mean, s.times(centred, centred), {1});
-  const Symbol x = s.combine(Binary::divide, centred, s.map({Kind::sqrt}, s.sum(variance, scalar(0.01))));
-  const Symbol rows = s.add(layers::GroupNorm{1, 2, 0.01}, {s.reshape(x, {2, 2, 144}), s.weight({2}), s.weight({2})});
-  EXPECT_THAT(after(graph::recognise_operators, s.ending_in({s.reshape(rows, x.shape)})), ElementsAre("LayerNorm", "GroupNorm"));
+  const Symbol x =
+      s.combine(Binary::divide, centred, s.map({Kind::sqrt}, s.sum(variance, scalar(0.01))));
+  const Symbol rows = s.add(layers::GroupNorm{1, 2, 0.01},
+                            {s.reshape(x, {2, 2, 144}), s.weight({2}), s.weight({2})});
+  EXPECT_THAT(after(graph::recognise_operators, s.ending_in({s.reshape(rows, x.shape)})),
+              ElementsAre("LayerNorm", "GroupNorm"));
 }
 
 TEST(RecogniseOperators, RejoinsSlicesOnlyInTheirOrder) {
@@ -75,7 +85,8 @@ TEST(RecogniseOperators, RejoinsSlicesOnlyInTheirOrder) {
   const Symbol high = s.slice(s.x, 1, 3, 5);
   const Graph graph = s.ending_in({s.add(graph::Concat{1}, {high, low, low, high, low})});
   after(graph::recognise_operators, graph);
-  EXPECT_THAT(recognise_operators(graph).nodes.back().inputs, ElementsAre(high.id, low.id, s.x.id, low.id));
+  EXPECT_THAT(recognise_operators(graph).nodes.back().inputs,
+              ElementsAre(high.id, low.id, s.x.id, low.id));
 }
 
 TEST(FoldIntoConvolutions, TakesPaddingNormsAndConstants) {

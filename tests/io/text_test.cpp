@@ -201,10 +201,12 @@ TEST(FormatValues, PutsChannelsSideBySideInEitherLayout) {
 }
 
 TEST(FormatValues, ReadsBackExactlyWithAllDigits) {
-  const Tensor tensor = Tensor::random({1, 2, 3, 4}, 1, -1e-3, 1e5);
-  for (const char separator : {' ', ',', '\t'}) {
-    const std::string text = format_values(tensor, {.digits = 0, .separator = separator});
-    EXPECT_EQ(parse_matrix(text).to_vector(), tensor.to_vector()) << text;
+  for (const Tensor& tensor : {Tensor::random({1, 2, 3, 4}, 1, -1e-3, 1e5),
+                               Tensor::from({2, 2}, {1.125, -2.375, 7.0, 100.625})}) {
+    for (const char separator : {' ', ',', '\t'}) {
+      const std::string text = format_values(tensor, {.digits = 0, .separator = separator});
+      EXPECT_EQ(parse_matrix(text).to_vector(), tensor.to_vector()) << text;
+    }
   }
 }
 

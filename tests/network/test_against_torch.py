@@ -43,6 +43,14 @@ MODELS = {
         nn.Softmax(dim=2),
         nn.Sigmoid(),
     ),
+    "normalised": lambda: nn.Sequential(
+        nn.GroupNorm(3, 3),
+        nn.Conv2d(3, 20, 3),
+        nn.GroupNorm(4, 20, eps=0.01),
+        nn.ReLU(),
+        nn.Flatten(2),
+        nn.GroupNorm(1, 20, affine=False),
+    ),
     "named": lambda: nn.Sequential(
         OrderedDict(
             features=nn.Sequential(nn.Conv2d(3, 8, 3, dilation=2), nn.Identity()),

@@ -42,6 +42,8 @@ NETWORKS = {
         (3, 5, 6),
         {"0.weight": (3, 4, 3, 3), "0.bias": (4,)},
     ),
+    "groups": ("GroupNorm(2, 6)", (6, 5, 4), {"0.weight": (6,), "0.bias": (6,)}),
+    "keras groups": ("GroupNormalization(groups=-1, center=False)", (5, 4, 6), {"0.weight": (6,)}),
     "keras": (
         """Conv2D(4, 4, strides=2, padding='same', activation='relu')
         BatchNormalization()

@@ -137,3 +137,31 @@ def test_a_damaged_file_never_crashes(build, tmp_path):
             0,
             1,
         )
+
+
+def test_local_functions_are_written_out(run):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19, "local" : 1]>
+        g {IMAGE} {{ a = local.Twice<slope=0.5>(x) y = local.Twice<slope=0.25>(a) }}
+        <domain: "local", opset_import: ["" : 19, "local" : 1]>
+        Twice<slope>(x) => (y) {{ a = local.Leak<by:float=@slope>(x) y = Add(a, x) }}
+        <domain: "local", opset_import: ["" : 19]>
+        Leak<by>(x) => (y) {{ y = LeakyRelu<alpha:float=@by>(x) }}""")
+    assert_match(run(model, INPUTS), oracle(model, INPUTS))
+    model.functions[1].node[0].CopyFrom(
+        onnx.helper.make_node("Twice", ["x"], ["y"], domain="local")
+    )
+    assert "32 deep" in run(model, INPUTS, status=1)
+
+
+def test_attributes_for_tools_are_passed_over(run):
+    model = small()
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("__source", "line 3"))
+    assert_match(run(model, INPUTS), oracle(small(), INPUTS))
+
+
+def test_a_newer_opset_runs_with_a_note(run, command):
+    model = small()
+    model.opset_import[0].version = 99
+    assert_match(run(model, INPUTS), oracle(small(), INPUTS))
+    assert "Opset 99 is newer" in command("run", "model.onnx", "in0.npy").stderr

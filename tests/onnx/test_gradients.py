@@ -91,7 +91,9 @@ PIECES = {
     "{y} = InstanceNormalization<epsilon=0.1>({a}, scale, shift)": lambda a, b, p: F.group_norm(
         a, 8, p["scale"], p["shift"], 0.1
     ),
-    "{y} = LayerNormalization<epsilon=0.1>({a}, scale, shift)": lambda a, b, p: F.layer_norm(a, [8], p["scale"], p["shift"], 0.1),
+    "{y} = LayerNormalization<epsilon=0.1>({a}, scale, shift)": lambda a, b, p: F.layer_norm(
+        a, [8], p["scale"], p["shift"], 0.1
+    ),
     "{y} = LogSoftmax<axis=1>({a})": lambda a, b, p: a.log_softmax(1),
     "{y}s = Softmax({a}) {y} = MatMul({y}s, {b})": lambda a, b, p: a.softmax(-1) @ b,
     "{y} = MatMul({a}, matrix)": lambda a, b, p: a @ p["matrix"],

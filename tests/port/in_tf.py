@@ -5,7 +5,7 @@ import warnings
 
 import keras
 import tensorflow as tf
-from recording import Case, main, record, replay
+from recording import SUMS, Case, main, record, replay
 
 
 def window(draw):
@@ -114,9 +114,18 @@ def other_layer(draw):
     return Case("keras.layers." + draw.choice(calls), shape, True, exact=False)
 
 
+def group_norm(draw):
+    groups = draw.randint(1, 3)
+    channels, affine = groups * draw.randint(2, 3), not draw.one_in(3)
+    rest = f"epsilon={draw.choice([0.1, 2])}, center={affine}, scale={affine}"
+    call = f"keras.layers.GroupNormalization({draw.choice([groups, groups, -1])}, {rest})"
+    parameters = [(channels,)] * 2 * affine
+    return Case(call, draw.images(channels), True, parameters, exact=False, rounding=SUMS)
+
+
 def draw_case(draw):
-    kinds = [convolution, transposed, max_pooling, average_pooling] * 3 + [depthwise, other_layer]
-    return draw.choice(kinds)(draw)
+    kinds = [convolution, transposed, max_pooling, average_pooling] * 3
+    return draw.choice([*kinds, depthwise, other_layer, group_norm])(draw)
 
 
 def evaluate(call, *arrays):

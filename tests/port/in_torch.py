@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import torch
 import torch.nn.functional as F
-from recording import Case, main, record, replay
+from recording import SUMS, Case, main, record, replay
 from torch import nn
 
 
@@ -87,8 +87,16 @@ def other_layer(draw):
     return Case(draw.choice(calls), shape, False, exact=False)
 
 
+def group_norm(draw):
+    groups = draw.randint(1, 3)
+    channels, affine = groups * draw.randint(2, 3), not draw.one_in(3)
+    call = f"nn.GroupNorm({groups}, {channels}, eps={draw.choice([0.1, 2])}, affine={affine})"
+    parameters = [(channels,)] * 2 * affine
+    return Case(call, draw.images(channels), False, parameters, exact=False, rounding=SUMS)
+
+
 def draw_case(draw):
-    kinds = [convolution, transposed, max_pooling, average_pooling] * 3 + [other_layer]
+    kinds = [convolution, transposed, max_pooling, average_pooling] * 3 + [other_layer, group_norm]
     return draw.choice(kinds)(draw)
 
 

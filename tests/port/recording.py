@@ -14,6 +14,8 @@ import numpy as np
 BUILD = Path(os.environ.get("TRANSOM_BUILD", Path(__file__).parents[2] / "build/release"))
 # A few units in the last place of float32.
 ROUNDING = 5e-7
+# What is promised for sums of fractions, such as a variance.
+SUMS = 2e-5
 SHOWN_FAILURES = 8
 
 
@@ -26,6 +28,7 @@ class Case:
     # The shapes of w and b, as far as the call has them.
     parameters: list = field(default_factory=list)
     exact: bool = True
+    rounding: float = ROUNDING
     # Filled in by `record`. Images are NCHW in a trial, which is (input, results).
     tensors: list = field(default_factory=list)
     trials: list = field(default_factory=list)
@@ -74,7 +77,7 @@ def check(case, results, expected):
             np.testing.assert_array_equal(got, wanted)
         else:
             largest = max(1, np.abs(wanted).max())
-            np.testing.assert_allclose(got, wanted, rtol=0, atol=ROUNDING * largest)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=case.rounding * largest)
 
 
 def transom(*arguments):

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import resource
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 NETS = Path(__file__).parents[2] / "nets"
@@ -58,6 +60,23 @@ def test_a_stopped_run_resumes_to_the_same_bits(stop, make_data, command, build,
         "model.safetensors",
         "state.safetensors",
     ]
+
+
+def test_a_run_of_format_version_1_resumes(make_data, command, tmp_path):
+    make_data(24, 6, 6)
+    layers = (
+        "Conv2d(2, 3, bias=False); BatchNorm2d(); ReLU(); MaxPool2d(2); Flatten(); Dropout(0.2); "
+        "Linear(3)"
+    )
+    line = ["train", layers, "data.npz", "--batch-size", 8, "--augment", "flip", "--epochs", 3]
+    shutil.copytree(Path(__file__).with_name("version1_run"), tmp_path / "stored")
+    assert command(*line, "--out", "stored", "--resume").stdout.startswith("epoch 2/3")
+    command(*line, "--out", "whole")
+    stored, whole = (load_file(tmp_path / run / "model.safetensors") for run in ("stored", "whole"))
+    assert stored.keys() == whole.keys()
+    # The stored epoch may come from another type of CPU, so the last bits may differ.
+    for name in whole:
+        np.testing.assert_allclose(stored[name], whole[name], rtol=0, atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize(("room", "file"), [(100, "tfevents"), (200_000, "state.safetensors")])

@@ -88,6 +88,8 @@ LAYERS = [
     "AdaptiveMaxPool2d(5)\nAdaptiveAvgPool2d((3, 2))",
     "Linear(5)\nSoftmax(dim=1)\nFlatten()\nLinear(20, bias=False)\nBatchNorm1d(20)\nReLU()\n"
     "LogSoftmax(dim=1)",
+    "Conv2d(12, 3, bias=False)\nGroupNorm(3, 12)\nReLU()\nConv2d(4, 3)\n"
+    "GroupNorm(1, 4, eps=0.1, affine=False)",
 ]
 
 
@@ -179,8 +181,9 @@ def test_pytorch_loads_a_checkpoint_and_gives_the_same_outputs(make_data, comman
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), expected, atol=1e-4)
     text = command("eval", "run/model.safetensors", "data.npz", "--split", "train", "--json").stdout
     result = json.loads(text)
-    confusion = np.zeros((10, 10), int)
-    np.add.at(confusion, (labels, expected.argmax(1)), 1)
+    # The data has three classes, so the other seven outputs are spare.
+    confusion = np.zeros((3, 3), int)
+    np.add.at(confusion, (labels, expected[:, :3].argmax(1)), 1)
     assert result["confusion"] == confusion.tolist()
     assert result["accuracy"] == pytest.approx(np.trace(confusion) / 48)
     loss = functional.cross_entropy(expected, torch.tensor(labels))

@@ -345,6 +345,34 @@ TEST_F(Checkpoint, KeepsTheOrderOfLayersThatItWasTrainedIn) {
   EXPECT_EQ(load(folder / "branched")(input).to_vector(), load(tiny)(input).to_vector());
 }
 
+TEST_F(Checkpoint, StoresTheGraphAndNoText) {
+  const Network written = Network::parse(
+      "Conv2D(4, (3, 2), padding='same', activation='relu'); GroupNormalization(2, epsilon=1e-7); "
+      "LeakyReLU(0.25); ZeroPadding2D(((0, 1), (2, 0))); AveragePooling2D(strides=None); "
+      "Flatten(); Dense(3, use_bias=False)");
+  const Tensor input = Tensor::random({2, 5, 6, 3}, 1);
+  Model model(written);
+  model.build(input.shape());
+  model.save(folder / "saved");
+  NamedTensors named = read_safetensors(folder / "saved");
+  EXPECT_EQ(named.metadata.at("transom.version"), "2");
+  EXPECT_FALSE(named.metadata.contains("transom.network"));
+  EXPECT_EQ(load(folder / "saved")(input).to_vector(), written(input).to_vector());
+
+  const std::string graph = named.metadata.at("transom.graph");
+  const auto changed = [&](const std::string& from, const std::string& to) {
+    named.metadata["transom.graph"] = std::string(graph).replace(graph.find(from), from.size(), to);
+    write_safetensors(folder / "changed", named);
+    return folder / "changed";
+  };
+  // The text of a layer is only for people.
+  EXPECT_EQ(load(changed("LeakyReLU(0.25)", "?"))(input).to_vector(), written(input).to_vector());
+  EXPECT_REFUSED(load(changed("\"nodes\"", "\"knots\"")), "graph is damaged");
+  EXPECT_REFUSED(load(changed("{", std::string(100, '['))), "nests them over 40 deep");
+  EXPECT_REFUSED(load(changed("\"use_bias\"", "\"flavour\"")), "flavour");
+  EXPECT_REFUSED(load(changed("[\"0.output\"]", "[\"other\"]")), "does not read the one before it");
+}
+
 TEST_F(Checkpoint, SaysWhatIsWrongWithOtherFiles) {
   const auto changed = [&](const std::string& key, const std::string& value) {
     NamedTensors named = read_safetensors(tiny);

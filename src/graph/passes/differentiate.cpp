@@ -63,8 +63,11 @@ Graph differentiate(Graph graph, std::span<const ValueId> wanted) {
   std::vector<bool> needs_gradient(graph.values.size());
   for (const ValueId id : wanted) needs_gradient[id] = true;
   for (const Node& node : graph.nodes) {
-    const bool depends = std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId id) { return id != kNoValue && needs_gradient[id]; });
-    for (const ValueId id : node.outputs) needs_gradient[id] = depends && graph.values[id].dtype == DType::float32;
+    const bool depends = std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId id) {
+      return id != kNoValue && needs_gradient[id];
+    });
+    for (const ValueId id : node.outputs)
+      needs_gradient[id] = depends && graph.values[id].dtype == DType::float32;
   }
 
   Symbols gradients(graph.values.size());
@@ -82,8 +85,11 @@ Graph differentiate(Graph graph, std::span<const ValueId> wanted) {
   for (size_t index = forward_nodes; index-- > 0;) {
     const Node node = builder.graph.nodes[index];  // A copy, as the rule adds nodes.
     const ValueId result = node.outputs[0];
-    const auto has_gradient = [&](ValueId id) { return id < gradients.size() && gradients[id].is_given(); };
-    if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), has_gradient)) builder.graph.blame(node.origin, "only its first result has a gradient");
+    const auto has_gradient = [&](ValueId id) {
+      return id < gradients.size() && gradients[id].is_given();
+    };
+    if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), has_gradient))
+      builder.graph.blame(node.origin, "only its first result has a gradient");
     if (!needs_gradient[result] || !gradients[result].is_given() ||
         gradients[result].shape.elements() == 0)
       continue;

@@ -101,7 +101,8 @@ struct Host {
 std::optional<Host> host_of(NodeRef node) {
   if (const auto* norm = node.node.as<layers::GroupNorm>()) return Host{1, 2, norm->axis};
   const auto* convolution = node.node.as<Convolution>();
-  if (!convolution || !has_vector_kernel(*convolution) || !node.constant(kFilters).defined()) return std::nullopt;
+  if (!convolution || !has_vector_kernel(*convolution) || !node.constant(kFilters).defined())
+    return std::nullopt;
   return Host{kFilterScale, kFilterBias, channel_axis(*convolution)};
 }
 
@@ -136,9 +137,13 @@ bool fold(Rewriter& graph, Node& node) {
   const std::optional<Affine> frozen = frozen_batch_norm({graph.graph, node});
   for (size_t side = 0; side < (norm ? 1U : 2U); ++side) {
     Node* earlier = graph.producer(node.inputs[side]);
-    const std::optional<Host> host = earlier && earlier->post_ops.empty() ? host_of({graph.graph, *earlier}) : std::nullopt;
+    const std::optional<Host> host =
+        earlier && earlier->post_ops.empty() ? host_of({graph.graph, *earlier}) : std::nullopt;
     if (!host || graph.readers(node.inputs[side]) > 1) continue;
-    const std::optional<Affine> affine = !norm ? affine_of_arithmetic({graph.graph, node}, side, host->axis) : norm->axis == host->axis ? frozen : std::nullopt;
+    const std::optional<Affine> affine =
+        !norm                      ? affine_of_arithmetic({graph.graph, node}, side, host->axis)
+        : norm->axis == host->axis ? frozen
+                                   : std::nullopt;
     if (!affine || !take_affine(graph, *earlier, *host, *affine)) continue;
     earlier->folded += norm ? " + batch norm" : " + constant";
     return graph.absorb(*earlier, node);

@@ -15,7 +15,8 @@ bool is_near(double value, double wanted) {
   return std::abs(value - wanted) <= 3e-7 * std::abs(wanted);
 }
 
-/// Reads backwards through the nodes that make a value. Each question about `kNoValue` gives `kNoValue`.
+/// Reads backwards through the nodes that make a value. Each question about `kNoValue` gives
+/// `kNoValue`.
 class Matcher {
  public:
   explicit Matcher(Rewriter& graph) : graph_(graph) {}
@@ -47,7 +48,8 @@ class Matcher {
   std::pair<ValueId, double> offset_of(ValueId id) const {
     for (size_t side = 0; side < 2; ++side) {
       const Node* sum = arithmetic(id, Binary::add);
-      if (const auto offset = sum ? number(sum->inputs[side]) : std::nullopt) return {sum->inputs[1 - side], *offset};
+      if (const auto offset = sum ? number(sum->inputs[side]) : std::nullopt)
+        return {sum->inputs[1 - side], *offset};
     }
     return {kNoValue, 0};
   }
@@ -81,7 +83,10 @@ class Matcher {
   ValueId centred(ValueId id, const Shape& axes) const {
     const Node* difference = arithmetic(id, Binary::subtract);
     Shape own;
-    return difference && averaged(difference->inputs[1], own) == difference->inputs[0] && own == axes ? difference->inputs[0] : kNoValue;
+    return difference && averaged(difference->inputs[1], own) == difference->inputs[0] &&
+                   own == axes
+               ? difference->inputs[0]
+               : kNoValue;
   }
 
  private:
@@ -90,11 +95,14 @@ class Matcher {
 
   bool expand(const Node& node, Product& product, int depth) const {
     const Binary kind = node.as<Arithmetic>()->kind;
-    const std::optional<double> divisor = kind == Binary::divide ? number(node.inputs[1]) : std::nullopt;
+    const std::optional<double> divisor =
+        kind == Binary::divide ? number(node.inputs[1]) : std::nullopt;
     if (kind != Binary::multiply && !divisor) return false;
     product.factor /= divisor.value_or(1);
     for (const ValueId input : std::span(node.inputs).first(divisor ? 1 : 2)) {
-      const Node* inner = depth < kMaxDepth && graph_.readers(input) == 1 ? graph_.plain_producer<Arithmetic>(input) : nullptr;
+      const Node* inner = depth < kMaxDepth && graph_.readers(input) == 1
+                              ? graph_.plain_producer<Arithmetic>(input)
+                              : nullptr;
       if (const std::optional<double> factor = number(input)) {
         product.factor *= *factor;
       } else if (!inner || !expand(*inner, product, depth + 1)) {
@@ -107,36 +115,46 @@ class Matcher {
   Rewriter& graph_;
 };
 
-bool is_multiple(const Matcher::Product& product, double factor, const std::vector<ValueId>& terms) {
+bool is_multiple(const Matcher::Product& product, double factor,
+                 const std::vector<ValueId>& terms) {
   return product.terms == terms && is_near(product.factor, factor);
 }
 
 /// Whether `id` is the argument of the tanh in GELU's approximation.
 bool is_gelu_cubic(const Matcher& match, ValueId id, ValueId x) {
   const Matcher::Product scaled = match.product_of(id);
-  const Node* sum = scaled.terms.size() == 1 ? match.arithmetic(scaled.terms[0], Binary::add) : nullptr;
+  const Node* sum =
+      scaled.terms.size() == 1 ? match.arithmetic(scaled.terms[0], Binary::add) : nullptr;
   if (!sum || !is_near(scaled.factor, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)) return false;
   const size_t side = sum->inputs[0] == x ? 0 : 1;
-  return sum->inputs[side] == x && is_multiple(match.product_of(sum->inputs[1 - side]), 0.044715, {x, x, x});
+  return sum->inputs[side] == x &&
+         is_multiple(match.product_of(sum->inputs[1 - side]), 0.044715, {x, x, x});
 }
 
 /// The activation that `factor * x * gate` is, if it is one.
 std::optional<layers::Activation> gated(Rewriter& graph, double factor, ValueId x, ValueId gate) {
   const Matcher match(graph);
-  if (is_near(factor, 1.0 / 6) && match.without_offset(match.argument(gate, {Kind::clip, 0, 6}), 3) == x) return {{Kind::hard_swish, 1.0F / 6, 0.5F}};
+  if (is_near(factor, 1.0 / 6) &&
+      match.without_offset(match.argument(gate, {Kind::clip, 0, 6}), 3) == x)
+    return {{Kind::hard_swish, 1.0F / 6, 0.5F}};
   if (is_near(factor, 0.5)) {
     const ValueId odd = match.without_offset(gate, 1);
-    if (is_multiple(match.product_of(match.argument(odd, {Kind::erf})), 1 / std::numbers::sqrt2, {x})) return {{Kind::gelu}};
+    if (is_multiple(match.product_of(match.argument(odd, {Kind::erf})), 1 / std::numbers::sqrt2,
+                    {x}))
+      return {{Kind::gelu}};
     if (is_gelu_cubic(match, match.argument(odd, {Kind::tanh}), x)) return {{Kind::gelu_tanh}};
   }
   const Node* node = graph.plain_producer<layers::Activation>(gate);
   if (node == nullptr || factor != 1) return std::nullopt;
   const layers::Activation& inner = *node->as<layers::Activation>();
   const ValueId input = node->inputs[0];
-  if (inner.kind == Kind::hard_sigmoid && input == x) return {{Kind::hard_swish, inner.alpha, inner.beta}};
-  if (inner.kind == Kind::tanh && match.argument(input, {Kind::softplus}) == x) return {{Kind::mish}};
+  if (inner.kind == Kind::hard_sigmoid && input == x)
+    return {{Kind::hard_swish, inner.alpha, inner.beta}};
+  if (inner.kind == Kind::tanh && match.argument(input, {Kind::softplus}) == x)
+    return {{Kind::mish}};
   const Matcher::Product scaled = input == x ? Matcher::Product{1, {x}} : match.product_of(input);
-  if (inner.kind == Kind::sigmoid && scaled.terms == std::vector{x}) return {{Kind::swish, static_cast<float>(scaled.factor)}};
+  if (inner.kind == Kind::sigmoid && scaled.terms == std::vector{x})
+    return {{Kind::swish, static_cast<float>(scaled.factor)}};
   return std::nullopt;
 }
 
@@ -151,10 +169,12 @@ bool recognise_activation(Rewriter& graph, const Node& node) {
   const auto [factor, terms] = match.product_of(node);
   if (terms.size() == 1 && is_near(factor, 1.0 / 6)) {
     const ValueId x = match.without_offset(match.argument(terms[0], {Kind::clip, 0, 6}), 3);
-    return x != kNoValue && replace_with(graph, node, layers::Activation{Kind::hard_sigmoid, 1.0F / 6, 0.5F}, x);
+    return x != kNoValue &&
+           replace_with(graph, node, layers::Activation{Kind::hard_sigmoid, 1.0F / 6, 0.5F}, x);
   }
   for (size_t side = 0; side < 2 && terms.size() == 2; ++side) {
-    if (const auto activation = gated(graph, factor, terms[side], terms[1 - side])) return replace_with(graph, node, *activation, terms[side]);
+    if (const auto activation = gated(graph, factor, terms[side], terms[1 - side]))
+      return replace_with(graph, node, *activation, terms[side]);
   }
   return false;
 }
@@ -167,7 +187,8 @@ bool recognise_layer_norm(Rewriter& graph, const Node& node) {
   Shape axes;
   const Node* square = match.arithmetic(match.averaged(variance, axes), Binary::multiply);
   const ValueId x = match.centred(node.inputs[0], axes);
-  return square && x != kNoValue && square->inputs[0] == square->inputs[1] && match.centred(square->inputs[0], axes) == x &&
+  return square && x != kNoValue && square->inputs[0] == square->inputs[1] &&
+         match.centred(square->inputs[0], axes) == x &&
          replace_with(graph, node, LayerNorm{axes, epsilon}, x);
 }
 
@@ -179,14 +200,17 @@ bool recognise_group_norm(Rewriter& graph, const Node& node) {
   const layers::GroupNorm op = *norm->as<layers::GroupNorm>();
   const Symbol x = graph.symbol(grouping->inputs[0]);
   const Shape rows = graph.value(node.inputs[0]).shape;
-  if (x.shape != graph.value(node.outputs[0]).shape || x.shape.rank() < 2 || x.shape.elements() == 0 || op.axis != 1 || rows[0] != x.shape[0] ||
-      rows[1] != op.groups || x.shape[1] % op.groups != 0) {
+  if (x.shape != graph.value(node.outputs[0]).shape || x.shape.rank() < 2 ||
+      x.shape.elements() == 0 || op.axis != 1 || rows[0] != x.shape[0] || rows[1] != op.groups ||
+      x.shape[1] % op.groups != 0) {
     return false;
   }
   Symbols inputs{x, graph.symbol(norm->input(1)), graph.symbol(norm->input(2))};
   for (Symbol& values : std::span(inputs).subspan(1)) {
     if (!values.is_given()) continue;
-    values = graph.reshape(graph.broadcast(graph.reshape(values, {op.groups, 1}), {op.groups, x.shape[1] / op.groups}), {x.shape[1]});
+    values = graph.reshape(
+        graph.broadcast(graph.reshape(values, {op.groups, 1}), {op.groups, x.shape[1] / op.groups}),
+        {x.shape[1]});
   }
   return graph.replace(node, graph.add(op, inputs));
 }
@@ -201,10 +225,12 @@ void rejoin_slices(Rewriter& graph, Node& node, int axis) {
     parts.push_back(part);
     const Node* slicing = graph.plain_producer<Slice>(part);
     const Slice* slice = slicing ? slicing->as<Slice>() : nullptr;
-    if (slice && slice->start[axis] == 0) std::tie(whole, first, covered) = std::tuple(slicing->inputs[0], parts.size() - 1, 0);
+    if (slice && slice->start[axis] == 0)
+      std::tie(whole, first, covered) = std::tuple(slicing->inputs[0], parts.size() - 1, 0);
     Shape shape = slice ? slice->shape : Shape();
     if (slice) shape[axis] = graph.value(slicing->inputs[0]).shape[axis];
-    if (!slice || slicing->inputs[0] != whole || slice->start[axis] != covered || shape != graph.value(whole).shape ||
+    if (!slice || slicing->inputs[0] != whole || slice->start[axis] != covered ||
+        shape != graph.value(whole).shape ||
         std::count(slice->step.begin(), slice->step.end(), 1) != shape.rank()) {
       whole = kNoValue;
     } else if ((covered += slice->shape[axis]) == shape[axis]) {
@@ -218,7 +244,8 @@ void rejoin_slices(Rewriter& graph, Node& node, int axis) {
 bool recognise(Rewriter& graph, Node& node) {
   if (const auto* concat = node.as<Concat>()) rejoin_slices(graph, node, concat->axis);
   if (node.as<layers::Reshape>()) return recognise_group_norm(graph, node);
-  return node.as<Arithmetic>() && (recognise_activation(graph, node) || recognise_layer_norm(graph, node));
+  return node.as<Arithmetic>() &&
+         (recognise_activation(graph, node) || recognise_layer_norm(graph, node));
 }
 
 }  // namespace

@@ -121,11 +121,14 @@ Symbols group_normalization(const Lowering& op) {
 Symbols layer_normalization(const Lowering& op) {
   const Shape& shape = op.floats().shape;
   const Shape all = all_axes(shape.rank());
-  const Shape axes(std::span(all.begin() + checked_axis(op.node.integer("axis", -1), shape.rank()), all.end()));
-  Symbols results = op.graph.add_node(graph::LayerNorm{axes, op.node.real("epsilon", 1e-5F)}, {op.input()});
+  const Shape axes(
+      std::span(all.begin() + checked_axis(op.node.integer("axis", -1), shape.rank()), all.end()));
+  Symbols results =
+      op.graph.add_node(graph::LayerNorm{axes, op.node.real("epsilon", 1e-5F)}, {op.input()});
   results[0] = op.combine(Binary::multiply, results[0], op.floats(1));
   if (op.has(2)) results[0] = op.combine(Binary::add, results[0], op.floats(2));
-  if (results[0].shape != shape) fail("its scale and its bias must broadcast to {}", to_string(shape));
+  if (results[0].shape != shape)
+    fail("its scale and its bias must broadcast to {}", to_string(shape));
   return results;
 }
 
@@ -216,7 +219,12 @@ constexpr Operator kOperators[] = {
     {"Mean", mean, "", {1, kAny}},
     {"MatMul", matmul, "", {2, 2}},
     {"Gemm", gemm, "alpha beta transA transB", {2, 3}},
-    {"LayerNormalization", layer_normalization, "axis epsilon stash_type", {2, 3}, Needs::nothing, 3},
+    {"LayerNormalization",
+     layer_normalization,
+     "axis epsilon stash_type",
+     {2, 3},
+     Needs::nothing,
+     3},
     {"InstanceNormalization", group_normalization, "epsilon", {3, 3}},
     {"GroupNormalization", group_normalization, "epsilon num_groups stash_type", {3, 3}},
     {"BatchNormalization",

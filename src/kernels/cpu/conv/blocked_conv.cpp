@@ -136,7 +136,9 @@ class BlockedConv final : public ConvWithPostOps {
 
   std::string algorithm() const override {
     const std::string name = kernels_.front()->name();
-    return kernels_.size() == 1 ? name : fmt::format("{} in {} {}", name, kernels_.size(), transposed_ ? "phases" : "regions");
+    return kernels_.size() == 1 ? name
+                                : fmt::format("{} in {} {}", name, kernels_.size(),
+                                              transposed_ ? "phases" : "regions");
   }
 
   std::string reason() const override {
@@ -144,7 +146,9 @@ class BlockedConv final : public ConvWithPostOps {
     if (first.taps() == 0) return "No tap reaches any output.";
     std::string why = explain_choice(task_of(first), options_);
     if (kernels_.size() == 1) return why;
-    if (!transposed_) return "Taps in the padding are left out, a region at a time. For the one with most taps: " + why;
+    if (!transposed_)
+      return "Taps in the padding are left out, a region at a time. For the one with most taps: " +
+             why;
     return "Each phase of the stride is a small dense convolution, so no inserted zero is "
            "multiplied. For the largest: " +
            why;

@@ -9,7 +9,8 @@
 namespace transom::cpu {
 namespace {
 
-/// The outputs along one axis that use the same taps, such as one phase of a transposed convolution.
+/// The outputs along one axis that use the same taps, such as one phase of a transposed
+/// convolution.
 struct Phase {
   Axis axis;
   Placement placement;
@@ -44,14 +45,25 @@ std::vector<Phase> phases_of(const Axis& forward) {
   return phases;
 }
 
-/// Cuts an axis into stretches of outputs that have the same taps inside the input, each with those alone.
+/// Cuts an axis into stretches of outputs that have the same taps inside the input, each with those
+/// alone.
 std::vector<Phase> stretches_of(const Axis& axis) {
   std::vector<Phase> stretches;
   for (int64_t output = 0; output < axis.output; ++output) {
     const Window inside = taps_within(axis, output, 0, axis.input);
-    const int64_t first_tap = inside.count == 0 ? 0 : (inside.first - axis.position(output, 0)) / axis.dilation;
-    if (stretches.empty() || stretches.back().axis.kernel != inside.count || stretches.back().first_tap != first_tap) {
-      stretches.push_back({{.input = axis.input, .kernel = inside.count, .stride = axis.stride, .dilation = inside.count > 1 ? axis.dilation : 1, .pad_before = -inside.first, .output = 0}, {output, 1}, first_tap, 1});
+    const int64_t first_tap =
+        inside.count == 0 ? 0 : (inside.first - axis.position(output, 0)) / axis.dilation;
+    if (stretches.empty() || stretches.back().axis.kernel != inside.count ||
+        stretches.back().first_tap != first_tap) {
+      stretches.push_back({{.input = axis.input,
+                            .kernel = inside.count,
+                            .stride = axis.stride,
+                            .dilation = inside.count > 1 ? axis.dilation : 1,
+                            .pad_before = -inside.first,
+                            .output = 0},
+                           {output, 1},
+                           first_tap,
+                           1});
     }
     ++stretches.back().axis.output;
   }
@@ -66,23 +78,28 @@ bool is_mostly_padding(const ConvGeometry& geometry) {
   constexpr int64_t kMaxOutputs = 1024;
   // Winograd saves less than this, since a tile's outputs lie a dilation apart and few fit the map.
   constexpr double kMaxShare = 0.6;
-  if (geometry.pad_mode != PadMode::zeros || std::max(geometry.height.dilation, geometry.width.dilation) == 1) return false;
+  if (geometry.pad_mode != PadMode::zeros ||
+      std::max(geometry.height.dilation, geometry.width.dilation) == 1)
+    return false;
   double share = 1;
   for (const Axis* axis : {&geometry.height, &geometry.width}) {
     if (axis->kernel > kMaxKernel || axis->output > kMaxOutputs) return false;
     int64_t taps = 0;
-    for (int64_t output = 0; output < axis->output; ++output) taps += taps_within(*axis, output, 0, axis->input).count;
+    for (int64_t output = 0; output < axis->output; ++output)
+      taps += taps_within(*axis, output, 0, axis->input).count;
     share *= static_cast<double>(taps) / static_cast<double>(axis->kernel * axis->output);
   }
   return share <= kMaxShare;
 }
 
 /// One for each pair of a row's and a column's phase. `layer` gives the batch and the channels.
-std::vector<Correlation> cross(const Correlation& layer, const std::vector<Phase>& row_phases, const std::vector<Phase>& column_phases, int64_t columns) {
+std::vector<Correlation> cross(const Correlation& layer, const std::vector<Phase>& row_phases,
+                               const std::vector<Phase>& column_phases, int64_t columns) {
   const ConvGeometry& g = layer.geometry;
   const FilterView& weights = layer.weights;
   // A row that no tap reaches needs no cutting into phases.
-  const std::vector<Phase> whole_row{{.axis = {.input = column_phases[0].axis.input, .kernel = 0, .output = columns}}};
+  const std::vector<Phase> whole_row{
+      {.axis = {.input = column_phases[0].axis.input, .kernel = 0, .output = columns}}};
 
   std::vector<Correlation> parts;
   for (const Phase& row : row_phases) {
@@ -91,8 +108,7 @@ std::vector<Correlation> cross(const Correlation& layer, const std::vector<Phase
       taps.data += row.first_tap * weights.row_stride + column.first_tap * weights.column_stride;
       taps.row_stride *= row.tap_step;
       taps.column_stride *= column.tap_step;
-      parts.push_back({{g.batch, g.in_channels, g.out_channels, g.groups,
-                        row.axis, column.axis},
+      parts.push_back({{g.batch, g.in_channels, g.out_channels, g.groups, row.axis, column.axis},
                        taps,
                        row.placement,
                        column.placement});
@@ -135,9 +151,12 @@ Correlation whole_filters(const ConvProblem& problem) {
 std::vector<Correlation> correlations_of(const ConvProblem& problem, bool pooled) {
   ConvGeometry geometry = problem.geometry;
   const Correlation whole = whole_filters(problem);
-  if (problem.transposed) return cross(whole, phases_of(geometry.height), phases_of(geometry.width), geometry.width.input);
+  if (problem.transposed)
+    return cross(whole, phases_of(geometry.height), phases_of(geometry.width),
+                 geometry.width.input);
   if (!pooled && problem.options.algorithm.empty() && is_mostly_padding(geometry)) {
-    return cross(whole, stretches_of(geometry.height), stretches_of(geometry.width), geometry.width.output);
+    return cross(whole, stretches_of(geometry.height), stretches_of(geometry.width),
+                 geometry.width.output);
   }
 
   for (Axis* axis : {&geometry.height, &geometry.width}) {

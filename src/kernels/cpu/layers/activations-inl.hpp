@@ -64,9 +64,11 @@ HWY_INLINE Vector sigmoid_denominator(Vector x) {
   const Vector rest = hn::MulAdd(exponent, all(kLn2Low), hn::MulAdd(exponent, all(kLn2High), x));
   // The polynomial with the least relative error to exp(-rest), for |rest| up to ln(2) / 2.
   Vector sum = all(-0.00829030621F);
-  TRANSOM_UNROLL for (const float term : {0.0418979761F, -0.166676366F, 0.499991492F, -0.999999707F, 1.0F}) sum = hn::MulAdd(sum, rest, all(term));
+  TRANSOM_UNROLL for (const float term : {0.0418979761F, -0.166676366F, 0.499991492F, -0.999999707F,
+                                          1.0F}) sum = hn::MulAdd(sum, rest, all(term));
   const hn::RebindToUnsigned<Floats> words;
-  return hn::MulAdd(sum, hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(words, rounded))), all(1));
+  return hn::MulAdd(sum, hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(words, rounded))),
+                    all(1));
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {
@@ -82,7 +84,8 @@ HWY_INLINE Vector softplus(Vector x) {
 HWY_INLINE Vector erf_tail(Vector x) {
   const Vector t = hn::Div(all(1), hn::MulAdd(all(0.3275911F), hn::Abs(x), all(1)));
   Vector sum = all(1.061405429F);
-  TRANSOM_UNROLL for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+  TRANSOM_UNROLL for (const float term :
+                      {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
     sum = hn::MulAdd(sum, t, all(term));
   }
   return hn::Mul(hn::Mul(sum, t), exponential(hn::Neg(hn::Mul(x, x))));

@@ -190,12 +190,15 @@ bool try_runs(const CopyNest& nest, const float* source, float* destination) {
   return true;
 }
 
-/// Weaves `kPlanes` dense runs together: the colours of a picture, or the groups of a channel shuffle.
+/// Weaves `kPlanes` dense runs together: the colours of a picture, or the groups of a channel
+/// shuffle.
 template <int kPlanes>
 bool try_interleave(const CopyNest& nest, const float* source, float* destination) {
   const CopyNest::Loop& planes = nest.loops[0];
   const CopyNest::Loop& run = nest.loops[1];
-  if (planes.size != kPlanes || planes.strides[kTo] != 1 || run.strides != CopyNest::Offsets{kPlanes, 1} || run.size < kLanes) return false;
+  if (planes.size != kPlanes || planes.strides[kTo] != 1 ||
+      run.strides != CopyNest::Offsets{kPlanes, 1} || run.size < kLanes)
+    return false;
   const int64_t stride = planes.strides[kFrom];
   const int64_t last = run.size - kLanes;
   for_each_step<2>(nest, [&](const CopyNest::Offsets& at) TRANSOM_VECTOR_LAMBDA {
@@ -206,7 +209,8 @@ bool try_interleave(const CopyNest& nest, const float* source, float* destinatio
       if constexpr (kPlanes == 2) {
         hn::StoreInterleaved2(hn::LoadU(d, from), hn::LoadU(d, from + stride), d, to);
       } else {
-        hn::StoreInterleaved3(hn::LoadU(d, from), hn::LoadU(d, from + stride), hn::LoadU(d, from + 2 * stride), d, to);
+        hn::StoreInterleaved3(hn::LoadU(d, from), hn::LoadU(d, from + stride),
+                              hn::LoadU(d, from + 2 * stride), d, to);
       }
     }
   });
@@ -218,7 +222,8 @@ void copy(const ImageView<const float>& source, const ImageView<float>& destinat
   const float* from = source.data;
   float* to = destination.data;
   if (try_runs<false>(nest, from, to) || try_runs<true>(nest, from, to) ||
-      try_transpose(nest, from, to) || try_interleave<2>(nest, from, to) || try_interleave<3>(nest, from, to)) {
+      try_transpose(nest, from, to) || try_interleave<2>(nest, from, to) ||
+      try_interleave<3>(nest, from, to)) {
     return;
   }
   // Element by element, along the loop that steps least on both sides; but not along a short one,
