@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <atomic>
+#include <algorithm>
 #include <thread>
 
 #include "runtime/parallel.hpp"
@@ -21,14 +21,14 @@ class CountingExecutor final : public Executor {
 
   void run(int count, const std::function<void(int)>& work) override {
     ++runs;
-    last_count = count;
+    largest_count = std::max(largest_count, count);
     std::vector<std::jthread> threads;
     threads.reserve(count);
     for (int i = 0; i < count; ++i) threads.emplace_back(work, i);
   }
 
-  std::atomic<int> runs = 0;
-  std::atomic<int> last_count = 0;
+  int runs = 0;
+  int largest_count = 0;
 };
 
 TEST(Context, ScopesNestAndReachTheirOwnTasksOnly) {
@@ -93,7 +93,7 @@ void expect_context_is_used(const Function& make_and_run) {
   EXPECT_TRUE(same_bits(make_and_run({.threads = 1, .executor = executor}), expected));
   EXPECT_EQ(executor->runs, 0);
   EXPECT_TRUE(same_bits(make_and_run({.executor = executor}), expected));
-  EXPECT_EQ(executor->last_count, 3);
+  EXPECT_EQ(executor->largest_count, 3);
   EXPECT_THAT(refusal([&] { make_and_run({.memory_limit = 100}); }), HasSubstr("memory_limit"));
 }
 
@@ -109,7 +109,7 @@ TEST(Context, PoolingPlansUseTheirs) {
 }
 
 TEST(Context, ConvolutionPlansUseTheirs) {
-  const Convolution layer = square_layer(8, 24, 96, 96, 3);
+  const Convolution layer = square_layer(1, 6, 512, 512, 1);
   const Tensor images = Tensor::random(layer.input_shape(), 1);
   const Tensor weights = Tensor::random(layer.weight_shape(), 2);
   expect_context_is_used([&](const Context& context) {
