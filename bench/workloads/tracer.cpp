@@ -30,7 +30,13 @@ struct TracedCall {
   double before = 0;
   std::vector<double> tasks;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TracedCall, function, threads, before, tasks)
+
+void to_json(nlohmann::json& json, const TracedCall& call) {
+  json = {{"function", call.function},
+          {"threads", call.threads},
+          {"before", call.before},
+          {"tasks", call.tasks}};
+}
 
 std::vector<TracedCall> calls;
 Clock::time_point last_lap;
