@@ -33,7 +33,7 @@ def measure(path: Path, sizes: list[tuple[int, int]], rounds: int) -> tuple[floa
     best = np.full((len(sizes), 2), np.inf)
     for _ in range(rounds):
         for index, image in enumerate(images):
-            for call in (0, 1, 1):
+            for call in (0, 1):
                 start = time.perf_counter()
                 model(image)
                 best[index, call] = min(best[index, call], time.perf_counter() - start)
@@ -43,7 +43,7 @@ def measure(path: Path, sizes: list[tuple[int, int]], rounds: int) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--models", type=Path, default=MODELS, help="where they are kept")
     arguments = parser.parse_args()
     folder = arguments.models.resolve()

@@ -46,10 +46,12 @@ ValueId Builder::id_of(const Symbol& symbol) {
   return graph.add({.shape = symbol.shape,
                     .role = Role::constant,
                     .name = std::string(symbol.name),
-                    .data = convert(symbol, DType::float32).known});
+                    .data = symbol.dtype == DType::float32
+                                ? symbol.known
+                                : convert(symbol, DType::float32).known});
 }
 
-Symbols Builder::add_node(Op op, const Symbols& inputs) {
+Symbols Builder::add_node(Op op, std::span<const Symbol> inputs) {
   const auto is_settled = [](const Symbol& x) { return x.is_known() || x.id == kNoValue; };
   if (std::all_of(inputs.begin(), inputs.end(), is_settled)) return evaluate(std::move(op), inputs);
   Node node{.op = std::move(op), .origin = origin, .is_gradient = in_gradient};
@@ -68,7 +70,7 @@ Symbols Builder::add_node(Op op, const Symbols& inputs) {
   return results;
 }
 
-Symbols Builder::evaluate(Op op, const Symbols& inputs) {
+Symbols Builder::evaluate(Op op, std::span<const Symbol> inputs) {
   const Operator& definition = definition_of(op);
   const Symbol& first = inputs[0];
   const DType dtype = only_moves(op) ? first.dtype : DType::float32;

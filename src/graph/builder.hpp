@@ -44,9 +44,17 @@ class Builder {
   /// Makes a float32 value of a known symbol, unless it has a value.
   ValueId id_of(const Symbol& symbol);
 
-  Symbols add_node(Op op, const Symbols& inputs);
+  Symbols add_node(Op op, std::span<const Symbol> inputs);
+  Symbols add_node(Op op, std::initializer_list<Symbol> inputs) {
+    return add_node(std::move(op), std::span(inputs));
+  }
   /// The first result.
-  Symbol add(Op op, const Symbols& inputs) { return std::move(add_node(std::move(op), inputs)[0]); }
+  Symbol add(Op op, std::span<const Symbol> inputs) {
+    return std::move(add_node(std::move(op), inputs)[0]);
+  }
+  Symbol add(Op op, std::initializer_list<Symbol> inputs) {
+    return add(std::move(op), std::span(inputs));
+  }
 
   // These add no node where they would change nothing.
   Symbol reshape(const Symbol& x, const Shape& shape);
@@ -71,7 +79,7 @@ class Builder {
   bool in_gradient = false;
 
  private:
-  Symbols evaluate(Op op, const Symbols& inputs);
+  Symbols evaluate(Op op, std::span<const Symbol> inputs);
 };
 
 }  // namespace transom::graph

@@ -18,6 +18,8 @@ struct Definition {
   graph::Graph graph;
   /// If that graph holds the weights: the same for inference, with its constants folded.
   std::optional<graph::Graph> folded;
+  /// How many numbers that graph holds.
+  double stored_values = 0;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   bool takes_images = true;

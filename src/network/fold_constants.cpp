@@ -3,7 +3,7 @@
 
 namespace transom::network {
 
-graph::Graph fold_constants(graph::Graph written) {
+graph::Graph fold_constants(graph::Graph written, const graph::Budget& budget) {
   const auto is_constant = [&](graph::ValueId id) {
     return id == graph::kNoValue || written.values[id].role == graph::Role::constant;
   };
@@ -14,7 +14,7 @@ graph::Graph fold_constants(graph::Graph written) {
              .name = value.name,
              .data = data};
   };
-  graph::Builder builder({}, budget_for(written, {}));
+  graph::Builder builder({}, budget);
   // These keep views of views one step from their memory.
   graph::Symbols symbols(written.values.size());
   for (graph::ValueId id = 0; id < symbols.size(); ++id) {
@@ -41,8 +41,14 @@ graph::Graph fold_constants(graph::Graph written) {
   }
   std::erase_if(written.nodes, [](const graph::Node& node) { return node.outputs.empty(); });
   const std::vector<int> readers = written.count_readers();
+  // Every plan copies every constant. With one owner, that touches one counter and not hundreds.
+  const auto owner = std::make_shared<std::vector<Tensor>>();
   for (graph::ValueId id = 0; id < readers.size(); ++id) {
-    if (readers[id] == 0) written.values[id].data = {};
+    Tensor& data = written.values[id].data;
+    if (readers[id] == 0) data = {};
+    if (!data.defined()) continue;
+    owner->push_back(data);
+    data = Tensor::wrap(data.raw_data(), data.dtype(), data.shape(), data.strides(), {}, owner);
   }
   return written;
 }

@@ -21,32 +21,39 @@ std::string describe(const Shape& declared) {
   return sizes.empty() ? to_string(declared) : fmt::format("{}", fmt::join(sizes, "x"));
 }
 
+/// What may be computed while a graph is lowered for these inputs.
+graph::Budget budget_for(double stored_values, std::span<const Tensor> inputs) {
+  for (const Tensor& input : inputs) stored_values += static_cast<double>(input.elements());
+  return graph::Budget(stored_values);
+}
+
 class Lowerer {
  public:
   Lowerer(const Definition& network, std::span<const Tensor> inputs, Mode mode)
       : written_(mode == Mode::inference && network.folded ? *network.folded : network.graph),
         mode_(mode),
         builder_({.origins = written_.origins, .layout = written_.layout},
-                 budget_for(network.graph, inputs)),
-        symbols_(written_.values.size()) {
+                 budget_for(network.stored_values, inputs)),
+        results_(written_.values.size()) {
     builder_.graph.values.reserve(written_.values.size() + written_.nodes.size());
     builder_.graph.nodes.reserve(written_.nodes.size());
     for (size_t i = 0; i < inputs.size(); ++i)
       add_input(network.inputs[i], inputs[i], written_.inputs[i]);
+    if (&written_ != &network.graph) return;  // Folding has made constants of the weights.
     for (graph::ValueId id = 0; id < written_.values.size(); ++id) {
       const graph::Value& value = written_.values[id];
       if (value.role == Role::parameter || value.role == Role::statistic) {
-        symbols_[id] = builder_.add_value(value);
+        record(id, builder_.add_value(value));
         weights_.push_back(
-            {symbols_[id].id, {.shape = value.shape, .learned = value.role == Role::parameter}});
+            {results_[id].id, {.shape = value.shape, .learned = value.role == Role::parameter}});
       }
     }
   }
 
   Lowered run() {
+    Symbols inputs;
     for (const graph::Node& node : written_.nodes) {
-      Symbols inputs;
-      inputs.reserve(node.inputs.size());
+      inputs.clear();
       for (const graph::ValueId id : node.inputs) inputs.push_back(symbol(id));
       builder_.origin = node.origin;
       const size_t earlier_nodes = builder_.graph.nodes.size();
@@ -54,7 +61,7 @@ class Lowerer {
         Symbols results = std::visit([&](const auto& form) { return add(form, inputs); },
                                      node.as<graph::Written>()->form);
         for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i)
-          symbols_[node.outputs[i]] = std::move(results[i]);
+          record(node.outputs[i], std::move(results[i]));
       } catch (const Error& error) {
         builder_.graph.nodes.resize(earlier_nodes);
         return {.graph = std::move(builder_.graph),
@@ -68,13 +75,30 @@ class Lowerer {
   }
 
  private:
+  /// What has become of a written value. Whole symbols would be ten times as much to go through,
+  /// for each new input shape.
+  struct Result {
+    graph::ValueId id = graph::kNoValue;
+    /// An index into `known_`.
+    size_t known = graph::kNoValue;
+    DType dtype = DType::float32;
+  };
+
   const graph::Origin& origin() const { return (*written_.origins)[builder_.origin]; }
 
   Symbol symbol(graph::ValueId id) const {
     if (id == graph::kNoValue) return {};
+    const Result& result = results_[id];
+    if (result.known != graph::kNoValue) return known_[result.known];
+    if (result.id != graph::kNoValue)
+      return {builder_.graph.values[result.id].shape, result.dtype, {}, result.id};
     const graph::Value& value = written_.values[id];
-    if (value.role != Role::constant) return symbols_[id];
     return {value.shape, value.dtype, value.data, graph::kNoValue, value.name};
+  }
+
+  void record(graph::ValueId id, Symbol symbol) {
+    results_[id] = {symbol.id, symbol.is_known() ? known_.size() : graph::kNoValue, symbol.dtype};
+    if (symbol.is_known()) known_.push_back(std::move(symbol));
   }
 
   void add_input(const Port& port, const Tensor& input, graph::ValueId id) {
@@ -87,8 +111,8 @@ class Lowerer {
     // The backward pass reads the input after the caller may have changed it.
     if (mode_ != Mode::inference) symbol = builder_.add(graph::Copy{}, {symbol});
     symbol.dtype = port.dtype;
-    symbols_[id] =
-        port.is_setting ? Symbol::of(input.to(Device::cpu()).to(port.dtype).clone()) : symbol;
+    record(id,
+           port.is_setting ? Symbol::of(input.to(Device::cpu()).to(port.dtype).clone()) : symbol);
   }
 
   void add_output(const Symbol& output) {
@@ -164,8 +188,9 @@ class Lowerer {
   const graph::Graph& written_;
   Mode mode_;
   graph::Builder builder_;
-  /// For each of the written graph's values but its constants.
-  Symbols symbols_;
+  /// For each of the written graph's values. Those of its constants stay empty.
+  std::vector<Result> results_;
+  Symbols known_;
   std::vector<Weight> weights_;
 };
 
@@ -214,14 +239,6 @@ std::vector<Tensor> blank_inputs(const Definition& network, const Shape& first) 
         broadcast(Tensor::wrap(const_cast<int64_t*>(&kZero), port.dtype, {}, {}), shape));
   }
   return inputs;
-}
-
-graph::Budget budget_for(const graph::Graph& written, std::span<const Tensor> inputs) {
-  double values = 0;
-  for (const Tensor& input : inputs) values += static_cast<double>(input.elements());
-  for (const graph::Value& value : written.values)
-    values += value.data.defined() ? static_cast<double>(value.data.elements()) : 0;
-  return graph::Budget(values);
 }
 
 Lowered try_lower(const Definition& network, std::span<const Tensor> inputs, Mode mode) {

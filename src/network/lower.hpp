@@ -70,11 +70,8 @@ inline Lowered lower(const Definition& network, const Shape& input, Mode mode = 
 /// values.
 FinalActivation final_activation(const graph::Graph& graph);
 
-/// What may be computed while a graph is lowered for these inputs.
-graph::Budget budget_for(const graph::Graph& written, std::span<const Tensor> inputs);
-
 /// The pass that makes the weights of a written graph constants, and computes once, for all shapes
 /// of input, the nodes that read nothing else. What fails or takes too much is left for lowering.
-graph::Graph fold_constants(graph::Graph written);
+graph::Graph fold_constants(graph::Graph written, const graph::Budget& budget);
 
 }  // namespace transom::network

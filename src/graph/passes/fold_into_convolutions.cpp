@@ -72,17 +72,14 @@ std::optional<Affine> affine_of_arithmetic(NodeRef node, size_t side, int axis) 
   for (int i = 0; i < shape.rank(); ++i) {
     if (i != axis && shape[i] > 1 && strides[i] != 0) return std::nullopt;
   }
-  Affine affine{std::vector<double>(shape[axis], 1), std::vector<double>(shape[axis], 0)};
+  std::vector<double> numbers(shape[axis]);
   const auto* values = constant.data<const float>();
-  for (int64_t c = 0; c < shape[axis]; ++c) {
-    const double value = values[c * strides[axis]];
-    if (kind == Binary::add || kind == Binary::subtract) {
-      affine.shift[c] = kind == Binary::add ? value : -value;
-    } else {
-      affine.scale[c] = kind == Binary::multiply ? value : 1 / value;
-    }
+  for (int64_t c = 0; c < shape[axis]; ++c) numbers[c] = values[c * strides[axis]];
+  if (kind == Binary::subtract || kind == Binary::divide) {
+    for (double& number : numbers) number = kind == Binary::subtract ? -number : 1 / number;
   }
-  return affine;
+  if (kind == Binary::add || kind == Binary::subtract) return Affine{.shift = std::move(numbers)};
+  return Affine{.scale = std::move(numbers)};
 }
 
 Symbol constant_of(const std::vector<double>& values, const Shape& shape) {
@@ -106,26 +103,34 @@ std::optional<Host> host_of(NodeRef node) {
   return Host{kFilterScale, kFilterBias, channel_axis(*convolution)};
 }
 
-/// Makes a node give its result times a scale, plus a shift.
+/// Makes a node give its result times a scale, plus a shift. Either may be empty, for none.
 bool take_affine(Rewriter& graph, Node& node, const Host& host, Affine affine) {
   const NodeRef own{graph.graph, node};
   const Tensor bias = own.constant(host.bias);
   const Tensor scale = own.constant(host.scale);
   if (own.has(host.bias) != bias.defined() || own.has(host.scale) != scale.defined()) return false;
-  const std::vector<float> biases = bias.defined() ? bias.to_vector() : std::vector<float>();
-  const std::vector<float> scales = scale.defined() ? scale.to_vector() : std::vector<float>();
-  bool has_scale = false;
-  for (size_t c = 0; c < affine.scale.size(); ++c) {
-    if (!biases.empty()) affine.shift[c] += biases[c] * affine.scale[c];
-    if (!scales.empty()) affine.scale[c] *= scales[c];
-    // Infinite weights would meet zeros, and terms of either sign.
-    if (!std::isfinite(static_cast<float>(affine.scale[c]))) return false;
-    has_scale |= affine.scale[c] != 1;
+  const size_t channels = std::max(affine.scale.size(), affine.shift.size());
+  if (bias.defined()) {
+    const Tensor dense = bias.contiguous();
+    const auto* biases = dense.data<const float>();
+    affine.shift.resize(channels);
+    for (size_t c = 0; c < channels; ++c)
+      affine.shift[c] += affine.scale.empty() ? biases[c] : biases[c] * affine.scale[c];
   }
-  const Shape channels{std::ssize(affine.scale)};
+  if (scale.defined()) {
+    const Tensor dense = scale.contiguous();
+    const auto* scales = dense.data<const float>();
+    for (size_t c = 0; c < affine.scale.size(); ++c) affine.scale[c] *= scales[c];
+  }
+  // Infinite weights would meet zeros, and terms of either sign.
+  const auto is_finite = [](double factor) { return std::isfinite(static_cast<float>(factor)); };
+  if (!std::all_of(affine.scale.begin(), affine.scale.end(), is_finite)) return false;
+
+  const Shape shape{static_cast<int64_t>(channels)};
   node.inputs.resize(std::max(host.scale, host.bias) + 1, kNoValue);
-  node.inputs[host.bias] = graph.id_of(constant_of(affine.shift, channels));
-  node.inputs[host.scale] = has_scale ? graph.id_of(constant_of(affine.scale, channels)) : kNoValue;
+  if (!affine.shift.empty()) node.inputs[host.bias] = graph.id_of(constant_of(affine.shift, shape));
+  if (!affine.scale.empty())
+    node.inputs[host.scale] = graph.id_of(constant_of(affine.scale, shape));
   return true;
 }
 
@@ -140,11 +145,11 @@ bool fold(Rewriter& graph, Node& node) {
     const std::optional<Host> host =
         earlier && earlier->post_ops.empty() ? host_of({graph.graph, *earlier}) : std::nullopt;
     if (!host || graph.readers(node.inputs[side]) > 1) continue;
-    const std::optional<Affine> affine =
-        !norm                      ? affine_of_arithmetic({graph.graph, node}, side, host->axis)
-        : norm->axis == host->axis ? frozen
-                                   : std::nullopt;
-    if (!affine || !take_affine(graph, *earlier, *host, *affine)) continue;
+    std::optional<Affine> affine = !norm
+                                       ? affine_of_arithmetic({graph.graph, node}, side, host->axis)
+                                   : norm->axis == host->axis ? frozen
+                                                              : std::nullopt;
+    if (!affine || !take_affine(graph, *earlier, *host, std::move(*affine))) continue;
     earlier->folded += norm ? " + batch norm" : " + constant";
     return graph.absorb(*earlier, node);
   }

@@ -75,7 +75,9 @@ class Importer {
     graph.origins = std::make_shared<const std::vector<graph::Origin>>(std::move(origins_));
     network_.takes_images = !network_.inputs[0].shape || network_.inputs[0].shape->rank() == 4;
     network_.metadata = std::move(model_.metadata);
-    network_.folded = network::fold_constants(graph);
+    for (const graph::Value& value : graph.values)
+      network_.stored_values += value.data.defined() ? value.data.elements() : 0;
+    network_.folded = network::fold_constants(graph, graph::Budget(network_.stored_values));
     return std::move(network_);
   }
 

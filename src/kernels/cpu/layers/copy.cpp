@@ -11,7 +11,9 @@ namespace {
 constexpr int64_t kPieceFloats = 8192;
 // A transposition reads this many neighbours of each source element, which is a cache line.
 constexpr int64_t kLineFloats = 16;
+// A plain copy moves a cache line in eight cycles. Turning NCHW into NHWC takes three times that.
 constexpr double kCyclesPerFloat = 0.5;
+constexpr double kCyclesPerTransposedFloat = 1.5;
 
 }  // namespace
 
@@ -43,7 +45,8 @@ void VectorKernels::copy(const Tensor& from, const Tensor& to) const {
   auto* const result = to.data<float>();
   const auto* const source = from.data<const float>();
   const int64_t pieces = boxes[0] * boxes[1] * boxes[2] * nest.steps_from(3);
-  parallel_ranges(pieces, kCyclesPerFloat * floats, [&](int64_t begin, int64_t end) {
+  const double cycles = (transposes ? kCyclesPerTransposedFloat : kCyclesPerFloat) * floats;
+  parallel_ranges(pieces, cycles, [&](int64_t begin, int64_t end) {
     for (int64_t piece = begin; piece < end; ++piece) {
       Nest::Offsets at = nest.offsets_from(3, piece / (boxes[0] * boxes[1] * boxes[2]));
       std::array<int64_t, 3> size{};
