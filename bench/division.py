@@ -9,11 +9,13 @@ import json
 import re
 import subprocess
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # To hand a call to one more spinning worker and collect it: two cache lines from another core.
 SECONDS_PER_WORKER = 0.2e-6
+# The counts of threads take turns, since a shared machine has slow spells that outlast one trace.
+ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,21 @@ class Call:
         return max(free_at)[0] + SECONDS_PER_WORKER * (threads - 1)
 
 
+def record(tracer: Path, model: Path, threads: int) -> list[Call]:
+    output = subprocess.check_output([tracer, model, str(threads)])
+    return [Call(**call) for call in json.loads(output)]
+
+
+def shortest(same: tuple[Call, ...]) -> Call:
+    """One call from several rounds, with the shortest time of each of its tasks."""
+    tasks = [min(times) for times in zip(*(call.tasks for call in same), strict=True)]
+    return replace(same[0], before=min(call.before for call in same), tasks=tasks)
+
+
 class Trace:
-    def __init__(self, tracer: Path, model: Path, threads: int) -> None:
+    def __init__(self, tracer: Path, threads: int, rounds: list[list[Call]]) -> None:
         self._tracer, self.threads = tracer, threads
-        output = subprocess.check_output([tracer, model, str(threads)])
-        self.calls = [Call(**call) for call in json.loads(output)]
+        self.calls = [shortest(same) for same in zip(*rounds, strict=True)]
         parallel = [call for call in self.calls if call.threads > 1]
         self.work = sum(call.before + sum(call.tasks) for call in self.calls)
         self.parallel_work = sum(sum(call.tasks) for call in parallel)
@@ -83,9 +95,10 @@ def print_predictions(tracer: Path, models: dict[str, Path], counts: list[int], 
     print("| --- " * 6 + "|")
     finest = []
     for name, model in models.items():
-        alone = Trace(tracer, model, 1).work
+        rounds = [{n: record(tracer, model, n) for n in [1, *counts]} for _ in range(ROUNDS)]
+        alone = Trace(tracer, 1, [calls[1] for calls in rounds]).work
         for threads in counts:
-            trace = Trace(tracer, model, threads)
+            trace = Trace(tracer, threads, [calls[threads] for calls in rounds])
             evenness = trace.parallel_work / (threads * trace.parallel_elapsed)
             print(
                 f"| {name} | {threads} | {trace.serial / trace.work:.1%} | {evenness:.0%} "
