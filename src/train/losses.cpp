@@ -13,7 +13,7 @@ namespace {
 const Expected kFloats{"a loss", DType::float32, Device::cpu()};
 
 // Keeps the loss and its gradient finite where a probability has underflowed.
-constexpr double kLeastProbability = 1e-30;
+constexpr double kMinProbability = 1e-30;
 
 /// Null if no gradient is wanted.
 float* gradient_data(std::string_view op, const Tensor& gradient, const Shape& shape) {
@@ -37,7 +37,7 @@ double logit_loss(std::span<const float> logits, int64_t label, double weight, f
 
 double probability_loss(std::span<const float> probabilities, int64_t label, double weight,
                         float* gradient) {
-  const double probability = std::max<double>(probabilities[label], kLeastProbability);
+  const double probability = std::max<double>(probabilities[label], kMinProbability);
   if (gradient != nullptr) {
     std::fill_n(gradient, probabilities.size(), 0.0F);
     gradient[label] = -weight / probability;

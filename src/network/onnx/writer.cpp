@@ -17,7 +17,7 @@ using protozero::pbf_writer;
 constexpr int64_t kOpset = 19;
 constexpr int64_t kIrVersion = 9;
 // Protobuf reads no message of 2 GiB; the nodes take far less than the rest.
-constexpr int64_t kMostWeightBytes = int64_t{2000} << 20;
+constexpr int64_t kMaxWeightBytes = int64_t{2000} << 20;
 
 void write_attribute(pbf_writer out, const std::string& name,
                      const ModelWriter::Attributes::mapped_type& value) {
@@ -70,9 +70,9 @@ std::string ModelWriter::unique(const std::string& name) {
 
 void ModelWriter::check_room(double bytes) const {
   const double total = static_cast<double>(weight_bytes_) + bytes;
-  if (total > kMostWeightBytes) {
+  if (total > kMaxWeightBytes) {
     fail("the weights take {} or more, but the limit of one ONNX file is {} MiB",
-         memory_in_words(total), kMostWeightBytes >> 20);
+         memory_in_words(total), kMaxWeightBytes >> 20);
   }
   check_memory("holding the weights and their file", 2 * total);
 }

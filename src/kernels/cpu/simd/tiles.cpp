@@ -1,5 +1,7 @@
 #include "kernels/cpu/simd/tiles.hpp"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -72,7 +74,7 @@ void panel_tiles(const PixelProduct& product, int64_t first, int64_t tiles) {
       // A residual comes from the outer caches, and the sums below give it time to.
       TRANSOM_UNROLL for (int i = 0; i < kPixels; ++i) {
         TRANSOM_UNROLL for (int lane = 0; lane < kVectors * kLanes; lane += 16)
-            __builtin_prefetch(p.addend + p.output_offsets[first + i] + lane);
+            hwy::Prefetch(p.addend + p.output_offsets[first + i] + lane);
       }
     }
 
@@ -86,7 +88,7 @@ void panel_tiles(const PixelProduct& product, int64_t first, int64_t tiles) {
         TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
           column[v] = hn::Load(d, weights + v * kLanes);
           if (kPacked && v * kLanes % 16 == 0)
-            __builtin_prefetch(weights + v * kLanes + kPrefetchFloats);
+            hwy::Prefetch(weights + v * kLanes + kPrefetchFloats);
         }
         TRANSOM_UNROLL for (int i = 0; i < kPixels; ++i) {
           const Vector value = hn::Set(d, inputs[i][k]);
