@@ -10,6 +10,7 @@ endif()
 add_executable(transom_cli)
 transom_add_sources(transom_cli .)
 transom_configure(transom_cli PUBLIC_HEADERS_ONLY)
+transom_compile_quickly(transom_cli)
 set_target_properties(transom_cli PROPERTIES
   OUTPUT_NAME transom
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

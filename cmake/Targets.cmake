@@ -29,6 +29,20 @@ function(transom_add_library target)
   endif()
 endfunction()
 
+# For the sanitized tests, whose time would otherwise go to compiling and not to running. A second
+# argument names a target with the same flags, whose precompiled header is used again.
+function(transom_compile_quickly target)
+  if(NOT TRANSOM_QUICK_COMPILE)
+    return()
+  endif()
+  target_compile_options(${target} PRIVATE -O0)
+  if(ARGN)
+    target_precompile_headers(${target} REUSE_FROM ${ARGN})
+  else()
+    target_precompile_headers(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp)
+  endif()
+endfunction()
+
 # Adds every .cpp file below the given folders.
 function(transom_add_sources target)
   foreach(folder IN LISTS ARGN)

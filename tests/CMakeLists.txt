@@ -1,6 +1,15 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+if(TRANSOM_QUICK_COMPILE)
+  file(CONFIGURE OUTPUT nothing.cpp CONTENT "int main() {}")
+  add_executable(test_headers ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+  transom_configure(test_headers)
+  transom_compile_quickly(test_headers)
+  target_compile_definitions(test_headers PRIVATE TRANSOM_PRECOMPILE_GMOCK)
+  target_link_libraries(test_headers PRIVATE fmt::fmt GTest::gmock)
+endif()
+
 # One test program from every .cpp file of the current folder, linked to the given libraries.
 function(transom_add_tests target)
   add_executable(${target})
@@ -10,6 +19,7 @@ function(transom_add_tests target)
   # The work is done in the library. Unoptimised test code compiles three times as fast.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   target_link_libraries(${target} PRIVATE test_support ${ARGN} GTest::gtest_main)
+  transom_compile_quickly(${target} test_headers)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST)
 endfunction()
 
