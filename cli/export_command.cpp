@@ -23,7 +23,10 @@ Shape shape_to_export(const Network& network, const std::string& given) {
 
 void export_command(const CommandOptions& options, const std::string& file) {
   const Network network = load_trained(options.subject);
-  if (!network.options().weights) fail("{} is an ONNX model already", options.subject.what);
+  if (!network.options().weights) {
+    fail("{} is an ONNX graph already; export takes a .net file or a checkpoint of one",
+         options.subject.what);
+  }
   PendingFile exported(claim_output(file, {".onnx", ""}));
   const Shape shape = shape_to_export(network, options.input.text);
   const std::string bytes = to_onnx(network, shape);

@@ -74,6 +74,7 @@ struct Model::State {
 
   std::optional<std::vector<Variable>> variables;
   bool is_seeded = false;
+  bool has_fixed_batch = false;
   int64_t training_steps = 0;
 
   /// These belong to the shape of the last input.
@@ -107,7 +108,12 @@ void Model::State::create_variables(network::Lowered& lowered) {
 }
 
 graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
-  network::Lowered lowered = lower(network, input, mode);
+  network::Lowered lowered = try_lower(network, blank_inputs(network, input), mode);
+  if (lowered.mismatch) {
+    fail("{}{}", lowered.mismatch->message,
+         has_fixed_batch ? ". The model declares a fixed batch size: export it with a free one"
+                         : "");
+  }
   graph::Graph& graph = lowered.graph;
   for (const graph::Node& node : graph.nodes) {
     const Shape& shape = graph.values[node.outputs[0]].shape;
@@ -154,7 +160,8 @@ Model::Model(const Network& network)
     fail("only a network with one float32 input and one float32 output can be trained");
   }
   // Exporters fix the batch at that of their example.
-  if (input.shape && input.shape->rank() > 0) (*input.shape)[0] = -1;
+  if (input.shape && input.shape->rank() > 0)
+    state_->has_fixed_batch = std::exchange((*input.shape)[0], -1) > 0;
 }
 
 Model::Model(std::initializer_list<Part> parts, NetworkOptions options)

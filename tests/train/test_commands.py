@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
@@ -231,3 +232,41 @@ def test_eval_takes_an_onnx_file(trained_on_folders, command):
     )
     assert exported.pop("loss") == pytest.approx(saved.pop("loss"), abs=1e-5)
     assert exported == saved
+
+
+def test_a_model_with_branches_trains_to_the_same_bits(make_data, command, tmp_path):
+    def save(rows):
+        model = onnx.parser.parse_model(f"""
+            <ir_version: 9, opset_import: ["" : 21]>
+            g (float[1,1,12,12] x) => (float[1,3] y) {{
+                a = Conv<pads=[1,1,1,1]>(x, first)
+                n = GroupNormalization<num_groups=2>(a, scale, shift)
+                r = Relu(n)
+                b = Conv<pads=[1,1,1,1]>(r, second)
+                s = Add(a, b)
+                shape = Constant<value_ints=[{rows}, 576]>()
+                f = Reshape(s, shape)
+                y = MatMul(f, dense)
+            }}""")
+        for name, values in start.items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+        onnx.save(model, tmp_path / "a.onnx")
+
+    shapes = {"first": (4, 1, 3, 3), "second": (4, 4, 3, 3), "dense": (576, 3)}
+    shapes |= {"scale": (4,), "shift": (4,)}
+    random = np.random.default_rng(0)
+    start = {name: random.normal(0, 0.1, shape).astype("f") for name, shape in shapes.items()}
+    make_data(256)
+    line = ["train", "a.onnx", "data.npz", "--batch-size", 16, "--lr", 0.01, "--out"]
+    save(rows=1)
+    assert "export it with a free one" in command(*line, "fixed", status=1).stderr
+
+    save(rows=-1)
+    command(*line, "whole", "--epochs", 2, "--threads", 2)
+    command(*line, "broken", "--epochs", 1, "--threads", 1)
+    command(*line, "broken", "--epochs", 2, "--threads", 1, "--resume")
+    whole, broken = (tmp_path / run / "model.safetensors" for run in ("whole", "broken"))
+    assert whole.read_bytes() == broken.read_bytes()
+    trained = load_file(whole)
+    assert all((trained[name] != values).any() for name, values in start.items())
+    assert json.loads(command("eval", whole, "data.npz", "--json").stdout)["accuracy"] > 0.9
