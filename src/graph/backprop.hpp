@@ -37,7 +37,7 @@ class Backprop {
   void add_backward(Saved saved, const Symbol& gradient);
 
   /// Replaces the forward operator with one that has further results, and takes its gradient.
-  void differentiate_as(Op op);
+  void differentiate_as(const Op& op);
 
  private:
   Node& node() const { return builder.graph.nodes[index_]; }

@@ -199,6 +199,7 @@ class Lowerer {
 void check_inputs(const std::vector<Port>& ports, std::span<const Tensor> inputs) {
   if (inputs.size() != ports.size()) {
     std::vector<std::string_view> names;
+    names.reserve(ports.size());
     for (const Port& port : ports) names.push_back(port.name);
     fail("the network takes {} input{} ({}), but was given {}", ports.size(),
          ports.size() == 1 ? "" : "s", fmt::join(names, ", "), inputs.size());

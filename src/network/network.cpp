@@ -135,6 +135,7 @@ NetworkPlan Network::plan_for(std::span<const Tensor> given) const {
                               is_setting ? given[i].to(Device::cpu()).clone() : Tensor()});
   }
   std::vector<NetworkPlan::State::Expected> planned_outputs;
+  planned_outputs.reserve(outputs().size());
   for (size_t i = 0; i < outputs().size(); ++i)
     planned_outputs.push_back(
         {whole_shape(lowered.output(i).shape, pieces), lowered.output(i).dtype});

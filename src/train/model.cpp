@@ -100,6 +100,7 @@ void Model::State::create_variables(network::Lowered& lowered) {
   for (const graph::Node& node : lowered.graph.nodes)
     reads_as_weights.emplace(node.input(1), &node);
   std::vector<Variable> made;
+  made.reserve(lowered.weights.size());
   for (const network::Weight& weight : lowered.weights)
     made.push_back(make_variable(lowered.graph.values[weight.id], reads_as_weights[weight.id]));
   variables = std::move(made);

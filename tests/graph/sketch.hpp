@@ -70,9 +70,11 @@ class Sketch : public graph::Builder {
 inline std::vector<Tensor> run_planned(const Graph& graph,
                                        const graph::KernelOptions& options = {}) {
   std::vector<Tensor> inputs;
+  inputs.reserve(graph.inputs.size());
   for (const graph::ValueId id : graph.inputs)
     inputs.push_back(Tensor::random(graph.values[id].shape, inputs.size()));
   std::vector<Tensor> outputs;
+  outputs.reserve(graph.outputs.size());
   for (const graph::ValueId id : graph.outputs)
     outputs.push_back(Tensor::empty(graph.values[id].shape));
   const graph::Executor executor(graph, options);

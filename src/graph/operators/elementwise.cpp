@@ -97,7 +97,7 @@ struct Rules<Arithmetic> : ElementwiseRules {
 
   static Symbol gradient_of_side(Binary kind, size_t side, Backprop& g) {
     Builder& b = g.builder;
-    const Symbol dy = g.gradient();
+    Symbol dy = g.gradient();
     const Symbol own = g.input(side);
     const Symbol other = g.input(1 - side);
     const auto times = [&](const Symbol& x, const Symbol& y) {

@@ -164,6 +164,7 @@ struct Rules<Resize> : WithoutWeights {
 
   static Kernel kernel(const Resize& op, NodeRef node, const KernelOptions& options) {
     std::vector<TapTable> tables;
+    tables.reserve(op.axes.size());
     for (const Resize::ResizedAxis& axis : op.axes)
       tables.push_back(taps_of(op, axis, node.input().shape[axis.axis]));
     return resampling("resize", node.node.order, op.axes[0].axis, std::move(tables), op.fill,

@@ -49,7 +49,7 @@ void Backprop::add_backward(Saved saved, const Symbol& gradient) {
   }
 }
 
-void Backprop::differentiate_as(Op op) {
+void Backprop::differentiate_as(const Op& op) {
   node().op = op;
   const ResultTypes types = definition_of(op).infer({builder.graph, node()});
   for (size_t i = node().outputs.size(); i < types.size(); ++i) {

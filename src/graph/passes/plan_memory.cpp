@@ -29,8 +29,8 @@ class ArenaPlanner {
 
   void release(int64_t start, int64_t bytes) {
     if (by_start_.contains(start + bytes)) bytes += erase(start + bytes);
-    if (auto before = by_start_.lower_bound(start);
-        before != by_start_.begin() && (--before)->first + before->second == start) {
+    if (const auto before = std::make_reverse_iterator(by_start_.lower_bound(start));
+        before != by_start_.rend() && before->first + before->second == start) {
       start = before->first;
       bytes += erase(start);
     }

@@ -233,7 +233,10 @@ void rejoin_slices(Rewriter& graph, Node& node, int axis) {
         shape != graph.value(whole).shape ||
         std::count(slice->step.begin(), slice->step.end(), 1) != shape.rank()) {
       whole = kNoValue;
-    } else if ((covered += slice->shape[axis]) == shape[axis]) {
+      continue;
+    }
+    covered += slice->shape[axis];
+    if (covered == shape[axis]) {
       parts.resize(first);
       parts.push_back(std::exchange(whole, kNoValue));
     }

@@ -39,7 +39,8 @@ class Inliner {
     for (NodeProto inner : function.nodes) {
       for (auto* names : {&inner.inputs, &inner.outputs}) {
         for (std::string& name : *names)
-          name = outer.contains(name) ? std::string(outer.at(name)) : prefix + name;
+          name = outer.contains(name) ? std::string(outer.at(name))
+                                      : fmt::format("{}{}", prefix, name);
       }
       if (!inner.name.empty()) inner.name = prefix + inner.name;
       resolve_attributes(inner, node, function);

@@ -228,6 +228,7 @@ class Importer {
     const bool is_known = op->needs == Needs::shape_alone ||
                           std::all_of(inputs.begin(), inputs.end(), std::mem_fn(&Known::is_known));
     std::vector<graph::ValueId> outputs;
+    outputs.reserve(node.outputs.size());
     for (const std::string& name : node.outputs) {
       outputs.push_back(define(
           name,
