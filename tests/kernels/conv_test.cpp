@@ -73,6 +73,19 @@ TEST_P(Conv, TheExactChoiceIsExact) {
   check_many("", 100, any_layer);
 }
 
+TEST_P(Conv, TapsInThePaddingAreLeftOut) {
+  const Convolution wide = square_layer(1, 20, 8, 8, 3, 1, 12);
+  EXPECT_THAT(ConvPlan(wide, Tensor::random(wide.weight_shape(), 1)).algorithm(),
+              HasSubstr("in 9 regions"));
+  check_many("", 40, [](Dice& dice) {
+    Convolution layer =
+        square_layer(dice.between(1, 2), dice.between(2, 24), 12, dice.one_of({12, 36}),
+                     dice.between(2, 3), dice.one_of({1, 1, 2}), 2 * dice.between(3, 18));
+    layer.geometry.groups = dice.one_of({1, 1, 3, 12});
+    return layer;
+  });
+}
+
 TEST_P(Conv, WinogradMatchesInEveryTiling) {
   struct Tiling {
     int outputs, taps, stride;

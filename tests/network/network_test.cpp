@@ -214,6 +214,18 @@ TEST(Network, RunsFromSeveralThreadsOnChangingShapes) {
   }
 }
 
+TEST(Network, GivesTheSameBitsWhateverSizesCameBefore) {
+  // From size to size, these change their algorithm, their tile and their regions.
+  const std::string text =
+      "Conv2d(32, 3, padding=1); BatchNorm2d(); ReLU(); Conv2d(32, 3, padding=1); "
+      "Conv2d(16, 3, padding=6, dilation=6); ConvTranspose2d(16, 4, 2, 1)";
+  const Network used = Network::parse(text);
+  for (const int64_t side : {28, 3, 7, 14, 1, 10, 40, 5, 7, 28, 2}) {
+    const Tensor input = Tensor::random({1, 16, side, side + 1}, side);
+    EXPECT_EQ(used(input).to_vector(), Network::parse(text)(input).to_vector()) << side;
+  }
+}
+
 TEST(Network, InfersShapesThatNoMemoryCouldHold) {
   const Network network = Network::parse("Flatten()\nLinear(1000000)");
   EXPECT_EQ(network.output_shape({1, 1, 1000, 1000}), (Shape{1, 1'000'000}));
