@@ -150,6 +150,8 @@ Definition read_calls(const Json& json, const std::string& source) {
   Definition network =
       make_chain(std::move(links), json.at("layout") == "nhwc" ? Layout::nhwc : Layout::nchw);
   network.takes_images = json.at("takes_images");
+  for (const Json& note : json.value("notes", Json::array()))
+    network.notes.push_back(strings::printable(note.get<std::string>()));
   return network;
 }
 
@@ -215,6 +217,8 @@ std::string write_graph(const Definition& network, std::map<std::string, Tensor>
             {"outputs", ports_json(network, network.outputs, graph.outputs)},
             {"values", Json::array()},
             {"nodes", Json::array()}};
+  // An ONNX graph gets its notes anew when it is read.
+  if (!network.holds_weights()) json["notes"] = network.notes;
   for (const graph::Value& value : graph.values) {
     if (!value.data.defined()) continue;
     const bool is_constant = value.role == graph::Role::constant;
