@@ -193,7 +193,7 @@ X = np.ones((1, 4, 4, 4), np.float32)
         (lambda: T.dropout(read_only(X), inplace=True), ValueError, "read-only"),
         (lambda: transom.tf.conv2d(X, X, 1, 1), TypeError, "padding must be 'SAME'"),
         (lambda: transom.tf.conv2d(X, X, 1, [[1, 1]] * 2), ValueError, "a pair for each axis"),
-        (lambda: transom.set_num_threads(0), ValueError, "at least 1"),
+        (lambda: transom.set_num_threads(0), ValueError, "from 1 to 256"),
         (lambda: transom.set_num_threads(1.5), TypeError, "an integer"),
     ],
 )
