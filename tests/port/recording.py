@@ -97,7 +97,14 @@ def run_and_port(case, folder):
             np.save(file, tensor)
         given = ["--weights", files[1], "--bias", files[2]][: 2 * len(tensors)]
         wanted = ["-o", files[3], "--save-indices", files[4]][: 2 * len(expected)]
-        transom("run", case.call, files[0], "--exact", *given, *wanted)
+        if tensors and tensors[0].ndim == 1:
+            # A norm takes its weights only as a layer of a network.
+            (folder / "one.net").write_text(case.call)
+            np.savez(folder / "one.npz", **{"0.weight": tensors[0], "0.bias": tensors[1]})
+            transom("run", folder / "one.net", files[0], "--weights", folder / "one.npz", *wanted)
+            given = []
+        else:
+            transom("run", case.call, files[0], "--exact", *given, *wanted)
         for target in ("torch", "tf", "onnx"):
             try:
                 code = transom("port", case.call, files[0], *given[:2], "--to", target)
