@@ -60,7 +60,7 @@ class ConvWeightGradientPlan {
   std::shared_ptr<const WeightGradientKernel> kernel_;
 };
 
-/// For the input of max, average or adaptive pooling over height and width.
+/// For the input of max, average or adaptive pooling over the spatial axes.
 class PoolGradientPlan {
  public:
   explicit PoolGradientPlan(const Pooling& pooling, const GradientPlanOptions& options = {});

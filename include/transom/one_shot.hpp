@@ -10,13 +10,13 @@
 namespace transom {
 
 /// The order in which a batch of images lies in memory, given the order of its axes. It is `nhwc`
-/// for PyTorch's channels_last. A tensor of rank 3 is one image.
-Layout memory_order_of(const Tensor& images, Layout layout);
+/// for PyTorch's channels_last. A tensor with only one axis besides the spatial ones has no batch.
+Layout memory_order_of(const Tensor& images, Layout layout, int spatial_axes = 2);
 
 /// An uninitialised batch of images, or one image, with axes in `layout` and memory in
 /// `memory_order`.
 Tensor empty_images(const Shape& shape, Layout layout, Layout memory_order,
-                    DType dtype = DType::float32, Device device = {});
+                    DType dtype = DType::float32, Device device = {}, int spatial_axes = 2);
 
 /// `exact` is that of `ConvPlanOptions`.
 Tensor convolve(const Convolution& convolution, const Tensor& input, const Tensor& weights,

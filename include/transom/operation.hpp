@@ -9,11 +9,13 @@
 
 namespace transom {
 
-/// An order of the four axes of a batch of images.
+/// An order of the axes of a batch of images: channels last or channels first. Signals and volumes
+/// have their one or three spatial axes in the place of H and W.
 enum class Layout : uint8_t { nhwc, nchw };
 
 /// The axes of a weight tensor, named for the forward convolution: Output channels, Input channels
 /// of one group, Height, Width; for TensorFlow's depthwise filters, Channels and Multiplier.
+/// Here too, H and W stand for all the spatial axes.
 enum class WeightLayout : uint8_t { oihw, hwio, hwcm };
 
 struct Convolution {
@@ -39,7 +41,7 @@ enum class Divisor : uint8_t {
   fixed,        ///< `Pooling::fixed_divisor`.
 };
 
-/// How the position of a maximum is numbered.
+/// How the position of a maximum is numbered. In a volume, h counts the rows of all planes.
 enum class Indexing : uint8_t {
   plane,  ///< h * W + w, as in PyTorch.
   image,  ///< (h * W + w) * C + c, as in TensorFlow.

@@ -27,8 +27,8 @@ struct Fusion {
   /// Clamp to this range; NaN stays NaN. ReLU is `.min = 0`.
   float min = -std::numeric_limits<float>::infinity();
   float max = std::numeric_limits<float>::infinity();
-  /// Take the maximum of each 2x2 block, dropping an odd last row or column. A transposed
-  /// convolution keeps its whole unpooled result in the workspace for that.
+  /// Take the maximum of each 2x2 block, dropping an odd last row or column. Only for images. A
+  /// transposed convolution keeps its whole unpooled result in the workspace for that.
   bool max_pool_2x2 = false;
 
   bool clamps() const { return min != Fusion{}.min || max != Fusion{}.max; }

@@ -43,7 +43,7 @@ void check_numbers(std::string_view op, std::string_view name, const Ints& value
 
 ImageAxes input_axes(std::string_view op, const Shape& input, Layout layout) {
   input.elements();
-  const ImageAxes size = name_axes(input, layout);
+  const ImageAxes size = name_axes(input, layout, 2);
   if (std::min(size.height, size.width) < 1 || std::max(size.height, size.width) > kMaxAxisSize) {
     fail("{}: the input's height and width must be from 1 to 2^40, but in {} they are {} and {}",
          op, to_string(input), size.height, size.width);

@@ -44,7 +44,7 @@ ImageAxes read_per_axis(std::string_view op, std::string_view name, const Ints& 
          images.axis_names(), to_string(values));
   }
   check_numbers(op, name, values, 1);
-  if (values.size() == 4) return name_axes(values, images.layout);
+  if (values.size() == 4) return name_axes(values, images.layout, 2);
   return {.height = values[0], .width = values[values.size() - 1]};
 }
 
@@ -73,8 +73,9 @@ bool read_padding(std::string_view op, const Padding& padding, const Images& ima
   for (const Padding::Pair& pair : *padding.pairs) {
     check_numbers(op, "each pair of padding", {pair.before, pair.after}, 0);
   }
-  const ImageAxes before = name_axes({p0.before, p1.before, p2.before, p3.before}, images.layout);
-  const ImageAxes after = name_axes({p0.after, p1.after, p2.after, p3.after}, images.layout);
+  const ImageAxes before =
+      name_axes({p0.before, p1.before, p2.before, p3.before}, images.layout, 2);
+  const ImageAxes after = name_axes({p0.after, p1.after, p2.after, p3.after}, images.layout, 2);
   if (before.batch + after.batch + before.channels + after.channels != 0) {
     fail(
         "{}: padding must be [0, 0] for the batch and the channels, in the order {}, but is "
@@ -124,7 +125,7 @@ ImageAxes read_output_shape(std::string_view op, const Ints& shape, const Images
     fail("{}: output_shape must be {} or [height, width], but is {}", op, images.axis_names(),
          to_string(shape));
   }
-  const ImageAxes size = name_axes(shape, images.layout);
+  const ImageAxes size = name_axes(shape, images.layout, 2);
   if (size.batch != images.size.batch) {
     fail("{}: output_shape is {}, but its batch size must be the input's, {}", op, to_string(shape),
          images.size.batch);
@@ -159,7 +160,7 @@ void reverse_plane(std::string_view op, const Conv2dTransposeOptions& options, c
         op, to_string(options.output_shape), output.height, output.width, images.size.height,
         images.size.width, to_string(heights), to_string(widths));
   }
-  input_axes(op, order_axes(output, images.layout), images.layout);
+  input_axes(op, order_axes(output, images.layout, 2), images.layout);
   if (same) plane.pad_same(op);
 }
 
@@ -198,8 +199,9 @@ Pooling resolve_runs(std::string_view op, const Images& images, const PoolOption
   const std::string_view axis = across_channels ? "channels" : "images";
   const ImageAxes run =
       across_channels ? ImageAxes{.channels = window.channels} : ImageAxes{.batch = window.batch};
-  const Ints alone = order_axes(run, images.layout);
-  if (order_axes(window, images.layout) != alone || order_axes(stride, images.layout) != alone) {
+  const Ints alone = order_axes(run, images.layout, 2);
+  if (order_axes(window, images.layout, 2) != alone ||
+      order_axes(stride, images.layout, 2) != alone) {
     fail(
         "{}: pooling across {} needs ksize and strides both {}, but they are {} and {}; pool the "
         "other axes in a second call",
@@ -368,7 +370,7 @@ Pooling resolve_max_pool_with_argmax(const Shape& input, const MaxPoolWithArgmax
     fail<TypeError>("{}: output_dtype must be int64 or int32, but is {}", kOp,
                     name_of(options.output_dtype));
   }
-  const auto [batch, height, width, channels] = images.size;
+  const auto [batch, height, width, channels, depth] = images.size;
   const int64_t places = (options.include_batch_in_index ? batch : 1) * height * width * channels;
   if (places - 1 > std::numeric_limits<int32_t>::max()) {
     fail("{}: output_dtype int32 cannot number {} elements; use int64", kOp, places);

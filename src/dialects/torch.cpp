@@ -149,7 +149,7 @@ HeightWidth transposed_size(std::string_view op, const Plane& plane, int rank,
 }
 
 Pooling pooling_of(const Shape& input, const Plane& plane, Pooling::Kind kind) {
-  const ImageAxes size = name_axes(input, Layout::nchw);
+  const ImageAxes size = name_axes(input, Layout::nchw, 2);
   return {.geometry = {size.batch, size.channels, plane.height, plane.width},
           .kind = kind,
           .batched = input.rank() == 4};

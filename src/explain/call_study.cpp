@@ -38,7 +38,7 @@ void check_cell(const CallStudy& study, const OutputCell& cell) {
   if (!study.axes && !(layer.as<layers::Dropout>() && layer.output.rank() == 4)) {
     fail("{} has no window for --at to mark", study.call.name());
   }
-  const ImageAxes size = name_axes(layer.output, layer.layout);
+  const ImageAxes size = name_axes(layer.output, layer.layout, 2);
   const auto inside = [](int64_t index, int64_t count) { return index >= 0 && index < count; };
   if (!inside(cell.row, size.height) || !inside(cell.column, size.width) ||
       !inside(cell.channel.value_or(0), size.channels) || size.batch == 0) {
@@ -103,7 +103,7 @@ Operand first_image(const Operand& operand) {
 Operand as_image(const Operand& operand, Layout layout) {
   if (operand.shape.rank() != 2) return operand;
   return reshaped(operand,
-                  order_axes({.height = operand.shape[0], .width = operand.shape[1]}, layout));
+                  order_axes({.height = operand.shape[0], .width = operand.shape[1]}, layout, 2));
 }
 
 std::string nearest_text(const Call& call, const Shape& input, const Shape& weights) {

@@ -69,7 +69,7 @@ std::optional<Shape> known_input_shape(const Network& network, const ModelCard& 
         card.channels > 0 ? card.channels : network.input_channels().value_or(-1);
     const int64_t images = shape ? (*shape)[0] : 1;
     shape = order_axes({images, card.image_size->height, card.image_size->width, channels},
-                       network.layout());
+                       network.layout(), 2);
   }
   if (!shape) return std::nullopt;
   if (shape->rank() > 1 && (*shape)[0] < 0) (*shape)[0] = 1;

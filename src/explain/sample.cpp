@@ -91,7 +91,7 @@ bool has_listable_taps(const WindowAxes& axes) {
 
 Tensor as_nhwc(const Tensor& images, Layout layout) {
   if (!images.defined()) return images;
-  const Tensor batch = images.reshape(order_axes(name_axes(images.shape(), layout), layout));
+  const Tensor batch = images.reshape(order_axes(name_axes(images.shape(), layout, 2), layout, 2));
   return layout == Layout::nhwc ? batch : batch.permute({0, 2, 3, 1});
 }
 
@@ -150,7 +150,7 @@ std::optional<Sample> run_sample(const CallStudy& study) {
     }
   }
   if (layer.as<layers::Dropout>() && layer.input.rank() == 4) {
-    const ImageAxes size = name_axes(layer.input, layer.layout);
+    const ImageAxes size = name_axes(layer.input, layer.layout, 2);
     sample.axes = {{{{.input = size.height, .output = size.height}},
                     {{.input = size.width, .output = size.width}}}};
   }

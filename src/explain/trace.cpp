@@ -28,7 +28,7 @@ float pattern_at(double y, double x, int64_t channel) {
 }
 
 Tensor test_pattern(const Shape& shape, Layout layout, const ModelCard& card) {
-  const auto [images, height, width, channels] = name_axes(shape, layout);
+  const auto [images, height, width, channels, depth] = name_axes(shape, layout, 2);
   const Tensor pattern = Tensor::empty({images, channels, height, width});
   float* pixel = pattern.data<float>();
   for (int64_t plane = 0; plane < images * channels; ++plane) {

@@ -17,4 +17,10 @@ constexpr int64_t divisor_of(const Pooling& pooling, int64_t row, int64_t column
          counted_taps(pooling, pooling.geometry.width, column);
 }
 
+constexpr int64_t divisor_of(const Pooling& pooling, const Point& output) {
+  if (pooling.divisor == Divisor::fixed) return pooling.fixed_divisor;
+  return counted_taps(pooling, pooling.geometry.depth, output[0]) *
+         divisor_of(pooling, output[1], output[2]);
+}
+
 }  // namespace transom

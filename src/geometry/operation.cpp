@@ -5,16 +5,22 @@
 namespace transom {
 namespace {
 
+/// The shape of the windows' input or output.
+template <class Operation>
+Shape shape_of(const Operation& operation, int64_t Axis::*side, int64_t batch, int64_t channels) {
+  const auto& g = operation.geometry;
+  return order_axes({batch, g.height.*side, g.width.*side, channels, g.depth.*side},
+                    operation.layout, g.spatial_axes, operation.batched);
+}
+
 Shape forward_input(const Convolution& convolution) {
   const ConvGeometry& g = convolution.geometry;
-  return order_axes({g.batch, g.height.input, g.width.input, g.in_channels}, convolution.layout,
-                    convolution.batched);
+  return shape_of(convolution, &Axis::input, g.batch, g.in_channels);
 }
 
 Shape forward_output(const Convolution& convolution) {
   const ConvGeometry& g = convolution.geometry;
-  return order_axes({g.batch, g.height.output, g.width.output, g.out_channels}, convolution.layout,
-                    convolution.batched);
+  return shape_of(convolution, &Axis::output, g.batch, g.out_channels);
 }
 
 /// A hand-made geometry may be asked for its shapes before anything has checked its divisors.
@@ -35,27 +41,23 @@ Shape Convolution::output_shape() const {
 Shape Convolution::weight_shape() const {
   const ConvGeometry& g = geometry;
   const int64_t group_inputs = share(g.in_channels, g.groups);
-  switch (weight_layout) {
-    case WeightLayout::oihw:
-      return {g.out_channels, group_inputs, g.height.kernel, g.width.kernel};
-    case WeightLayout::hwio:
-      return {g.height.kernel, g.width.kernel, group_inputs, g.out_channels};
-    case WeightLayout::hwcm:
-      break;
-  }
-  return {g.height.kernel, g.width.kernel, g.in_channels, share(g.out_channels, g.in_channels)};
+  Shape shape;
+  if (weight_layout == WeightLayout::oihw) shape = {g.out_channels, group_inputs};
+  for (const Axis& axis : axes_of(g)) shape.push_back(axis.kernel);
+  if (weight_layout == WeightLayout::oihw) return shape;
+  const bool depthwise = weight_layout == WeightLayout::hwcm;
+  shape.push_back(depthwise ? g.in_channels : group_inputs);
+  shape.push_back(depthwise ? share(g.out_channels, g.in_channels) : g.out_channels);
+  return shape;
 }
 
 Shape Pooling::input_shape() const {
-  const PoolGeometry& g = geometry;
-  return order_axes({g.batch, g.height.input, g.width.input, g.channels}, layout, batched);
+  return shape_of(*this, &Axis::input, geometry.batch, geometry.channels);
 }
 
 Shape Pooling::output_shape() const {
-  const PoolGeometry& g = geometry;
-  return order_axes({share(g.batch, g.batch_window), g.height.output, g.width.output,
-                     share(g.channels, g.channel_window)},
-                    layout, batched);
+  return shape_of(*this, &Axis::output, share(geometry.batch, geometry.batch_window),
+                  share(geometry.channels, geometry.channel_window));
 }
 
 }  // namespace transom

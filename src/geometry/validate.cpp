@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "geometry/layout.hpp"
 #include "runtime/fail.hpp"
 #include "transom/size_rules.hpp"
 
@@ -30,6 +31,21 @@ void check_window(std::string_view op, std::string_view name, const Axis& axis, 
   }
 }
 
+template <class Geometry>
+void check_axis_count(std::string_view op, const Geometry& g) {
+  check_range(op, "spatial_axes", g.spatial_axes, 1, kMaxSpatialAxes);
+  const bool has_spare_height = g.spatial_axes < 2 && g.height != Axis{};
+  if (has_spare_height || (g.spatial_axes < 3 && g.depth != Axis{})) {
+    fail("{}: the geometry has a {}, but spatial_axes is {}", op,
+         has_spare_height ? "height" : "depth", g.spatial_axes);
+  }
+}
+
+void check_windows(std::string_view op, const Axes& axes, bool may_overhang) {
+  for (int i = 0; i < axes.size(); ++i)
+    check_window(op, axis_name(i, axes.size()), axes[i], may_overhang);
+}
+
 void check_batch(std::string_view op, int64_t batch, bool batched) {
   check_range(op, "the batch size", batch, 0, kMaxAxisSize);
   if (!batched && batch != 1) {
@@ -50,6 +66,7 @@ void check_runs(std::string_view op, const Pooling& pooling) {
       !is_pointwise(g.width) || (g.channel_window > 1 && g.batch_window > 1)) {
     fail("{}: pooling across channels or the batch takes maxima, along that one axis only", op);
   }
+  if (g.spatial_axes == 3) fail("{}: volumes cannot be pooled across channels or the batch", op);
   if (g.channels % g.channel_window != 0 || g.batch % g.batch_window != 0) {
     fail("{}: channel_window {} and batch_window {} must divide the {} channels and {} images", op,
          g.channel_window, g.batch_window, g.channels, g.batch);
@@ -75,6 +92,7 @@ void check_elements(std::string_view op, std::string_view name, const Shape& sha
 
 void validate(std::string_view op, const Convolution& convolution) {
   const ConvGeometry& g = convolution.geometry;
+  check_axis_count(op, g);
   check_batch(op, g.batch, convolution.batched);
   check_range(op, "in_channels", g.in_channels, 1, kMaxAxisSize);
   check_range(op, "out_channels", g.out_channels, 1, kMaxAxisSize);
@@ -90,8 +108,7 @@ void validate(std::string_view op, const Convolution& convolution) {
   if (convolution.transposed && g.pad_mode != PadMode::zeros) {
     fail("{}: a transposed convolution takes only zero padding", op);
   }
-  check_window(op, "height", g.height, /*may_overhang=*/false);
-  check_window(op, "width", g.width, /*may_overhang=*/false);
+  check_windows(op, axes_of(g), /*may_overhang=*/false);
   check_elements(op, "input", convolution.input_shape());
   check_elements(op, "weights", convolution.weight_shape());
   check_elements(op, "output", convolution.output_shape());
@@ -99,19 +116,19 @@ void validate(std::string_view op, const Convolution& convolution) {
 
 void validate(std::string_view op, const Pooling& pooling) {
   const PoolGeometry& g = pooling.geometry;
+  check_axis_count(op, g);
   check_batch(op, g.batch, pooling.batched);
   check_range(op, "the number of channels", g.channels, 0, kMaxAxisSize);
   if (g.adaptive) {
-    for (const Axis* axis : {&g.height, &g.width}) {
-      check_sizes(op, *axis);
-      if (axis->input + 1 > std::numeric_limits<int64_t>::max() / (axis->output + 1)) {
+    for (const Axis& axis : axes_of(g)) {
+      check_sizes(op, axis);
+      if (axis.input + 1 > std::numeric_limits<int64_t>::max() / (axis.output + 1)) {
         fail("{}: adaptive pooling from {} to {} is past the limit of 2^63 for their product", op,
-             axis->input, axis->output);
+             axis.input, axis.output);
       }
     }
   } else {
-    check_window(op, "height", g.height, /*may_overhang=*/true);
-    check_window(op, "width", g.width, /*may_overhang=*/true);
+    check_windows(op, axes_of(g), /*may_overhang=*/true);
   }
   if (pooling.divisor == Divisor::fixed && pooling.fixed_divisor == 0) {
     fail("{}: fixed_divisor must not be 0", op);

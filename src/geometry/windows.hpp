@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "runtime/integer_math.hpp"
@@ -16,6 +17,45 @@ struct Window {
   int64_t count = 0;
   int64_t step = 1;
 };
+
+/// A plane, a row and a column. Images have one plane, and signals one row.
+using Point = std::array<int64_t, kMaxSpatialAxes>;
+using Box = std::array<Window, kMaxSpatialAxes>;
+
+/// The axes that a `Point` lies along, those that the geometry lacks included.
+template <class Geometry>
+constexpr std::array<Axis, kMaxSpatialAxes> all_axes(const Geometry& geometry) {
+  return {geometry.depth, geometry.height, geometry.width};
+}
+
+constexpr Box box_of(const Point& sizes) {
+  return {{{0, sizes[0]}, {0, sizes[1]}, {0, sizes[2]}}};
+}
+
+constexpr int64_t count_points(const Box& box) {
+  return box[0].count * box[1].count * box[2].count;
+}
+
+/// Point number `index` of a grid of these sizes, in row-major order.
+constexpr Point point_at(int64_t index, const Point& sizes) {
+  return {index / sizes[2] / sizes[1] % sizes[0], index / sizes[2] % sizes[1], index % sizes[2]};
+}
+
+/// The reverse of `point_at`.
+constexpr int64_t index_of(const Point& point, const Point& sizes) {
+  return (point[0] * sizes[1] + point[1]) * sizes[2] + point[2];
+}
+
+/// Calls `body(point)` in row-major order.
+template <class Body>
+constexpr void for_each_point(const Box& box, const Body& body) {
+  const auto at = [&](int axis, int64_t i) { return box[axis].first + i * box[axis].step; };
+  for (int64_t z = 0; z < box[0].count; ++z) {
+    for (int64_t y = 0; y < box[1].count; ++y) {
+      for (int64_t x = 0; x < box[2].count; ++x) body(Point{at(0, z), at(1, y), at(2, x)});
+    }
+  }
+}
 
 /// The taps of output `index` that fall inside [begin, end).
 constexpr Window taps_within(const Axis& axis, int64_t index, int64_t begin, int64_t end) {
@@ -34,6 +74,13 @@ constexpr Window pool_window(const Axis& axis, bool adaptive, int64_t index) {
   return {first, ceil_div((index + 1) * axis.input, axis.output) - first, 1};
 }
 
+constexpr Box pool_box(const PoolGeometry& geometry, const Point& output) {
+  Box box;
+  for (int i = 0; i < kMaxSpatialAxes; ++i)
+    box[i] = pool_window(all_axes(geometry)[i], geometry.adaptive, output[i]);
+  return box;
+}
+
 /// One axis's share of an average's divisor, unless that is `Divisor::fixed`.
 constexpr int64_t counted_taps(const Pooling& pooling, const Axis& axis, int64_t index) {
   if (pooling.divisor == Divisor::padded_taps && !pooling.geometry.adaptive) {
@@ -42,11 +89,13 @@ constexpr int64_t counted_taps(const Pooling& pooling, const Axis& axis, int64_t
   return pool_window(axis, pooling.geometry.adaptive, index).count;
 }
 
-/// The number that `Pooling::indexing` gives to an input element.
+/// The number that `Pooling::indexing` gives to an input element. In a volume, `row` counts through
+/// the planes.
 constexpr int64_t element_index(const Pooling& pooling, int64_t image, int64_t row, int64_t column,
                                 int64_t channel) {
   const PoolGeometry& geometry = pooling.geometry;
-  if (pooling.indexing == Indexing::batch) row += image * geometry.height.input;
+  if (pooling.indexing == Indexing::batch)
+    row += image * geometry.depth.input * geometry.height.input;
   const int64_t pixel = row * geometry.width.input + column;
   return pooling.indexing == Indexing::plane ? pixel : pixel * geometry.channels + channel;
 }

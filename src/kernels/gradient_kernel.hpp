@@ -13,7 +13,7 @@ namespace transom {
 class WeightGradientKernel {
  public:
   virtual ~WeightGradientKernel() = default;
-  /// Always for the forward convolution. The axes of `weight_gradient` are O, I, H, W.
+  /// Always for the forward convolution. The axes of `weight_gradient` are as in `ConvProblem`.
   virtual void run(const Tensor& output_gradient, const Tensor& input,
                    const Tensor& weight_gradient, Workspace& workspace) const = 0;
 };
@@ -35,7 +35,7 @@ class GradientBackEnd {
   virtual std::shared_ptr<const PoolGradientKernel> plan_pool_gradient(
       const Pooling& pooling, const GradientPlanOptions& options) const = 0;
 
-  /// Sums each channel of `images` into `sums`, which is 1x1x1xC.
+  /// Sums each channel of `images` into `sums`, whose other axes have the size 1.
   virtual void sum_channels(const Tensor& images, const Tensor& sums,
                             Workspace& workspace) const = 0;
   /// The gradient of the geometry's padding: each element of `images` becomes the sum of the

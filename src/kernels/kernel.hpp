@@ -8,16 +8,17 @@
 
 // The contract between plans and the back ends (reference, cpu, cuda).
 //
-// Plans check everything and normalise the axes. A back end sees tensors of rank 4 whose axes are
-// N, H, W, C, with any strides, of the planned shape, type and device, and never an empty one.
+// Plans check everything and normalise the axes. A back end sees tensors whose axes are N, H, W, C,
+// with any strides, of the planned shape, type and device, and never an empty one. A signal is an
+// image of one row. Volumes, which only the CPU takes, have the axes N, D, H, W, C.
 
 namespace transom {
 
 struct ConvProblem {
   ConvGeometry geometry;
   bool transposed = false;
-  /// Axes O, I, H, W of the forward convolution, with any strides. Unless the plan is one-shot,
-  /// a back end copies what it needs of them.
+  /// Axes O, I, H, W (or O, I, D, H, W) of the forward convolution, with any strides. Unless the
+  /// plan is one-shot, a back end copies what it needs of them.
   Tensor weights;
   /// Undefined, or one value for each channel of the result.
   Tensor bias;
@@ -37,7 +38,7 @@ class ConvKernel {
 };
 
 struct PoolProblem {
-  /// Over height and width only: a plan presents pooling across channels or the batch as pooling
+  /// Over the spatial axes only: a plan presents pooling across channels or the batch as pooling
   /// of another view of the tensor. `layout` and `batched` no longer matter.
   Pooling pooling;
   /// Its `memory_order` is set.

@@ -145,6 +145,11 @@ void check_floating(std::string_view op, DType dtype) {
   if (!is_floating(dtype)) refuse_dtype(op, dtype, "float32 or another floating-point type");
 }
 
+void check_axes(std::string_view op, int spatial_axes, Device device) {
+  if (spatial_axes > 2 && !device.is_cpu())
+    fail("{}: 3-D operators run only on the CPU; move the tensors there", op);
+}
+
 void check_dtype(std::string_view op, const Convolution& convolution, DType dtype) {
   if (is_floating(dtype) || dtype == DType::int32 || dtype == DType::int64) return;
   if (convolution.transposed || dtype == DType::uint16 || dtype == DType::uint32) {

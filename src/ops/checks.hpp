@@ -38,6 +38,9 @@ void check_disjoint(std::string_view op, std::string_view name, const Tensor& te
 /// For operators without a GPU kernel.
 void check_on_cpu(std::string_view op, const Tensor& input);
 
+/// The GPU's kernels take signals and images.
+void check_axes(std::string_view op, int spatial_axes, Device device);
+
 // Each operator takes the types that either framework takes.
 void check_floating(std::string_view op, DType dtype);
 void check_dtype(std::string_view op, const Convolution& convolution, DType dtype);

@@ -23,14 +23,16 @@ Shape fused_shape(const Convolution& convolution, const Fusion& fusion, DType dt
   }
   const Shape shape = convolution.output_shape();
   if (!fusion.max_pool_2x2) return shape;
-  ImageAxes size = name_axes(shape, convolution.layout);
+  if (convolution.geometry.spatial_axes != 2)
+    fail("{}: fusion.max_pool_2x2 is for images, not for signals or volumes", kOp);
+  ImageAxes size = name_axes(shape, convolution.layout, 2);
   if (size.height < 2 || size.width < 2) {
     fail("{}: fusion.max_pool_2x2 needs a result of at least 2x2, but it is {}x{}", kOp,
          size.height, size.width);
   }
   size.height /= 2;
   size.width /= 2;
-  return order_axes(size, convolution.layout, convolution.batched);
+  return order_axes(size, convolution.layout, 2, convolution.batched);
 }
 
 std::shared_ptr<const ConvKernel> choose_kernel(const ConvProblem& problem) {
@@ -60,10 +62,10 @@ bool same_view(const Tensor& a, const Tensor& b) {
          same_strides(a.shape(), a.strides(), b.strides());
 }
 
-void run_kernel(const ConvKernel* kernel, Layout layout, const Tensor& input, const Tensor& output,
-                const Tensor& residual, Workspace& workspace) {
+void run_kernel(const ConvKernel* kernel, const Convolution& layer, const Tensor& input,
+                const Tensor& output, const Tensor& residual, Workspace& workspace) {
   if (kernel == nullptr) return;
-  kernel->run(nhwc_view(input, layout), nhwc_view(output, layout), nhwc_view(residual, layout),
+  kernel->run(nhwc_view(input, layer), nhwc_view(output, layer), nhwc_view(residual, layer),
               workspace);
 }
 
@@ -78,6 +80,7 @@ ConvPlan::ConvPlan(const Convolution& convolution, const Tensor& weights, const 
       context_(options.context) {
   const ContextScope scope(context_);
   validate(kOp, convolution);
+  check_axes(kOp, convolution.geometry.spatial_axes, device_);
   const Expected expected = like("the weight tensor", weights);
   check_tensor(kOp, "weights", weights, convolution.weight_shape(), expected);
   check_bias(kOp, convolution, bias, expected);
@@ -89,7 +92,7 @@ ConvPlan::ConvPlan(const Convolution& convolution, const Tensor& weights, const 
   if (device_.is_cpu())
     check_memory("a copy of the weights", 1.0 * weights.elements() * size_of(dtype_));
   ConvProblem problem{convolution.geometry, convolution.transposed,
-                      oihw_view(weights, convolution.weight_layout), bias, options};
+                      filters_view(weights, convolution.weight_layout), bias, options};
   problem.options.memory_order = options.memory_order.value_or(convolution.layout);
   kernel_ = choose_kernel(problem);
 }
@@ -105,16 +108,14 @@ void ConvPlan::run(const Tensor& input, const Tensor& output, Workspace& workspa
   if (fusion_.residual && !same_view(output, residual)) {
     check_disjoint(kOp, "output", output, "residual", residual);
   }
-  run_kernel(kernel_.get(), convolution_.layout, input, output, residual, workspace);
+  run_kernel(kernel_.get(), convolution_, input, output, residual, workspace);
 }
 
 Tensor ConvPlan::operator()(const Tensor& input, const Tensor& residual) const {
   const ContextScope scope(context_);
   check_inputs(convolution_, fusion_, {"the plan", dtype_, device_}, input, residual);
-  const Layout layout = convolution_.layout;
-  Tensor output =
-      empty_images(output_shape_, layout, memory_order_of(input, layout), dtype_, device_);
-  run_kernel(kernel_.get(), layout, input, output, residual, CallWorkspace(device_).get());
+  Tensor output = images_like(convolution_, input, output_shape_, dtype_);
+  run_kernel(kernel_.get(), convolution_, input, output, residual, CallWorkspace(device_).get());
   return output;
 }
 
@@ -132,10 +133,9 @@ int64_t ConvPlan::scratch_bytes() const {
 
 Tensor convolve(const Convolution& convolution, const Tensor& input, const Tensor& weights,
                 const Tensor& bias, bool exact) {
-  const ConvPlan plan(convolution, weights, bias,
-                      {.memory_order = memory_order_of(input, convolution.layout),
-                       .exact = exact,
-                       .one_shot = true});
+  const ConvPlan plan(
+      convolution, weights, bias,
+      {.memory_order = memory_order_for(convolution, input), .exact = exact, .one_shot = true});
   return plan(input);
 }
 

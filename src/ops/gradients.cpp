@@ -23,14 +23,18 @@ Expected expected_by(const GradientPlanOptions& options) {
   return {"the plan", options.dtype, options.device};
 }
 
-GradientPlanOptions checked(std::string_view op, GradientPlanOptions options, Layout layout) {
+template <class Operation>
+GradientPlanOptions checked(std::string_view op, GradientPlanOptions options,
+                            const Operation& operation) {
   check_floating(op, options.dtype);
-  options.memory_order = options.memory_order.value_or(layout);
+  check_axes(op, operation.geometry.spatial_axes, options.device);
+  options.memory_order = options.memory_order.value_or(operation.layout);
   return options;
 }
 
-GradientPlanOptions options_for(const Tensor& images, Layout layout) {
-  return {images.dtype(), images.device(), memory_order_of(images, layout)};
+template <class Operation>
+GradientPlanOptions options_for(const Tensor& images, const Operation& operation) {
+  return {images.dtype(), images.device(), memory_order_for(operation, images)};
 }
 
 /// Checks a tensor that is written while `output_gradient` is read.
@@ -41,10 +45,6 @@ void check_result(std::string_view op, std::string_view name, const Tensor& resu
   check_disjoint(op, name, result, kGradient, output_gradient);
 }
 
-Tensor images_like(const Tensor& other, const Shape& shape, Layout layout) {
-  return empty_images(shape, layout, memory_order_of(other, layout), other.dtype(), other.device());
-}
-
 /// The convolution that carries gradients back. Padding that copies inputs counts as part of its
 /// result, and is folded onto them afterwards.
 Convolution reversed(Convolution convolution) {
@@ -52,7 +52,7 @@ Convolution reversed(Convolution convolution) {
   convolution.transposed = !convolution.transposed;
   ConvGeometry& geometry = convolution.geometry;
   if (std::exchange(geometry.pad_mode, PadMode::zeros) == PadMode::zeros) return convolution;
-  for (Axis* axis : {&geometry.height, &geometry.width}) {
+  for (Axis* axis : {&geometry.depth, &geometry.height, &geometry.width}) {
     axis->input += std::exchange(axis->pad_before, 0) + std::exchange(axis->pad_after, 0);
   }
   return convolution;
@@ -76,15 +76,18 @@ void write_zeros(const Tensor& tensor) {
 }
 
 Shape bias_shape(const Convolution& convolution) {
-  return {name_axes(convolution.output_shape(), convolution.layout).channels};
+  const ConvGeometry& g = convolution.geometry;
+  return {convolution.transposed ? g.in_channels : g.out_channels};
 }
 
 void write_bias_gradient(const Convolution& convolution, const Tensor& output_gradient,
                          const Tensor& bias_gradient, Workspace& workspace) {
   if (convolution.geometry.batch == 0) return write_zeros(bias_gradient);
+  const int seen_axes = std::max(convolution.geometry.spatial_axes, 2);
+  const Shape sums = order_axes({.channels = bias_gradient.elements()}, Layout::nhwc, seen_axes);
   back_end(bias_gradient.device())
-      .sum_channels(nhwc_view(output_gradient, convolution.layout),
-                    bias_gradient.reshape({1, 1, 1, bias_gradient.elements()}), workspace);
+      .sum_channels(nhwc_view(output_gradient, convolution), bias_gradient.reshape(sums),
+                    workspace);
 }
 
 }  // namespace
@@ -109,26 +112,27 @@ void ConvInputGradientPlan::run(const Tensor& output_gradient, const Tensor& inp
     return reversed_.run(output_gradient, input_gradient, workspace);
   }
   if (input_gradient.elements() == 0) return;
-  const Layout layout = convolution_.layout;
-  const Tensor padded = empty_images(reversed_.output_shape(), layout, *options_.memory_order,
-                                     options_.dtype, options_.device);
+  const Tensor padded =
+      empty_images(reversed_.output_shape(), convolution_.layout, *options_.memory_order,
+                   options_.dtype, options_.device, convolution_.geometry.spatial_axes);
   reversed_.run(output_gradient, padded, workspace);
   back_end(options_.device)
-      .fold_padding(convolution_.geometry, nhwc_view(padded, layout),
-                    nhwc_view(input_gradient, layout), workspace);
+      .fold_padding(convolution_.geometry, nhwc_view(padded, convolution_),
+                    nhwc_view(input_gradient, convolution_), workspace);
 }
 
 Tensor ConvInputGradientPlan::operator()(const Tensor& output_gradient) const {
   const ContextScope scope(options_.context);
   check_defined(kInputOp, kGradient, output_gradient);
-  Tensor result = images_like(output_gradient, convolution_.input_shape(), convolution_.layout);
+  Tensor result = images_like(convolution_, output_gradient, convolution_.input_shape(),
+                              output_gradient.dtype());
   run(output_gradient, result, CallWorkspace(options_.device).get());
   return result;
 }
 
 ConvWeightGradientPlan::ConvWeightGradientPlan(const Convolution& convolution,
                                                const GradientPlanOptions& options)
-    : convolution_(convolution), options_(checked(kWeightOp, options, convolution.layout)) {
+    : convolution_(convolution), options_(checked(kWeightOp, options, convolution)) {
   const ContextScope scope(options_.context);
   validate(kWeightOp, convolution);
   if (convolution.geometry.batch == 0) return;
@@ -154,14 +158,15 @@ void ConvWeightGradientPlan::run(const Tensor& output_gradient, const Tensor& in
   }
   if (!kernel_) return write_zeros(weight_gradient);
 
-  Tensor windows = nhwc_view(output_gradient, convolution_.layout);
-  Tensor images = nhwc_view(input, convolution_.layout);
+  Tensor windows = nhwc_view(output_gradient, convolution_);
+  Tensor images = nhwc_view(input, convolution_);
   // A transposed convolution links the same pairs of elements, with the sides exchanged.
   if (convolution_.transposed) std::swap(windows, images);
-  const Tensor oihw = oihw_view(weight_gradient, convolution_.weight_layout);
+  const Tensor oihw = filters_view(weight_gradient, convolution_.weight_layout);
   kernel_->run(windows, images, oihw, workspace);
   if (oihw.raw_data() != weight_gradient.raw_data()) {  // Depthwise weights that allow no view.
-    weight_gradient.copy_from(oihw.permute({2, 3, 1, 0}).reshape(weight_gradient.shape()));
+    const Shape to_hwio = oihw.rank() == 4 ? Shape{2, 3, 1, 0} : Shape{2, 3, 4, 1, 0};
+    weight_gradient.copy_from(oihw.permute(to_hwio).reshape(weight_gradient.shape()));
   }
 }
 
@@ -174,12 +179,12 @@ Tensor ConvWeightGradientPlan::operator()(const Tensor& output_gradient,
 }
 
 PoolGradientPlan::PoolGradientPlan(const Pooling& pooling, const GradientPlanOptions& options)
-    : pooling_(pooling), options_(checked(kPoolOp, options, pooling.layout)) {
+    : pooling_(pooling), options_(checked(kPoolOp, options, pooling)) {
   const ContextScope scope(options_.context);
   validate(kPoolOp, pooling);
   const PoolGeometry& geometry = pooling.geometry;
   if (geometry.channel_window > 1 || geometry.batch_window > 1) {
-    fail("{}: only pooling over height and width has a gradient, as in TensorFlow", kPoolOp);
+    fail("{}: only pooling over the spatial axes has a gradient, as in TensorFlow", kPoolOp);
   }
   if (geometry.batch == 0 || geometry.channels == 0) return;
   kernel_ = back_end(options_.device).plan_pool_gradient(pooling, options_);
@@ -197,30 +202,30 @@ void PoolGradientPlan::run(const Tensor& output_gradient, const Tensor& input_gr
     fail("{}: indices were given, but average pooling has none", kPoolOp);
   }
   if (!kernel_) return;
-  const Layout layout = pooling_.layout;
-  kernel_->run(nhwc_view(output_gradient, layout), nhwc_view(indices, layout),
-               nhwc_view(input_gradient, layout), workspace);
+  kernel_->run(nhwc_view(output_gradient, pooling_), nhwc_view(indices, pooling_),
+               nhwc_view(input_gradient, pooling_), workspace);
 }
 
 Tensor PoolGradientPlan::operator()(const Tensor& output_gradient, const Tensor& indices) const {
   const ContextScope scope(options_.context);
   check_defined(kPoolOp, kGradient, output_gradient);
-  Tensor result = images_like(output_gradient, pooling_.input_shape(), pooling_.layout);
+  Tensor result =
+      images_like(pooling_, output_gradient, pooling_.input_shape(), output_gradient.dtype());
   run(output_gradient, result, CallWorkspace(options_.device).get(), indices);
   return result;
 }
 
 Tensor conv_input_gradient(const Convolution& convolution, const Tensor& output_gradient,
                            const Tensor& weights) {
-  const ConvPlanOptions options{
-      .memory_order = memory_order_of(output_gradient, convolution.layout), .one_shot = true};
+  const ConvPlanOptions options{.memory_order = memory_order_for(convolution, output_gradient),
+                                .one_shot = true};
   return ConvInputGradientPlan(convolution, weights, options)(output_gradient);
 }
 
 Tensor conv_weight_gradient(const Convolution& convolution, const Tensor& output_gradient,
                             const Tensor& input) {
-  return ConvWeightGradientPlan(convolution, options_for(input, convolution.layout))(
-      output_gradient, input);
+  return ConvWeightGradientPlan(convolution, options_for(input, convolution))(output_gradient,
+                                                                              input);
 }
 
 Tensor conv_bias_gradient(const Convolution& convolution, const Tensor& output_gradient) {
@@ -230,14 +235,14 @@ Tensor conv_bias_gradient(const Convolution& convolution, const Tensor& output_g
                like(kGradient, output_gradient));
   check_floating(kOp, output_gradient.dtype());
   const Device device = output_gradient.device();
+  check_axes(kOp, convolution.geometry.spatial_axes, device);
   Tensor result = Tensor::empty(bias_shape(convolution), output_gradient.dtype(), device);
   write_bias_gradient(convolution, output_gradient, result, CallWorkspace(device).get());
   return result;
 }
 
 Tensor pool_gradient(const Pooling& pooling, const Tensor& output_gradient, const Tensor& indices) {
-  return PoolGradientPlan(pooling, options_for(output_gradient, pooling.layout))(output_gradient,
-                                                                                 indices);
+  return PoolGradientPlan(pooling, options_for(output_gradient, pooling))(output_gradient, indices);
 }
 
 }  // namespace transom

@@ -57,10 +57,10 @@ std::shared_ptr<const PoolKernel> choose_kernel(const PoolProblem& problem) {
 void run_kernel(const PoolKernel* kernel, const Pooling& pooling, const Tensor& input,
                 const Tensor& output, const Tensor& indices, Workspace& workspace) {
   if (kernel == nullptr) return;
-  const Tensor from = nhwc_view(input, pooling.layout);
-  const Tensor to = nhwc_view(output, pooling.layout);
+  const Tensor from = nhwc_view(input, pooling);
+  const Tensor to = nhwc_view(output, pooling);
   if (is_spatial(pooling.geometry)) {
-    kernel->run(from, to, nhwc_view(indices, pooling.layout), workspace);
+    kernel->run(from, to, nhwc_view(indices, pooling), workspace);
   } else {
     const Shape axes = swapped_axes(pooling);
     kernel->run(from.permute(axes), to.permute(axes), {}, workspace);
@@ -74,7 +74,7 @@ void run_kernel(const PoolKernel* kernel, const Pooling& pooling, const Tensor& 
 PoolPlan plan_for(const Pooling& pooling, const Tensor& input, bool indices) {
   return PoolPlan(pooling, {.dtype = input.dtype(),
                             .device = input.device(),
-                            .memory_order = memory_order_of(input, pooling.layout),
+                            .memory_order = memory_order_for(pooling, input),
                             .indices = indices});
 }
 
@@ -89,9 +89,10 @@ PoolPlan::PoolPlan(const Pooling& pooling, const PoolPlanOptions& options)
       context_(options.context) {
   const ContextScope scope(context_);
   validate(kOp, pooling);
+  check_axes(kOp, pooling.geometry.spatial_axes, device_);
   check_dtype(kOp, pooling, dtype_);
   if (indices_ && (pooling.kind != Pooling::Kind::max || !is_spatial(pooling.geometry))) {
-    fail("{}: only max pooling over height and width has indices", kOp);
+    fail("{}: only max pooling over the spatial axes has indices", kOp);
   }
   if (pooling.geometry.batch == 0 || pooling.geometry.channels == 0) return;
 
@@ -124,9 +125,7 @@ Tensor PoolPlan::operator()(const Tensor& input) const {
   if (indices_) return with_indices(input).values;
   const ContextScope scope(context_);
   check_tensor(kOp, "input", input, pooling_.input_shape(), {"the plan", dtype_, device_});
-  const Layout layout = pooling_.layout;
-  Tensor output =
-      empty_images(output_shape_, layout, memory_order_of(input, layout), dtype_, device_);
+  Tensor output = images_like(pooling_, input, output_shape_, dtype_);
   run_kernel(kernel_.get(), pooling_, input, output, {}, CallWorkspace(device_).get());
   return output;
 }
@@ -135,10 +134,8 @@ ValuesAndIndices PoolPlan::with_indices(const Tensor& input) const {
   const ContextScope scope(context_);
   if (!indices_) refuse_indices();
   check_tensor(kOp, "input", input, pooling_.input_shape(), {"the plan", dtype_, device_});
-  const Layout order = memory_order_of(input, pooling_.layout);
-  ValuesAndIndices result{
-      empty_images(output_shape_, pooling_.layout, order, dtype_, device_),
-      empty_images(output_shape_, pooling_.layout, order, DType::int64, device_)};
+  ValuesAndIndices result{images_like(pooling_, input, output_shape_, dtype_),
+                          images_like(pooling_, input, output_shape_, DType::int64)};
   run_kernel(kernel_.get(), pooling_, input, result.values, result.indices,
              CallWorkspace(device_).get());
   return result;

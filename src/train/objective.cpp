@@ -77,7 +77,7 @@ Metrics Objective::metrics(const Tally& tally) const {
 Shape batch_shape(const Dataset& data, int64_t images, Layout layout) {
   if (data.size() == 0) fail("{} has no images", data.name());
   const ImageSize size = data.image_size();
-  return order_axes({images, size.height, size.width, data.channels()}, layout, /*batched=*/true);
+  return order_axes({images, size.height, size.width, data.channels()}, layout, 2);
 }
 
 }  // namespace transom::training

@@ -58,7 +58,7 @@ TEST_F(MigratedText, OpensAgainFromItsGraph) {
   for (const std::string dialect : {"torch", "keras"}) {
     const Network stored =
         load(TRANSOM_SOURCE_DIR "/tests/calls/passed_over_" + dialect + ".safetensors");
-    const Tensor x = Tensor::random(order_axes({2, 6, 6, 1}, stored.layout()), 1, 0, 1);
+    const Tensor x = Tensor::random(order_axes({2, 6, 6, 1}, stored.layout(), 2), 1, 0, 1);
     Model model(stored);
     model.build(x.shape());
     model.save(folder / dialect);

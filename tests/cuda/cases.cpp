@@ -70,8 +70,8 @@ void check_gradient(const Subject& subject, RandomLayers& random, Placer& placer
   Workspace workspace;
   reference::gradients()
       .plan_pool_gradient(layer, {dtype})
-      ->run(nhwc_view(gradient, layer.layout), nhwc_view(indices, layer.layout),
-            nhwc_view(expected, layer.layout), workspace);
+      ->run(nhwc_view(gradient, layer), nhwc_view(indices, layer), nhwc_view(expected, layer),
+            workspace);
   const Tensor actual = placer.room_for(expected);
   subject.pool_gradient(layer, placer.copy(gradient), actual, placer.copy(indices));
   EXPECT_TRUE(identical(actual, expected)) << "in the gradient";

@@ -25,17 +25,16 @@ struct HostGrid {
 void pool_on_host(const Pooling& layer, const Tensor& input, const Tensor& output,
                   const Tensor& indices) {
   Workspace workspace;
-  launch_pool_forward<HostGrid>(layer,
-                                {nhwc_view(input, layer.layout), nhwc_view(output, layer.layout),
-                                 nhwc_view(indices, layer.layout)},
-                                workspace);
+  launch_pool_forward<HostGrid>(
+      layer, {nhwc_view(input, layer), nhwc_view(output, layer), nhwc_view(indices, layer)},
+      workspace);
 }
 
 void pool_gradient_on_host(const Pooling& layer, const Tensor& output_gradient,
                            const Tensor& input_gradient, const Tensor& indices) {
   launch_pool_gradient<HostGrid>(
-      layer, {nhwc_view(input_gradient, layer.layout), nhwc_view(output_gradient, layer.layout),
-              nhwc_view(indices, layer.layout)});
+      layer, {nhwc_view(input_gradient, layer), nhwc_view(output_gradient, layer),
+              nhwc_view(indices, layer)});
 }
 
 /// What cuDNN demands of a layer.
@@ -53,9 +52,8 @@ void convolve_on_host(const Convolution& layer, const ConvPlanOptions& options, 
   expect_plain(frame.inner.height);
   expect_plain(frame.inner.width);
   const Convolution inner{frame.inner, layer.transposed, Layout::nhwc, layer.weight_layout};
-  Tensor images = nhwc_view(input, layer.layout);
-  Finishing steps{
-      .bias = bias, .fusion = options.fusion, .residual = nhwc_view(residual, layer.layout)};
+  Tensor images = nhwc_view(input, layer);
+  Finishing steps{.bias = bias, .fusion = options.fusion, .residual = nhwc_view(residual, layer)};
   if (layer.transposed) {
     steps.top = frame.top;
     steps.left = frame.left;
@@ -66,7 +64,7 @@ void convolve_on_host(const Convolution& layer, const ConvPlanOptions& options, 
     images = padded;
   }
   const Tensor sums = ConvPlan(inner, weights, {}, {.algorithm = "reference"})(images);
-  launch_finish<HostGrid>(steps, sums, nhwc_view(output, layer.layout));
+  launch_finish<HostGrid>(steps, sums, nhwc_view(output, layer));
 }
 
 const Subject& host() {

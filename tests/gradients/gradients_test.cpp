@@ -169,7 +169,7 @@ TEST(Gradients, RefuseWhatTheyCannotDo) {
                 HasSubstr("is not in channel 0 of image 0"));
   }
   const Pooling across{.geometry = {.channels = 2, .channel_window = 2}};
-  EXPECT_THAT(ERROR_OF(PoolGradientPlan{across}), HasSubstr("over height and width"));
+  EXPECT_THAT(ERROR_OF(PoolGradientPlan{across}), HasSubstr("over the spatial axes"));
 }
 
 }  // namespace

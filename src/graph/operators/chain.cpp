@@ -78,11 +78,11 @@ struct Rules<Chain> {
               for (size_t i = 0; i < places.size(); ++i) {
                 for (size_t input = places[i].begin; input < places[i].end; ++input) {
                   operands[i].push_back(image_view<const float>(
-                      nhwc_view(broadcast(t.inputs[input], places[i].shape), layout)));
+                      nhwc_view(broadcast(t.inputs[input], places[i].shape), layout, 2)));
                 }
               }
-              chain.run(image_view<const float>(nhwc_view(t.inputs[0], layout)), operands,
-                        image_view<float>(nhwc_view(t.outputs[0], layout)), t.workspace);
+              chain.run(image_view<const float>(nhwc_view(t.inputs[0], layout, 2)), operands,
+                        image_view<float>(nhwc_view(t.outputs[0], layout, 2)), t.workspace);
             }};
   }
 

@@ -15,7 +15,7 @@ namespace {
 /// of this one is.
 bool try_sparse_gradients(const Convolution& op, const Operands& t) {
   const Tensor& dy = t.inputs.back();
-  if (op.transposed || !t.outputs[kFilters].defined() ||
+  if (op.transposed || op.geometry.spatial_axes != 2 || !t.outputs[kFilters].defined() ||
       !cpu::is_sparse_enough(op.geometry, dy.data<const float>())) {
     return false;
   }
@@ -47,9 +47,9 @@ bool joins_rows(const Convolution& op, NodeRef node) {
     return value.role != Role::input && value.role != Role::output &&
            strides[rows] == whole[rows + 1] * strides[rows + 1];
   };
-  if (op.transposed || !is_pointwise(op.geometry.height) || !is_pointwise(op.geometry.width) ||
-      node.output().shape != shape || !follow(node.input(), node.input().shape) ||
-      !follow(node.output(), shape))
+  if (op.transposed || op.geometry.spatial_axes != 2 || !is_pointwise(op.geometry.height) ||
+      !is_pointwise(op.geometry.width) || node.output().shape != shape ||
+      !follow(node.input(), node.input().shape) || !follow(node.output(), shape))
     return false;
   for (size_t i = node.node.own_inputs(); i < node.node.inputs.size(); ++i) {
     if (!follow(node.input(i), shape)) return false;
@@ -68,7 +68,7 @@ std::shared_ptr<const cpu::ConvWithPostOps> plan(const Convolution& op, const Te
                                                  const Tensor& bias, const ConvPlanOptions& options,
                                                  const cpu::ConvExtras& extras) {
   return cpu::plan_conv(
-      {op.geometry, op.transposed, oihw_view(weights, op.weight_layout), bias, options}, extras);
+      {op.geometry, op.transposed, filters_view(weights, op.weight_layout), bias, options}, extras);
 }
 
 }  // namespace
@@ -91,7 +91,8 @@ std::shared_ptr<const cpu::ConvWithPostOps> plan_convolution(const Convolution& 
 
 bool has_vector_kernel(const Convolution& convolution) {
   const ConvGeometry& g = convolution.geometry;
-  return !convolution.transposed || g.height.stride * g.width.stride <= cpu::kPhasesAlwaysTaken;
+  return g.spatial_axes < 3 &&
+         (!convolution.transposed || g.height.stride * g.width.stride <= cpu::kPhasesAlwaysTaken);
 }
 
 template <>
@@ -117,7 +118,7 @@ struct Rules<Convolution> {
     const ConvGeometry& g = op.geometry;
     const long double weights = op.weight_shape().elements();
     return {weights, node.elements(kFilterBias),
-            weights * g.batch * g.height.output * g.width.output};
+            weights * g.batch * g.depth.output * g.height.output * g.width.output};
   }
 
   static LayoutNeeds layout(const Convolution& op, NodeRef node, const KernelOptions& options) {
@@ -154,10 +155,10 @@ struct Rules<Convolution> {
 
     validate("Conv", op);
     const bool joins = has_constant_weights(node) && joins_rows(op, node);
-    const auto run = [joins, layout = op.layout, shape = op.output_shape()](
-                         const cpu::ConvWithPostOps& conv, const Operands& t) {
+    const auto run = [joins, op, shape = op.output_shape()](const cpu::ConvWithPostOps& conv,
+                                                            const Operands& t) {
       const auto images = [&](const Tensor& tensor) {
-        ImageView<float> view = image_view<float>(nhwc_view(tensor, layout));
+        ImageView<float> view = image_view<float>(nhwc_view(tensor, op));
         if (joins) view.columns *= std::exchange(view.rows, 1);
         return view;
       };

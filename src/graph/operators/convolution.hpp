@@ -23,7 +23,8 @@ std::shared_ptr<const cpu::ConvWithPostOps> plan_convolution(const Convolution& 
 
 /// Of its result.
 inline int channel_axis(const Convolution& convolution) {
-  return (convolution.batched ? 4 : 3) - (convolution.layout == Layout::nchw ? 3 : 1);
+  return (convolution.batched ? 1 : 0) +
+         (convolution.layout == Layout::nchw ? 0 : convolution.geometry.spatial_axes);
 }
 
 }  // namespace transom::graph

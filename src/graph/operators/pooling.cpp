@@ -44,7 +44,7 @@ Kernel gradient_kernel(const Pooling& pooling) {
 void count_through_input(const MaxPoolWithIndices& op, const Tensor& indices) {
   const int64_t height = op.pooling.geometry.height.input;
   const int64_t width = op.pooling.geometry.width.input;
-  const auto view = image_view<int64_t>(nhwc_view(indices, op.pooling.layout));
+  const auto view = image_view<int64_t>(nhwc_view(indices, op.pooling));
   const bool by_column = op.numbering == MaxPoolWithIndices::Numbering::column_major;
   const auto count_row = [=](int64_t image, int64_t row) {
     for (int64_t column = 0; column < view.columns; ++column) {
@@ -83,7 +83,8 @@ bool is_max_pool_2x2(const Pooling& pooling) {
            axis.output == axis.input / 2;
   };
   return pooling.kind == Pooling::Kind::max && !pooling.geometry.adaptive &&
-         halves(pooling.geometry.height) && halves(pooling.geometry.width);
+         pooling.geometry.spatial_axes == 2 && halves(pooling.geometry.height) &&
+         halves(pooling.geometry.width);
 }
 
 template <>

@@ -7,7 +7,7 @@
 #include "kernels/kernel.hpp"
 #include "kernels/reference/arithmetic.hpp"
 #include "runtime/parallel.hpp"
-#include "tensor/image_view.hpp"
+#include "tensor/volume_view.hpp"
 
 namespace transom::reference {
 namespace {
@@ -18,8 +18,7 @@ constexpr int64_t kBlockChannels = 32;
 
 struct Pixel {
   int64_t image;
-  int64_t row;
-  int64_t column;
+  Point point;
 };
 
 /// Consecutive channels of the result, all in one group.
@@ -36,13 +35,14 @@ int64_t transposed_source(const Axis& axis, int64_t position, int64_t tap) {
   return offset / axis.stride < axis.output ? offset / axis.stride : kZeroPadding;
 }
 
-/// A copy of the weights with axes group, tap row, tap column, channel read, channel written.
+/// A copy of the weights with axes group, tap (three of them), channel read, channel written.
 Tensor arrange_weights(const ConvProblem& problem, DType dtype) {
-  const Shape& oihw = problem.weights.shape();
-  const int64_t groups = problem.geometry.groups;
+  const ConvGeometry& g = problem.geometry;
   const Tensor view =
-      problem.weights.reshape({groups, oihw[0] / groups, oihw[1], oihw[2], oihw[3]})
-          .permute(problem.transposed ? Shape{0, 3, 4, 1, 2} : Shape{0, 3, 4, 2, 1});
+      problem.weights
+          .reshape({g.groups, g.out_channels / g.groups, g.in_channels / g.groups, g.depth.kernel,
+                    g.height.kernel, g.width.kernel})
+          .permute(problem.transposed ? Shape{0, 3, 4, 5, 1, 2} : Shape{0, 3, 4, 5, 2, 1});
   Tensor arranged = Tensor::empty(view.shape(), dtype);
   arranged.copy_from(view);
   return arranged;
@@ -63,19 +63,19 @@ class PlainConv final : public ConvKernel {
         requested_(!problem.options.algorithm.empty()),
         weights_(arrange_weights(problem, dtype_of<Weight>())),
         bias_(problem.bias.defined() ? problem.bias.clone() : Tensor()),
-        group_inputs_(weights_.shape()[3]),
-        group_outputs_(weights_.shape()[4]) {}
+        group_inputs_(weights_.shape()[4]),
+        group_outputs_(weights_.shape()[5]) {}
 
   void run(const Tensor& input, const Tensor& output, const Tensor& residual,
            Workspace& /*workspace*/) const override {
-    const auto from = image_view<const T>(input);
-    const auto to = image_view<T>(output);
-    const auto addend = fusion_.residual ? image_view<const T>(residual) : ImageView<const T>{};
+    const auto from = volume_view<const T>(input);
+    const auto to = volume_view<T>(output);
+    const auto addend = fusion_.residual ? volume_view<const T>(residual) : VolumeView<const T>{};
     const auto products_per_pixel = static_cast<double>(weights_.elements());
-    const int64_t pixels = to.images * to.rows * to.columns;
+    const int64_t pixels = to.volumes * to.points();
     parallel_ranges(pixels, products_per_pixel, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const Pixel pixel{i / to.columns / to.rows, i / to.columns % to.rows, i % to.columns};
+        const Pixel pixel{i / to.points(), point_at(i, to.sizes())};
         for (int64_t group = 0; group < geometry_.groups; ++group) {
           for (int64_t done = 0; done < group_outputs_; done += kBlockChannels) {
             const int64_t count = std::min(kBlockChannels, group_outputs_ - done);
@@ -108,54 +108,54 @@ class PlainConv final : public ConvKernel {
     return {first, ceil_div(axis.kernel - first, axis.stride), axis.stride};
   }
 
-  void sum_window(const ImageView<const T>& input, Pixel pixel, Block block, Totals& totals) const {
+  void sum_window(const VolumeView<const T>& input, Pixel pixel, Block block,
+                  Totals& totals) const {
     const Strides& step = weights_.strides();
     const Weight* block_weights = static_cast<const Weight*>(weights_.raw_data()) +
                                   block.group * step[0] + block.first % group_outputs_;
     std::fill_n(totals.begin(), block.count, Total{0});
-    const Window down = candidate_taps(geometry_.height, pixel.row);
-    const Window across = candidate_taps(geometry_.width, pixel.column);
-    for (int64_t y = 0, tap_row = down.first; y < down.count; ++y, tap_row += down.step) {
-      const int64_t row = source(geometry_.height, pixel.row, tap_row);
-      if (row == kZeroPadding) continue;
-      for (int64_t x = 0, tap_column = across.first; x < across.count;
-           ++x, tap_column += across.step) {
-        const int64_t column = source(geometry_.width, pixel.column, tap_column);
-        if (column == kZeroPadding) continue;
-        const T* values = input.at(pixel.image, row, column, block.group * group_inputs_);
-        const Weight* weights = block_weights + tap_row * step[1] + tap_column * step[2];
-        for (int64_t channel = 0; channel < group_inputs_; ++channel) {
-          const Total value = widen(values[channel * input.channel_stride]);
-          for (int64_t i = 0; i < block.count; ++i) {
-            totals[i] += value * widen(weights[channel * group_outputs_ + i]);
-          }
+    const auto axes = all_axes(geometry_);
+    Box taps;
+    for (int i = 0; i < kMaxSpatialAxes; ++i) taps[i] = candidate_taps(axes[i], pixel.point[i]);
+    for_each_point(taps, [&](const Point& tap) {
+      Point from;
+      const Weight* weights = block_weights;
+      for (int i = 0; i < kMaxSpatialAxes; ++i) {
+        from[i] = source(axes[i], pixel.point[i], tap[i]);
+        if (from[i] == kZeroPadding) return;
+        weights += tap[i] * step[1 + i];
+      }
+      const T* values = input.at(pixel.image, from, block.group * group_inputs_);
+      for (int64_t channel = 0; channel < group_inputs_; ++channel) {
+        const Total value = widen(values[channel * input.planes.channel_stride]);
+        for (int64_t i = 0; i < block.count; ++i) {
+          totals[i] += value * widen(weights[channel * group_outputs_ + i]);
         }
       }
-    }
+    });
   }
 
   /// Adds the bias and the residual, clamps and rounds.
-  T finish(Total total, const ImageView<const T>& residual, Pixel pixel, int64_t channel) const {
+  T finish(Total total, const VolumeView<const T>& residual, Pixel pixel, int64_t channel) const {
     if (bias_.defined()) total += widen(static_cast<const T*>(bias_.raw_data())[channel]);
-    if (fusion_.residual)
-      total += widen(*residual.at(pixel.image, pixel.row, pixel.column, channel));
+    if (fusion_.residual) total += widen(*residual.at(pixel.image, pixel.point, channel));
     if constexpr (!std::is_integral_v<T>)
       total = std::clamp<Total>(total, fusion_.min, fusion_.max);
     return static_cast<T>(total);
   }
 
   /// An output is the maximum over a square of convolved pixels, which is 1x1 without pooling.
-  void write_block(const ImageView<const T>& input, const ImageView<const T>& residual,
-                   const ImageView<T>& output, Pixel pixel, Block block) const {
+  void write_block(const VolumeView<const T>& input, const VolumeView<const T>& residual,
+                   const VolumeView<T>& output, Pixel pixel, Block block) const {
     const int side = fusion_.max_pool_2x2 ? 2 : 1;
     Totals totals;
     for (int cell = 0; cell < side * side; ++cell) {
-      const Pixel convolved{pixel.image, pixel.row * side + cell / 2,
-                            pixel.column * side + cell % 2};
+      const auto [plane, row, column] = pixel.point;
+      const Pixel convolved{pixel.image, {plane, row * side + cell / 2, column * side + cell % 2}};
       sum_window(input, convolved, block, totals);
       for (int64_t i = 0; i < block.count; ++i) {
         const T value = finish(totals[i], residual, convolved, block.first + i);
-        T& best = *output.at(pixel.image, pixel.row, pixel.column, block.first + i);
+        T& best = *output.at(pixel.image, pixel.point, block.first + i);
         if (cell == 0 || beats(value, best)) best = value;
       }
     }

@@ -9,8 +9,8 @@
 #include "kernels/gradient_kernel.hpp"
 #include "kernels/reference/arithmetic.hpp"
 #include "runtime/parallel.hpp"
-#include "tensor/image_view.hpp"
 #include "tensor/memory.hpp"
+#include "tensor/volume_view.hpp"
 
 namespace transom::reference {
 namespace {
@@ -36,32 +36,32 @@ T narrow(double value) {
 
 /// One weight of each input channel of a group.
 struct Tap {
-  int64_t out_channel, row, column;
+  int64_t out_channel;
+  Point point;
 };
 
 /// The gradient of a weight is the sum, over all windows, of the input under it times the window's
 /// gradient. That many terms need double.
 template <class T>
-void sum_tap(const ConvGeometry& geometry, const ImageView<const T>& gradient,
-             const ImageView<const T>& input, Tap tap, int64_t first_channel,
+void sum_tap(const ConvGeometry& geometry, const VolumeView<const T>& gradient,
+             const VolumeView<const T>& input, Tap tap, int64_t first_channel,
              std::span<double> totals) {
-  for (int64_t image = 0; image < gradient.images; ++image) {
-    for (int64_t y = 0; y < gradient.rows; ++y) {
-      const int64_t row =
-          padded_source(geometry.height.position(y, tap.row), input.rows, geometry.pad_mode);
-      if (row == kZeroPadding) continue;
-      for (int64_t x = 0; x < gradient.columns; ++x) {
-        const int64_t column =
-            padded_source(geometry.width.position(x, tap.column), input.columns, geometry.pad_mode);
-        if (column == kZeroPadding) continue;
-        const double factor = *gradient.at(image, y, x, tap.out_channel);
-        const T* value = input.at(image, row, column, first_channel);
-        for (double& total : totals) {
-          total += factor * *value;
-          value += input.channel_stride;
-        }
+  const auto axes = all_axes(geometry);
+  for (int64_t image = 0; image < gradient.volumes; ++image) {
+    for_each_point(box_of(gradient.sizes()), [&](const Point& output) {
+      Point from;
+      for (int i = 0; i < kMaxSpatialAxes; ++i) {
+        from[i] = padded_source(axes[i].position(output[i], tap.point[i]), axes[i].input,
+                                geometry.pad_mode);
+        if (from[i] == kZeroPadding) return;
       }
-    }
+      const double factor = *gradient.at(image, output, tap.out_channel);
+      const T* value = input.at(image, from, first_channel);
+      for (double& total : totals) {
+        total += factor * *value;
+        value += input.planes.channel_stride;
+      }
+    });
   }
 }
 
@@ -71,32 +71,32 @@ class PlainWeightGradient final : public WeightGradientKernel {
 
   void run(const Tensor& output_gradient, const Tensor& input, const Tensor& weight_gradient,
            Workspace& /*workspace*/) const override {
+    const Shape by_filter = input.rank() == 4 ? Shape{0, 2, 3, 1} : Shape{0, 2, 3, 4, 1};
     visit_floating(input.dtype(), [&]<class T>(std::type_identity<T>) {
-      write(image_view<const T>(output_gradient), image_view<const T>(input),
-            image_view<T>(weight_gradient.permute({0, 2, 3, 1})));
+      write(volume_view<const T>(output_gradient), volume_view<const T>(input),
+            volume_view<T>(weight_gradient.permute(by_filter)));
     });
   }
 
  private:
-  /// The axes of `weights` are O, H, W, I.
+  /// Each filter of `weights` is a volume.
   template <class T>
-  void write(const ImageView<const T>& gradient, const ImageView<const T>& input,
-             const ImageView<T>& weights) const {
-    const int64_t taps = weights.images * weights.rows * weights.columns;
-    const double cycles =
-        kCyclesPerTerm * gradient.images * gradient.rows * gradient.columns * weights.channels;
+  void write(const VolumeView<const T>& gradient, const VolumeView<const T>& input,
+             const VolumeView<T>& weights) const {
+    const int64_t taps = weights.volumes * weights.points();
+    const int64_t inputs = weights.planes.channels;
+    const double cycles = kCyclesPerTerm * gradient.volumes * gradient.points() * inputs;
     parallel_ranges(taps, cycles, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const Tap tap{i / weights.columns / weights.rows, i / weights.columns % weights.rows,
-                      i % weights.columns};
+        const Tap tap{i / weights.points(), point_at(i, weights.sizes())};
         const int64_t group = tap.out_channel / (geometry_.out_channels / geometry_.groups);
-        for (int64_t done = 0; done < weights.channels; done += kBlockChannels) {
+        for (int64_t done = 0; done < inputs; done += kBlockChannels) {
           std::array<double, kBlockChannels> totals{};
-          const int64_t count = std::min(kBlockChannels, weights.channels - done);
-          sum_tap(geometry_, gradient, input, tap, group * weights.channels + done,
+          const int64_t count = std::min(kBlockChannels, inputs - done);
+          sum_tap(geometry_, gradient, input, tap, group * inputs + done,
                   std::span(totals).first(count));
           for (int64_t j = 0; j < count; ++j) {
-            *weights.at(tap.out_channel, tap.row, tap.column, done + j) = narrow<T>(totals[j]);
+            *weights.at(tap.out_channel, tap.point, done + j) = narrow<T>(totals[j]);
           }
         }
       }
@@ -106,27 +106,26 @@ class PlainWeightGradient final : public WeightGradientKernel {
   ConvGeometry geometry_;
 };
 
-/// Fills each plane of `result` with what `scatter(image, channel, sums)` adds to a row-major plane
-/// of zeros.
+/// Fills each channel of `result` with what `scatter(image, channel, sums)` adds to zeros, which
+/// lie in row-major order.
 template <class T, class Scatter>
-void scatter_planes(const ImageView<T>& result, Workspace& workspace, const Scatter& scatter) {
-  const int64_t planes = result.images * result.channels;
-  const int64_t pixels = result.rows * result.columns;
+void scatter_planes(const VolumeView<T>& result, Workspace& workspace, const Scatter& scatter) {
+  const int64_t channels = result.planes.channels;
+  const int64_t planes = result.volumes * channels;
+  const int64_t pixels = result.points();
   const auto threads =
       static_cast<int>(std::min<int64_t>(threads_for(kCyclesPerTerm * planes * pixels), planes));
   const int64_t bytes = round_up(pixels * sizeof(Sum<T>), kCacheLineBytes);
   std::byte* scratch = workspace.reserve(checked_mul(bytes, threads));
   parallel_for(planes, threads, [&](int64_t plane, int worker) {
-    const int64_t image = plane / result.channels;
-    const int64_t channel = plane % result.channels;
+    const int64_t image = plane / channels;
+    const int64_t channel = plane % channels;
     auto* sums = reinterpret_cast<Sum<T>*>(scratch + worker * bytes);
     std::fill_n(sums, pixels, 0);
     scatter(image, channel, sums);
-    for (int64_t row = 0; row < result.rows; ++row) {
-      for (int64_t column = 0; column < result.columns; ++column) {
-        *result.at(image, row, column, channel) = static_cast<T>(*sums++);
-      }
-    }
+    for_each_point(box_of(result.sizes()), [&](const Point& point) {
+      *result.at(image, point, channel) = static_cast<T>(*sums++);
+    });
   });
 }
 
@@ -136,23 +135,20 @@ class PlainPoolGradient final : public PoolGradientKernel {
 
   void run(const Tensor& output_gradient, const Tensor& indices, const Tensor& input_gradient,
            Workspace& workspace) const override {
-    const auto winners = image_view<const int64_t>(indices);
+    const auto winners = volume_view<const int64_t>(indices);
     visit_floating(output_gradient.dtype(), [&]<class T>(std::type_identity<T>) {
-      const auto gradient = image_view<const T>(output_gradient);
+      const auto gradient = volume_view<const T>(output_gradient);
       const auto scatter = [&](int64_t image, int64_t channel, Sum<T>* sums) {
-        for (int64_t row = 0; row < gradient.rows; ++row) {
-          for (int64_t column = 0; column < gradient.columns; ++column) {
-            const Sum<T> value = *gradient.at(image, row, column, channel);
-            if (!indices.defined()) {
-              share_out(value, row, column, sums);
-            } else if (const int64_t index = *winners.at(image, row, column, channel);
-                       index != -1) {
-              sums[pixel_of(index, image, channel)] += value;
-            }
+        for_each_point(box_of(gradient.sizes()), [&](const Point& output) {
+          const Sum<T> value = *gradient.at(image, output, channel);
+          if (!indices.defined()) {
+            share_out(value, output, sums);
+          } else if (const int64_t index = *winners.at(image, output, channel); index != -1) {
+            sums[pixel_of(index, image, channel)] += value;
           }
-        }
+        });
       };
-      scatter_planes(image_view<T>(input_gradient), workspace, scatter);
+      scatter_planes(volume_view<T>(input_gradient), workspace, scatter);
     });
   }
 
@@ -163,7 +159,7 @@ class PlainPoolGradient final : public PoolGradientKernel {
     const int64_t first = element_index(pooling_, image, 0, 0, channel);
     const int64_t step = element_index(pooling_, 0, 0, 1, 0);
     const int64_t pixel = index < first ? -1 : (index - first) / step;
-    if (pixel < 0 || pixel >= geometry.height.input * geometry.width.input ||
+    if (pixel < 0 || pixel >= geometry.depth.input * geometry.height.input * geometry.width.input ||
         first + pixel * step != index) {
       fail(
           "PoolGradientPlan: the index {} is not in channel {} of image {}; pass the indices that "
@@ -174,49 +170,45 @@ class PlainPoolGradient final : public PoolGradientKernel {
   }
 
   template <class Value>
-  void share_out(Value gradient, int64_t row, int64_t column, Value* sums) const {
-    const PoolGeometry& geometry = pooling_.geometry;
-    const Window rows = pool_window(geometry.height, geometry.adaptive, row);
-    const Window columns = pool_window(geometry.width, geometry.adaptive, column);
-    if (rows.count == 0 || columns.count == 0) return;
-    const Value share = gradient * (1 / static_cast<Value>(divisor_of(pooling_, row, column)));
-    for (int64_t i = 0; i < rows.count; ++i) {
-      Value* line = sums + (rows.first + i * rows.step) * geometry.width.input + columns.first;
-      for (int64_t j = 0; j < columns.count; ++j) line[j * columns.step] += share;
-    }
+  void share_out(Value gradient, const Point& output, Value* sums) const {
+    const PoolGeometry& g = pooling_.geometry;
+    const Box window = pool_box(g, output);
+    if (count_points(window) == 0) return;
+    const Value share = gradient * (1 / static_cast<Value>(divisor_of(pooling_, output)));
+    for_each_point(window, [&](const Point& point) {
+      sums[index_of(point, {g.depth.input, g.height.input, g.width.input})] += share;
+    });
   }
 
   Pooling pooling_;
 };
 
 template <class T>
-void sum_each_channel(const ImageView<const T>& images, const ImageView<T>& sums) {
-  const double cycles = kCyclesPerTerm * images.images * images.rows * images.columns;
-  parallel_ranges(images.channels, cycles, [&](int64_t begin, int64_t end) {
+void sum_each_channel(const VolumeView<const T>& images, const VolumeView<T>& sums) {
+  const double cycles = kCyclesPerTerm * images.volumes * images.points();
+  parallel_ranges(images.planes.channels, cycles, [&](int64_t begin, int64_t end) {
     for (int64_t channel = begin; channel < end; ++channel) {
       double total = 0;
-      for (int64_t line = 0; line < images.images * images.rows; ++line) {
-        const T* values = images.at(line / images.rows, line % images.rows, 0, channel);
-        for (int64_t i = 0; i < images.columns; ++i) total += values[i * images.column_stride];
+      for (int64_t image = 0; image < images.volumes; ++image) {
+        for_each_point(box_of(images.sizes()),
+                       [&](const Point& point) { total += *images.at(image, point, channel); });
       }
-      *sums.at(0, 0, 0, channel) = narrow<T>(total);
+      *sums.at(0, {}, channel) = narrow<T>(total);
     }
   });
 }
 
 template <class T>
-void fold(const ConvGeometry& geometry, const ImageView<const T>& padded,
-          const ImageView<T>& images, Workspace& workspace) {
-  const auto source = [&](const Axis& axis, int64_t place) {
-    return padded_source(place - axis.pad_before, axis.input, geometry.pad_mode);
-  };
+void fold(const ConvGeometry& geometry, const VolumeView<const T>& padded,
+          const VolumeView<T>& images, Workspace& workspace) {
+  const auto axes = all_axes(geometry);
   scatter_planes(images, workspace, [&](int64_t image, int64_t channel, Sum<T>* sums) {
-    for (int64_t row = 0; row < padded.rows; ++row) {
-      Sum<T>* line = sums + source(geometry.height, row) * images.columns;
-      for (int64_t column = 0; column < padded.columns; ++column) {
-        line[source(geometry.width, column)] += *padded.at(image, row, column, channel);
-      }
-    }
+    for_each_point(box_of(padded.sizes()), [&](const Point& place) {
+      Point source;
+      for (int i = 0; i < kMaxSpatialAxes; ++i)
+        source[i] = padded_source(place[i] - axes[i].pad_before, axes[i].input, geometry.pad_mode);
+      sums[index_of(source, images.sizes())] += *padded.at(image, place, channel);
+    });
   });
 }
 
@@ -235,14 +227,14 @@ class BackEnd final : public GradientBackEnd {
   void sum_channels(const Tensor& images, const Tensor& sums,
                     Workspace& /*workspace*/) const override {
     visit_floating(images.dtype(), [&]<class T>(std::type_identity<T>) {
-      sum_each_channel(image_view<const T>(images), image_view<T>(sums));
+      sum_each_channel(volume_view<const T>(images), volume_view<T>(sums));
     });
   }
 
   void fold_padding(const ConvGeometry& geometry, const Tensor& padded, const Tensor& images,
                     Workspace& workspace) const override {
     visit_floating(images.dtype(), [&]<class T>(std::type_identity<T>) {
-      fold(geometry, image_view<const T>(padded), image_view<T>(images), workspace);
+      fold(geometry, volume_view<const T>(padded), volume_view<T>(images), workspace);
     });
   }
 };

@@ -5,7 +5,7 @@
 #include "kernels/kernel.hpp"
 #include "kernels/reference/arithmetic.hpp"
 #include "runtime/parallel.hpp"
-#include "tensor/image_view.hpp"
+#include "tensor/volume_view.hpp"
 
 namespace transom::reference {
 namespace {
@@ -13,6 +13,7 @@ namespace {
 /// One row of outputs, in the channels [first_channel, end_channel).
 struct Strip {
   int64_t image;
+  int64_t plane;
   int64_t row;
   int64_t first_channel;
   int64_t end_channel;
@@ -22,25 +23,22 @@ template <class T>
 void find_maxima(const Pooling& pooling, const Tensor& input, const Tensor& output,
                  const Tensor& indices, Strip strip) {
   const PoolGeometry& geometry = pooling.geometry;
-  const auto from = image_view<const T>(input);
-  const auto to = image_view<T>(output);
-  const auto places = indices.defined() ? image_view<int64_t>(indices) : ImageView<int64_t>{};
-  const Window rows = pool_window(geometry.height, geometry.adaptive, strip.row);
-  for (int64_t column = 0; column < to.columns; ++column) {
-    const Window columns = pool_window(geometry.width, geometry.adaptive, column);
+  const auto from = volume_view<const T>(input);
+  const auto to = volume_view<T>(output);
+  const auto places = indices.defined() ? volume_view<int64_t>(indices) : VolumeView<int64_t>{};
+  for (Point at{strip.plane, strip.row, 0}; at[2] < geometry.width.output; ++at[2]) {
+    const Box window = pool_box(geometry, at);
     for (int64_t channel = strip.first_channel; channel < strip.end_channel; ++channel) {
       T best = least_value<T>();
       int64_t index = -1;
-      for (int64_t i = 0, y = rows.first; i < rows.count; ++i, y += rows.step) {
-        for (int64_t j = 0, x = columns.first; j < columns.count; ++j, x += columns.step) {
-          const T value = *from.at(strip.image, y, x, channel);
-          if (index >= 0 && !beats(value, best)) continue;
-          best = value;
-          index = element_index(pooling, strip.image, y, x, channel);
-        }
-      }
-      *to.at(strip.image, strip.row, column, channel) = best;
-      if (indices.defined()) *places.at(strip.image, strip.row, column, channel) = index;
+      for_each_point(window, [&](const Point& point) {
+        const T value = *from.at(strip.image, point, channel);
+        if (index >= 0 && !beats(value, best)) return;
+        best = value;
+        index = element_index(pooling, strip.image, 0, index_of(point, from.sizes()), channel);
+      });
+      *to.at(strip.image, at, channel) = best;
+      if (indices.defined()) *places.at(strip.image, at, channel) = index;
     }
   }
 }
@@ -62,24 +60,21 @@ template <class T>
 void find_averages(const Pooling& pooling, const Tensor& input, const Tensor& output,
                    const Tensor& /*indices*/, Strip strip) {
   const PoolGeometry& geometry = pooling.geometry;
-  const auto from = image_view<const T>(input);
-  const auto to = image_view<T>(output);
-  const Window rows = pool_window(geometry.height, geometry.adaptive, strip.row);
-  for (int64_t column = 0; column < to.columns; ++column) {
-    const Window columns = pool_window(geometry.width, geometry.adaptive, column);
-    const int64_t divisor = divisor_of(pooling, strip.row, column);
+  const auto from = volume_view<const T>(input);
+  const auto to = volume_view<T>(output);
+  for (Point at{strip.plane, strip.row, 0}; at[2] < geometry.width.output; ++at[2]) {
+    const Box window = pool_box(geometry, at);
+    const int64_t divisor = divisor_of(pooling, at);
     for (int64_t channel = strip.first_channel; channel < strip.end_channel; ++channel) {
       const auto average = [&](auto sum) {
-        for (int64_t i = 0, y = rows.first; i < rows.count; ++i, y += rows.step) {
-          for (int64_t j = 0, x = columns.first; j < columns.count; ++j, x += columns.step) {
-            sum += static_cast<Sum<T>>(*from.at(strip.image, y, x, channel));
-          }
-        }
+        for_each_point(window, [&](const Point& point) {
+          sum += static_cast<Sum<T>>(*from.at(strip.image, point, channel));
+        });
         return divide<T>(sum, divisor);
       };
       using LongSum = std::conditional_t<std::is_integral_v<T>, Sum<T>, double>;
-      *to.at(strip.image, strip.row, column, channel) =
-          rows.count * columns.count > kLongestRunningSum ? average(LongSum{}) : average(Sum<T>{});
+      *to.at(strip.image, at, channel) =
+          count_points(window) > kLongestRunningSum ? average(LongSum{}) : average(Sum<T>{});
     }
   }
 }
@@ -97,17 +92,19 @@ class PlainPool final : public PoolKernel {
            Workspace& /*workspace*/) const override {
     // Strips follow the memory: one channel each in planes, else all channels.
     const PoolGeometry& g = pooling_.geometry;
-    const int64_t planes = planar_ ? g.channels : 1;
-    const int64_t depth = g.channels / planes;
+    const int64_t slices = planar_ ? g.channels : 1;
+    const int64_t channels = g.channels / slices;
     constexpr double kCyclesPerTap = 3;
-    const double cycles =
-        kCyclesPerTap * middle_taps(g.height) * middle_taps(g.width) * g.width.output * depth;
-    parallel_ranges(g.batch * planes * g.height.output, cycles, [&](int64_t begin, int64_t end) {
+    const Box middle = pool_box(g, {g.depth.output / 2, g.height.output / 2, g.width.output / 2});
+    const double cycles = kCyclesPerTap * count_points(middle) * g.width.output * channels;
+    const int64_t rows = g.depth.output * g.height.output;
+    parallel_ranges(g.batch * slices * rows, cycles, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const int64_t plane = i / g.height.output;
-        const int64_t channel = plane % planes;
+        const int64_t slice = i / rows;
+        const int64_t channel = slice % slices;
         pool_strip_(pooling_, input, output, indices,
-                    {plane / planes, i % g.height.output, channel, channel + depth});
+                    {slice / slices, i % rows / g.height.output, i % g.height.output, channel,
+                     channel + channels});
       }
     });
   }
@@ -116,11 +113,6 @@ class PlainPool final : public PoolKernel {
   int64_t scratch_bytes() const override { return 0; }
 
  private:
-  double middle_taps(const Axis& axis) const {
-    const Window middle = pool_window(axis, pooling_.geometry.adaptive, axis.output / 2);
-    return static_cast<double>(middle.count);
-  }
-
   Pooling pooling_;
   bool planar_;
   decltype(&find_maxima<float>) pool_strip_;

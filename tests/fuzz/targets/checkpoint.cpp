@@ -37,7 +37,7 @@ void resume(const std::filesystem::path& folder) {
 void use(const Network& network, const std::filesystem::path& copy) {
   const ModelCard card = card_of(network);
   const ImageSize size = card.image_size.value_or(ImageSize{4, 4});
-  const Shape shape = order_axes({1, size.height, size.width, card.channels}, network.layout());
+  const Shape shape = order_axes({1, size.height, size.width, card.channels}, network.layout(), 2);
   network.input_channels();
   if (!is_small(lower(network.definition(), shape))) return;
   try_views(*explain(network, shape), /*page=*/true);
@@ -47,7 +47,8 @@ void use(const Network& network, const std::filesystem::path& copy) {
   require(load(copy).definition().graph.nodes.size() == network.definition().graph.nodes.size(),
           "a checkpoint reads back with its layers");
   attempt("six images", [&] {
-    if (!is_small(lower(network.definition(), order_axes({6, 4, 4, 1}, network.layout())))) return;
+    if (!is_small(lower(network.definition(), order_axes({6, 4, 4, 1}, network.layout(), 2))))
+      return;
     evaluate(network, six_images(), {.confusion = false});
   });
 }

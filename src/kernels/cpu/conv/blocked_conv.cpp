@@ -326,7 +326,9 @@ class BlockedConv final : public ConvWithPostOps {
 
 std::shared_ptr<const ConvWithPostOps> plan_conv(const ConvProblem& problem,
                                                  const ConvExtras& extras) {
-  if (problem.weights.dtype() != DType::float32 || has_too_many_phases(problem)) return nullptr;
+  if (problem.weights.dtype() != DType::float32 || problem.geometry.spatial_axes > 2 ||
+      has_too_many_phases(problem))
+    return nullptr;
   return std::make_shared<BlockedConv>(problem, extras);
 }
 

@@ -7,20 +7,22 @@ class BackEnd final : public GradientBackEnd {
  public:
   std::shared_ptr<const WeightGradientKernel> plan_weight_gradient(
       const ConvGeometry& geometry, const GradientPlanOptions& options) const override {
-    if (options.dtype == DType::float32) return cpu::plan_weight_gradient(geometry, options.exact);
+    if (options.dtype == DType::float32 && geometry.spatial_axes < 3)
+      return cpu::plan_weight_gradient(geometry, options.exact);
     return reference::gradients().plan_weight_gradient(geometry, options);
   }
 
   std::shared_ptr<const PoolGradientKernel> plan_pool_gradient(
       const Pooling& pooling, const GradientPlanOptions& options) const override {
     auto plain = reference::gradients().plan_pool_gradient(pooling, options);
-    return options.dtype == DType::float32 ? cpu::plan_pool_gradient(pooling, std::move(plain))
-                                           : plain;
+    return options.dtype == DType::float32 && pooling.geometry.spatial_axes < 3
+               ? cpu::plan_pool_gradient(pooling, std::move(plain))
+               : plain;
   }
 
   /// A bias is the weight of a 1x1 filter on an input that is always 1.
   void sum_channels(const Tensor& images, const Tensor& sums, Workspace& workspace) const override {
-    if (images.dtype() != DType::float32)
+    if (images.dtype() != DType::float32 || images.rank() > 4)
       return reference::gradients().sum_channels(images, sums, workspace);
     static constexpr float kOne = 1;
     const Shape& size = images.shape();

@@ -287,7 +287,8 @@ class BlockedPool final : public PoolKernel {
 }  // namespace
 
 std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem) {
-  if (!problem.options.algorithm.empty()) return nullptr;
+  if (!problem.options.algorithm.empty() || problem.pooling.geometry.spatial_axes > 2)
+    return nullptr;
   const DType dtype = problem.options.dtype;
   const PoolGeometry& geometry = problem.pooling.geometry;
   if (problem.options.indices) {
