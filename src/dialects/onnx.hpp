@@ -6,8 +6,8 @@
 
 #include "transom/operation.hpp"
 
-// ONNX's window operators in two dimensions. Messages name the attribute and leave the node to the
-// caller.
+// ONNX's window operators on one to three axes. Messages name the attribute and leave the node to
+// the caller.
 
 namespace transom::onnx {
 
@@ -17,7 +17,7 @@ struct WindowAttributes {
   std::vector<int64_t> kernel_shape;
   std::vector<int64_t> strides;
   std::vector<int64_t> dilations;
-  /// Both beginnings, then both ends.
+  /// All the beginnings, then all the ends.
   std::vector<int64_t> pads;
   std::vector<int64_t> output_padding;
   std::vector<int64_t> output_shape;

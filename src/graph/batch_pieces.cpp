@@ -37,7 +37,7 @@ bool keeps_pieces_apart(NodeRef node, int from, int to) {
       [&]<class T>(const T& op) {
         using namespace layers;
         if constexpr (std::is_same_v<T, Convolution> || std::is_same_v<T, Pooling>) {
-          return from == 0 && input.rank() == 4 && to == 0;
+          return op.batched && from == 0 && to == 0;
         } else if constexpr (std::is_same_v<T, Reshape>) {
           return elements_between(input, 0, from) == elements_between(op.shape, 0, to);
         } else if constexpr (std::is_same_v<T, Dense>) {

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx.backend.test.case import node as node_cases
 
-WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
+WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"}
 OTHERS = """GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum ReduceMax Gemm
     MatMul BatchNormalization InstanceNormalization GroupNormalization LayerNormalization ReduceMin
     Relu LeakyRelu PRelu Elu Selu Clip Sigmoid Tanh
@@ -65,9 +65,6 @@ def refusal_of(case):
         return f"{min(refused)} inputs"
     if op == "Cast" and outputs == [TYPE.Value("DOUBLE")]:
         return "Cast to DOUBLE"
-    axes = len(graph.input[0].type.tensor_type.shape.dim) - 2
-    if op in WINDOWS and axes != 2:
-        return f"{op} in {axes}-D"
     if op.startswith("Scatter") and any(a.name == "reduction" for a in graph.node[0].attribute):
         return f"{op} with a reduction"
     if names[0] in ("INT32", "INT64") and (op == "TopK" or (op, names[-1]) == ("Pow", "FLOAT")):

@@ -42,7 +42,7 @@ struct Rules<Chain> {
   }
 
   static LayoutNeeds layout(const Chain& op, NodeRef /*node*/, const KernelOptions& /*options*/) {
-    return {.order = channels_last(4, layout_of(op)), .takes_strided_output = true};
+    return {.order = channels_last(4, layout_of(op), 2), .takes_strided_output = true};
   }
 
   static Kernel kernel(const Chain& op, NodeRef node, const KernelOptions& options) {

@@ -58,7 +58,8 @@ bool joins_rows(const Convolution& op, NodeRef node) {
 }
 
 ConvPlanOptions plan_options_of(NodeRef node, const KernelOptions& options) {
-  return {.memory_order = window_memory_order(node, node.node.as<Convolution>()->layout),
+  const Convolution& op = *node.node.as<Convolution>();
+  return {.memory_order = window_memory_order(node, op.layout, op.geometry.spatial_axes),
           .exact = options.exact,
           .one_shot = !has_constant_weights(node),
           .algorithm = options.plain ? "reference" : ""};
@@ -100,7 +101,7 @@ struct Rules<Convolution> {
   static std::string describe(const Convolution& op, NodeRef /*node*/) {
     const ConvGeometry& g = op.geometry;
     return fmt::format("{}[{}{}]", op.transposed ? "ConvTranspose" : "Conv",
-                       describe_window(g.height, g.width),
+                       describe_window(axes_of(g)),
                        g.groups > 1 ? fmt::format(", {} groups", g.groups) : "");
   }
 
@@ -122,7 +123,7 @@ struct Rules<Convolution> {
   }
 
   static LayoutNeeds layout(const Convolution& op, NodeRef node, const KernelOptions& options) {
-    LayoutNeeds needs = window_layout(node, op.layout, options);
+    LayoutNeeds needs = window_layout(node, op.layout, op.geometry.spatial_axes, options);
     needs.reorders = true;
     needs.first_overwritable = node.node.own_inputs();
     return needs;

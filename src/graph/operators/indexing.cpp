@@ -84,7 +84,7 @@ struct Rules<ScatterIntoPlanes> : WithoutWeights {
 
   static LayoutNeeds layout(const ScatterIntoPlanes& /*op*/, NodeRef /*node*/,
                             const KernelOptions& /*options*/) {
-    return {channels_last(4, Layout::nchw)};
+    return {channels_last(4, Layout::nchw, 2)};
   }
 
   static Kernel kernel(const ScatterIntoPlanes& /*op*/, NodeRef /*node*/,

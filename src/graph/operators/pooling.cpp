@@ -1,7 +1,7 @@
 #include "graph/operators/rules.hpp"
 #include "ops/images.hpp"
 #include "runtime/parallel.hpp"
-#include "tensor/image_view.hpp"
+#include "tensor/volume_view.hpp"
 #include "transom/gradients.hpp"
 
 namespace transom::graph {
@@ -10,21 +10,22 @@ namespace {
 std::string describe_pooling(const Pooling& pooling) {
   const PoolGeometry& g = pooling.geometry;
   return fmt::format("{}[{}]", pooling.kind == Pooling::Kind::max ? "MaxPool" : "AveragePool",
-                     g.adaptive ? "adaptive" : describe_window(g.height, g.width));
+                     g.adaptive ? "adaptive" : describe_window(axes_of(g)));
 }
 
 Cost pooling_cost(const Pooling& pooling) {
   const PoolGeometry& g = pooling.geometry;
   if (g.adaptive) return {};
   return {.window_steps = static_cast<long double>(pooling.output_shape().elements()) *
-                          g.height.kernel * g.width.kernel};
+                          g.depth.kernel * g.height.kernel * g.width.kernel};
 }
 
 Kernel pooling_kernel(const Pooling& pooling, NodeRef node, const KernelOptions& options) {
   const Value& x = node.input();
   const PoolPlan plan(pooling, {.dtype = x.dtype,
                                 .device = x.device,
-                                .memory_order = window_memory_order(node, pooling.layout),
+                                .memory_order = window_memory_order(node, pooling.layout,
+                                                                    pooling.geometry.spatial_axes),
                                 .indices = node.node.outputs.size() > 1,
                                 .algorithm = options.plain ? "reference" : ""});
   const char* kind = pooling.kind == Pooling::Kind::max ? "max pool" : "average pool";
@@ -40,27 +41,26 @@ Kernel gradient_kernel(const Pooling& pooling) {
           }};
 }
 
-/// Turns positions within a plane into ONNX's, which count through the whole input.
+/// Turns positions within a channel into ONNX's, which count through the whole input.
 void count_through_input(const MaxPoolWithIndices& op, const Tensor& indices) {
-  const int64_t height = op.pooling.geometry.height.input;
-  const int64_t width = op.pooling.geometry.width.input;
-  const auto view = image_view<int64_t>(nhwc_view(indices, op.pooling));
+  const PoolGeometry& g = op.pooling.geometry;
+  const Point input{g.depth.input, g.height.input, g.width.input};
+  const auto view = volume_view<int64_t>(nhwc_view(indices, op.pooling));
   const bool by_column = op.numbering == MaxPoolWithIndices::Numbering::column_major;
-  const auto count_row = [=](int64_t image, int64_t row) {
-    for (int64_t column = 0; column < view.columns; ++column) {
-      for (int64_t channel = 0; channel < view.channels; ++channel) {
-        int64_t& index = *view.at(image, row, column, channel);
-        if (index < 0) continue;  // The window holds only padding.
-        if (by_column) index = index % width * height + index / width;
-        index += (image * view.channels + channel) * height * width;
-      }
+  const auto reversed = [](const Point& point) { return Point{point[2], point[1], point[0]}; };
+  const auto count_pixel = [&](int64_t volume, const Point& point) {
+    for (int64_t channel = 0; channel < g.channels; ++channel) {
+      int64_t& index = *view.at(volume, point, channel);
+      if (index < 0) continue;  // The window holds only padding.
+      if (by_column) index = index_of(reversed(point_at(index, input)), reversed(input));
+      index += (volume * g.channels + channel) * count_points(box_of(input));
     }
   };
   constexpr double kCyclesPerIndex = 2;
-  parallel_ranges(view.images * view.rows,
-                  kCyclesPerIndex * static_cast<double>(view.columns * view.channels),
+  parallel_ranges(view.volumes * view.points(), kCyclesPerIndex * static_cast<double>(g.channels),
                   [&](int64_t begin, int64_t end) {
-                    for (int64_t i = begin; i < end; ++i) count_row(i / view.rows, i % view.rows);
+                    for (int64_t i = begin; i < end; ++i)
+                      count_pixel(i / view.points(), point_at(i, view.sizes()));
                   });
 }
 
@@ -71,7 +71,7 @@ struct WrapsPooling {
   }
   static Cost cost(const auto& op, NodeRef /*node*/) { return pooling_cost(op.pooling); }
   static LayoutNeeds layout(const auto& op, NodeRef node, const KernelOptions& options) {
-    return window_layout(node, op.pooling.layout, options);
+    return window_layout(node, op.pooling.layout, op.pooling.geometry.spatial_axes, options);
   }
 };
 
@@ -95,7 +95,7 @@ struct Rules<Pooling> {
   }
   static Cost cost(const Pooling& op, NodeRef /*node*/) { return pooling_cost(op); }
   static LayoutNeeds layout(const Pooling& op, NodeRef node, const KernelOptions& options) {
-    return window_layout(node, op.layout, options);
+    return window_layout(node, op.layout, op.geometry.spatial_axes, options);
   }
   static Kernel kernel(const Pooling& op, NodeRef node, const KernelOptions& options) {
     return pooling_kernel(op, node, options);
@@ -145,7 +145,7 @@ struct Rules<MaxPoolWithCorners> : WrapsPooling {
 
   static LayoutNeeds layout(const MaxPoolWithCorners& op, NodeRef node,
                             const KernelOptions& /*options*/) {
-    return {channels_last(node.input().shape.rank(), op.pooling.layout), kFirstInput};
+    return {channels_last(node.input().shape.rank(), op.pooling.layout, 2), kFirstInput};
   }
 
   static bool takes_post_ops(const MaxPoolWithCorners& /*op*/, NodeRef node) {

@@ -95,34 +95,68 @@ TapTable transposed(const TapTable& table, int64_t inputs) {
   return result;
 }
 
-/// Resamples `axis`, and with a second table the next one too.
-Kernel resampling(std::string name, const Shape& order, int axis, std::vector<TapTable> tables,
-                  float fill, bool backward, const LayerKernels& kernels) {
+/// For each plane of a resized volume, the table of its rows, whose sources count through the rows
+/// of all the input's planes.
+std::vector<TapTable> rows_of_planes(const TapTable& planes, const TapTable& rows,
+                                     int64_t input_rows) {
+  check_memory("the table of a resized volume",
+               sizeof(TapTable::Tap) *
+                   static_cast<double>(planes.taps.size() + planes.starts.size()) *
+                   static_cast<double>(rows.taps.size() + rows.starts.size()));
+  std::vector<TapTable> tables;
+  for (int64_t z = 0; z + 1 < std::ssize(planes.starts); ++z) {
+    TapTable& table = tables.emplace_back(TapTable{{0}});
+    for (int64_t y = 0; y + 1 < std::ssize(rows.starts); ++y) {
+      for (const TapTable::Tap& plane : planes.of(z)) {
+        for (const TapTable::Tap& row : rows.of(y))
+          table.taps.push_back({plane.source * input_rows + row.source, plane.weight * row.weight});
+      }
+      table.starts.push_back(table.taps.size());
+    }
+  }
+  return tables;
+}
+
+/// Resamples `axis` of a tensor of the shape `source`, and with further tables the next ones too.
+Kernel resampling(std::string name, const Shape& source, const Shape& order, int axis,
+                  std::vector<TapTable> tables, float fill, bool backward,
+                  const LayerKernels& kernels) {
+  const auto count = static_cast<int>(tables.size());
   const auto place = static_cast<int>(inverse(order)[axis]);
-  const int after = place + static_cast<int>(tables.size());
-  return {std::move(name), [=, &kernels, tables = std::move(tables)](const Operands& t) {
-            const Tensor from = (backward ? t.inputs.back() : t.inputs[0]).permute(order);
-            // A lone axis counts as the rows, unless its elements are too small to be tasks.
-            constexpr int64_t kMinRowFloats = 256;
-            const int64_t inner = elements_between(from.shape(), after, from.rank());
-            const bool as_rows = tables.size() == 2 || inner >= kMinRowFloats;
-            const bool as_columns = tables.size() == 2 || !as_rows;
+  const int after = place + count;
+  // A lone axis counts as the rows, unless its elements are too small to be tasks.
+  constexpr int64_t kMinRowFloats = 256;
+  const int64_t inner = elements_between(permuted(source, order), after, source.rank());
+  const int first_column = count > 1 || inner < kMinRowFloats ? after - 1 : after;
+  std::vector<TapTable> rows(1);
+  if (count == 3) {
+    rows = rows_of_planes(tables[0], tables[1], source[axis + 1]);
+  } else if (first_column > place) {
+    rows[0] = std::move(tables[0]);
+  }
+  TapTable columns = first_column < after ? std::move(tables.back()) : TapTable();
+  return {std::move(name),
+          [=, &kernels, rows = std::move(rows), columns = std::move(columns)](const Operands& t) {
             const auto four_axes = [&](const Shape& x) {
-              return Shape{elements_between(x, 0, place), as_rows ? x[place] : 1,
-                           as_columns ? x[after - 1] : 1, inner};
+              return Shape{elements_between(x, 0, place), elements_between(x, place, first_column),
+                           elements_between(x, first_column, after), inner};
             };
-            const TapTable none;
-            const auto resample = [&](const Tensor& source, const Tensor& result) {
-              kernels.resample(source.reshape(four_axes(source.shape())),
-                               as_rows ? tables.front() : none, as_columns ? tables.back() : none,
-                               fill, result.reshape(four_axes(result.shape())), t.workspace);
-            };
-            const Tensor to = t.outputs[0].permute(order);
-            if (view_strides(to.shape(), to.strides(), four_axes(to.shape())))
-              return resample(from, to);
-            // The planes of one image do not continue those of another.
-            for (int64_t i = 0; i < to.shape()[0]; ++i)
-              resample(from.slice(0, i, i + 1), to.slice(0, i, i + 1));
+            const Tensor from = (backward ? t.inputs.back() : t.inputs[0]).permute(order);
+            const Tensor whole = t.outputs[0].permute(order);
+            for (int64_t plane = 0; plane < std::ssize(rows); ++plane) {
+              const auto resample = [&](const Tensor& x, const Tensor& y) {
+                kernels.resample(x.reshape(four_axes(x.shape())), rows[plane], columns, fill,
+                                 y.reshape(four_axes(y.shape())), t.workspace);
+              };
+              const Tensor to = count == 3 ? whole.slice(place, plane, plane + 1) : whole;
+              if (view_strides(to.shape(), to.strides(), four_axes(to.shape()))) {
+                resample(from, to);
+                continue;
+              }
+              // The planes of one image do not continue those of another.
+              for (int64_t i = 0; i < to.shape()[0]; ++i)
+                resample(from.slice(0, i, i + 1), to.slice(0, i, i + 1));
+            }
           }};
 }
 
@@ -174,21 +208,26 @@ struct Rules<Resize> : WithoutWeights {
     return {{shape}};
   }
 
-  /// Two axes must be neighbours in memory too. Where the node's readers wish for row-major order,
+  /// Its axes must be neighbours in memory too. Where the node's readers wish for row-major order,
   /// an enlargement turns its input, which is much less than its result.
   static LayoutNeeds layout(const Resize& op, NodeRef node, const KernelOptions& /*options*/) {
     const int rank = node.input().shape.rank();
     const int first = op.axes[0].axis;
     Shape order = order_of(node.input());
-    if (op.axes.size() == 2 && inverse(order)[first] + 1 != inverse(order)[first + 1]) {
-      order = rank == 4 && first == 2 ? channels_last(rank, Layout::nchw) : all_axes(rank);
+    const auto count = static_cast<int>(op.axes.size());
+    const Shape places = inverse(order);
+    for (int i = 1; i < count; ++i) {
+      if (places[first + i] == places[first] + i) continue;
+      order = rank == count + 2 && first == 2 ? channels_last(rank, Layout::nchw, count)
+                                              : all_axes(rank);
     }
     if (node.node.order == all_axes(rank) &&
         node.output().shape.elements() / 2 >= node.input().shape.elements())
       order = all_axes(rank);
     return {.order = order,
             .dense_inputs = kFirstInput,
-            .takes_strided_output = rank == 4 && op.axes.size() == 2 && order[0] != first};
+            .takes_strided_output =
+                rank == count + 2 && order[0] != first && (count > 1 || order[1] == first)};
   }
 
   static Kernel kernel(const Resize& op, NodeRef node, const KernelOptions& options) {
@@ -196,7 +235,8 @@ struct Rules<Resize> : WithoutWeights {
     tables.reserve(op.axes.size());
     for (const Resize::ResizedAxis& axis : op.axes)
       tables.push_back(taps_of(op, axis, node.input().shape[axis.axis]));
-    return resampling("resize", node.node.order, op.axes[0].axis, std::move(tables), op.fill,
+    return resampling("resize", node.input().shape, node.node.order, op.axes[0].axis,
+                      std::move(tables), op.fill,
                       /*backward=*/false, options.kernels());
   }
 
@@ -208,7 +248,8 @@ struct Rules<Resize> : WithoutWeights {
       const int64_t inputs = node.input().shape[axis.axis];
       tables.push_back(transposed(taps_of(op, axis, inputs), inputs));
     }
-    return resampling("resize gradient", node.node.order, op.axes[0].axis, std::move(tables), 0,
+    return resampling("resize gradient", node.output().shape, node.node.order, op.axes[0].axis,
+                      std::move(tables), 0,
                       /*backward=*/true, options.kernels());
   }
 };
@@ -236,8 +277,8 @@ struct Rules<Gather> : WithoutWeights {
       table.starts.push_back(table.taps.size());
     }
     if (op.scatters_into) table = transposed(table, *op.scatters_into);
-    return resampling("gather", node.node.order, op.axis, {std::move(table)}, 0, /*backward=*/false,
-                      options.kernels());
+    return resampling("gather", node.input().shape, node.node.order, op.axis, {std::move(table)}, 0,
+                      /*backward=*/false, options.kernels());
   }
 
   static void differentiate(const Gather& op, Backprop& g) {

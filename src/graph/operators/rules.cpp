@@ -1,5 +1,6 @@
 #include "graph/operators/rules.hpp"
 
+#include "geometry/layout.hpp"
 #include "transom/one_shot.hpp"
 
 namespace transom::graph {
@@ -24,37 +25,45 @@ Shape order_of_largest_input(NodeRef node, int rank) {
   return largest.shape.rank() == rank ? order_of(largest) : all_axes(rank);
 }
 
-LayoutNeeds window_layout(NodeRef node, Layout layout, const KernelOptions& options) {
+LayoutNeeds window_layout(NodeRef node, Layout layout, int spatial_axes,
+                          const KernelOptions& options) {
   const Value& x = node.input();
   const int rank = x.shape.rank();
   double unread = 0;
   const bool keeps_planes =
-      options.single_call &&
-      memory_order_of(Tensor::wrap(&unread, x.dtype, x.shape, x.strides), layout) == Layout::nchw;
-  const int channels = rank - (layout == Layout::nchw ? 3 : 1);
-  Shape planes = rank == 4 ? Shape{0, channels} : Shape{channels};
-  for (int axis = rank - 3; axis < rank; ++axis) {
+      options.single_call && memory_order_of(Tensor::wrap(&unread, x.dtype, x.shape, x.strides),
+                                             layout, spatial_axes) == Layout::nchw;
+  const int after_batch = rank - 1 - spatial_axes;
+  const int channels = layout == Layout::nchw ? after_batch : rank - 1;
+  Shape planes = after_batch == 1 ? Shape{0, channels} : Shape{channels};
+  for (int axis = after_batch; axis < rank; ++axis) {
     if (axis != channels) planes.push_back(axis);
   }
-  return {.order = keeps_planes ? planes : channels_last(rank, layout),
+  return {.order = keeps_planes ? planes : channels_last(rank, layout, spatial_axes),
           .takes_strided_output = true};
 }
 
-Layout window_memory_order(NodeRef node, Layout layout) {
+Layout window_memory_order(NodeRef node, Layout layout, int spatial_axes) {
   const Shape& order = node.node.order;
-  return order == channels_last(order.rank(), layout) ? Layout::nhwc : Layout::nchw;
+  return order == channels_last(order.rank(), layout, spatial_axes) ? Layout::nhwc : Layout::nchw;
 }
 
-std::string describe_window(const Axis& height, const Axis& width) {
-  std::string text = fmt::format("{}x{}", height.kernel, width.kernel);
-  if (height.stride > 1 || width.stride > 1)
-    text += fmt::format(", stride {}x{}", height.stride, width.stride);
-  if (height.dilation > 1 || width.dilation > 1)
-    text += fmt::format(", dilation {}x{}", height.dilation, width.dilation);
-  const std::array padding{height.pad_before, height.pad_after, width.pad_before, width.pad_after};
-  return padding == std::array<int64_t, 4>{}
-             ? text
-             : text + fmt::format(", padding {}", fmt::join(padding, " "));
+std::string describe_window(const Axes& axes) {
+  std::string text = fmt::format("{}", fmt::join(sizes_of(axes, &Axis::kernel), "x"));
+  const auto add_unless = [&](int64_t usual, const char* name, const Shape& numbers,
+                              const char* separator) {
+    if (std::count(numbers.begin(), numbers.end(), usual) < numbers.rank())
+      text += fmt::format(", {} {}", name, fmt::join(numbers, separator));
+  };
+  add_unless(1, "stride", sizes_of(axes, &Axis::stride), "x");
+  add_unless(1, "dilation", sizes_of(axes, &Axis::dilation), "x");
+  Shape padding;
+  for (const Axis& axis : axes) {
+    padding.push_back(axis.pad_before);
+    padding.push_back(axis.pad_after);
+  }
+  add_unless(0, "padding", padding, " ");
+  return text;
 }
 
 bool fits_one_pass(const Node& node, size_t own_operands) {

@@ -101,17 +101,18 @@ inline Shape lines_along(int axis, const Shape& shape, const Shape& order) {
 /// The order in memory of the input that matters most to a result of this rank.
 Shape order_of_largest_input(NodeRef node, int rank);
 
-/// The order that puts the channels of one image, or of a batch, last.
-inline Shape channels_last(int rank, Layout layout) {
-  return order_with_innermost(rank, rank - (layout == Layout::nchw ? 3 : 1));
+/// The order that puts the channels of one signal, image or volume, or of a batch, last.
+inline Shape channels_last(int rank, Layout layout, int spatial_axes) {
+  return order_with_innermost(rank, rank - 1 - (layout == Layout::nchw ? spatial_axes : 0));
 }
 
 /// For a kernel with windows: channels last, except that a single call follows its input.
-LayoutNeeds window_layout(NodeRef node, Layout layout, const KernelOptions& options);
+LayoutNeeds window_layout(NodeRef node, Layout layout, int spatial_axes,
+                          const KernelOptions& options);
 /// What `window_layout` chose.
-Layout window_memory_order(NodeRef node, Layout layout);
+Layout window_memory_order(NodeRef node, Layout layout, int spatial_axes);
 /// Such as "3x3, stride 2x2, padding 1 1 1 1".
-std::string describe_window(const Axis& height, const Axis& width);
+std::string describe_window(const Axes& axes);
 
 inline bool has_only_relu(const Node& node) {
   return node.post_ops.size() == 1 && node.post_ops[0].is_relu();

@@ -57,12 +57,12 @@ struct Rules<layers::Reshape> : WithoutWeights {
     return reshaped ? std::optional(View{0, *reshaped}) : std::nullopt;
   }
 
-  /// The kernel needs to see its output in the shape of its input.
+  /// It follows the node's wish, if the kernel can then see its output in the shape of its input.
   static LayoutNeeds layout(const layers::Reshape& op, NodeRef node,
                             const KernelOptions& /*options*/) {
     const int rank = op.shape.rank();
-    if (rank != 4 || op.shape.elements() == 0) return {all_axes(rank)};
-    const Shape order = channels_last(rank, node.graph.layout);
+    const Shape& order = node.node.order;
+    if (order.rank() != rank || op.shape.elements() == 0) return {all_axes(rank)};
     return {view_strides(op.shape, dense_strides(op.shape, order), node.input().shape)
                 ? order
                 : all_axes(rank)};

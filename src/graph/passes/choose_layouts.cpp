@@ -28,11 +28,22 @@ void wish_for_planes(Graph& graph) {
   }
 }
 
+/// Of the batches that the graph's convolutions work on; where they differ, the highest.
+int batch_rank(const Graph& graph) {
+  std::optional<int> most;
+  for (const Node& node : graph.nodes) {
+    if (const auto* convolution = node.as<Convolution>())
+      most = std::max(most.value_or(0), convolution->geometry.spatial_axes);
+  }
+  return 2 + most.value_or(2);
+}
+
 class LayoutChooser {
  public:
   LayoutChooser(Graph graph, const KernelOptions& options)
       : graph_(std::move(graph)),
         options_(options),
+        batch_rank_(batch_rank(graph_)),
         readers_(graph_.count_readers()),
         producers_(graph_.values.size()) {
     for (size_t i = 0; i < graph_.outputs.size(); ++i) ports_.emplace(graph_.outputs[i], i);
@@ -61,8 +72,9 @@ class LayoutChooser {
 
  private:
   Shape usual_order(const Shape& shape) const {
-    return shape.rank() == 4 && graph_.layout == Layout::nchw ? Shape{0, 2, 3, 1}
-                                                              : all_axes(shape.rank());
+    return shape.rank() == batch_rank_ && graph_.layout == Layout::nchw
+               ? order_with_innermost(batch_rank_, 1)
+               : all_axes(shape.rank());
   }
 
   Shape order_of(ValueId id) const {
@@ -140,6 +152,7 @@ class LayoutChooser {
 
   /// Returns whether the node can write its first result to a tensor of the caller's.
   bool arrange(Node& node) {
+    if (const auto* reshape = node.as<layers::Reshape>()) node.order = usual_order(reshape->shape);
     const LayoutNeeds needs = definition_of(node.op).layout({graph_, node}, options_);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& input = node.inputs[i];
@@ -198,6 +211,7 @@ class LayoutChooser {
 
   Graph graph_;
   const KernelOptions& options_;
+  int batch_rank_;
   std::vector<int> readers_;
   std::vector<size_t> producers_;
   /// The places of a value among the graph's outputs.

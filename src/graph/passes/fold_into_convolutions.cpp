@@ -10,20 +10,23 @@
 namespace transom::graph {
 namespace {
 
-bool is_padded(const Axis& axis) {
-  return axis.pad_before > 0 || axis.pad_after > 0;
+bool is_padded(const Axes& axes) {
+  return std::any_of(axes.begin(), axes.end(),
+                     [](const Axis& axis) { return axis.pad_before > 0 || axis.pad_after > 0; });
 }
 
-/// Returns false unless the padding is along the height and the width alone, and within the limits.
+/// Returns false unless the padding is along the spatial axes alone, and within the limits.
 template <class Window>
 bool take_padding(Window& window, const layers::Padding& padding, const Shape& unpadded) {
-  const int height = unpadded.rank() - (window.layout == Layout::nchw ? 2 : 3);
-  for (int axis = height; Axis * own : {&window.geometry.height, &window.geometry.width}) {
-    own->pad_before += padding.before[axis];
-    own->pad_after += padding.after[axis];
-    own->input = unpadded[axis++];
-    if (std::max(own->pad_before, own->pad_after) > kMaxWindowArgument) return false;
+  Axes axes = axes_of(window.geometry);
+  const int first = unpadded.rank() - axes.size() - (window.layout == Layout::nchw ? 0 : 1);
+  for (int axis = first; Axis & own : axes) {
+    own.pad_before += padding.before[axis];
+    own.pad_after += padding.after[axis];
+    own.input = unpadded[axis++];
+    if (std::max(own.pad_before, own.pad_after) > kMaxWindowArgument) return false;
   }
+  set_axes(window.geometry, axes);
   return window.input_shape() == unpadded;
 }
 
@@ -38,7 +41,7 @@ void fold_padding(Rewriter& graph, Node& node) {
     ConvGeometry& g = convolution->geometry;
     const bool both_zeros =
         std::exchange(g.pad_mode, padding.mode) == PadMode::zeros && padding.mode == PadMode::zeros;
-    if (convolution->transposed || ((is_padded(g.height) || is_padded(g.width)) && !both_zeros) ||
+    if (convolution->transposed || (is_padded(axes_of(g)) && !both_zeros) ||
         !take_padding(*convolution, padding, unpadded))
       return;
   } else if (auto* pooling = std::get_if<Pooling>(&op)) {
@@ -46,7 +49,7 @@ void fold_padding(Rewriter& graph, Node& node) {
     if (pooling->kind != Pooling::Kind::average || g.adaptive || padding.mode != PadMode::zeros)
       return;
     if (pooling->divisor == Divisor::input_taps) {
-      if (is_padded(g.height) || is_padded(g.width)) return;
+      if (is_padded(axes_of(g))) return;
       pooling->divisor = Divisor::padded_taps;
     }
     if (!take_padding(*pooling, padding, unpadded)) return;

@@ -33,7 +33,7 @@ std::optional<Stage> stage_of(NodeRef ref) {
   const Shape& shape = ref.output().shape;
   const auto pools = [](const PostOp& step) { return step.kind == PostOp::Kind::max_pool_2x2; };
   if (node.is_view || shape.rank() != 4 || shape.elements() == 0 ||
-      node.order != channels_last(4, layout) ||
+      node.order != channels_last(4, layout, 2) ||
       std::any_of(node.post_ops.begin(), node.post_ops.end(), pools))
     return std::nullopt;
   Stage stage{.images = shape[0], .rows = shape[node.order[1]]};
@@ -45,7 +45,8 @@ std::optional<Stage> stage_of(NodeRef ref) {
   }
   const auto* convolution = node.as<Convolution>();
   if (!convolution || convolution->transposed || convolution->layout != layout ||
-      !has_constant_weights(ref) || ref.input().shape.elements() == 0)
+      convolution->geometry.spatial_axes != 2 || !has_constant_weights(ref) ||
+      ref.input().shape.elements() == 0)
     return std::nullopt;
   const ConvGeometry& g = convolution->geometry;
   if (g.pad_mode != PadMode::zeros || g.height.dilation > 1 || g.width.dilation > 1)

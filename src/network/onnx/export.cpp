@@ -1,5 +1,5 @@
-// A network of calls as ONNX nodes. Images are NCHW throughout, as ONNX's windows need; one with
-// its channels last is transposed at its ends, and around layers that depend on the order.
+// A network of calls as ONNX nodes. Channels come first throughout, as ONNX's windows need; one
+// with its channels last is transposed at its ends, and around layers that depend on the order.
 
 #include <algorithm>
 #include <array>
@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "geometry/divisor.hpp"
+#include "geometry/layout.hpp"
 #include "graph/operators/batch_norm.hpp"
 #include "graph/operators/resize.hpp"
 #include "network/checkpoint.hpp"
@@ -25,12 +26,25 @@ using Integers = onnx::ModelWriter::Integers;
 constexpr size_t kWeight = 1;
 constexpr size_t kBias = 2;
 
-Attributes window_attributes(const Axis& height, const Axis& width) {
-  return {
-      {"kernel_shape", Integers{height.kernel, width.kernel}},
-      {"strides", Integers{height.stride, width.stride}},
-      {"dilations", Integers{height.dilation, width.dilation}},
-      {"pads", Integers{height.pad_before, width.pad_before, height.pad_after, width.pad_after}}};
+Integers integers_of(const Shape& values) {
+  return {values.begin(), values.end()};
+}
+
+/// All the beginnings and then all the ends, each after zeros for so many other axes.
+Integers pads_of(const Axes& axes, size_t other_axes) {
+  Integers pads;
+  for (const auto side : {&Axis::pad_before, &Axis::pad_after}) {
+    pads.resize(pads.size() + other_axes);
+    for (const Axis& axis : axes) pads.push_back(axis.*side);
+  }
+  return pads;
+}
+
+Attributes window_attributes(const Axes& axes) {
+  return {{"kernel_shape", integers_of(sizes_of(axes, &Axis::kernel))},
+          {"strides", integers_of(sizes_of(axes, &Axis::stride))},
+          {"dilations", integers_of(sizes_of(axes, &Axis::dilation))},
+          {"pads", pads_of(axes, 0)}};
 }
 
 /// What the padded input has beyond the last window; negative if that overhangs.
@@ -68,22 +82,22 @@ class Exporter {
   }
 
   void operator()(const Convolution& convolution) {
-    put_channels_first(convolution.layout);
+    const ConvGeometry& g = convolution.geometry;
+    put_channels_first(convolution.layout, g.spatial_axes);
     if (!node_->constant(kWeight).defined()) fail("a convolution's weights must not be computed");
-    ConvGeometry g = convolution.geometry;
+    Axes axes = axes_of(g);
     if (g.pad_mode != PadMode::zeros) {
-      pad(g.pad_mode,
-          {0, 0, std::exchange(g.height.pad_before, 0), std::exchange(g.width.pad_before, 0), 0, 0,
-           std::exchange(g.height.pad_after, 0), std::exchange(g.width.pad_after, 0)});
+      pad(g.pad_mode, pads_of(axes, 2));
+      for (Axis& axis : axes) axis.pad_before = axis.pad_after = 0;
     }
     Integers extra;
-    for (Axis* axis : {&g.height, &g.width}) {
+    for (Axis& axis : axes) {
       if (!convolution.transposed) break;
       // Runtimes take only an output_padding below the stride, so cut less where that does as well.
-      axis->pad_after -= std::min(axis->pad_after, slack(*axis));
-      extra.push_back(slack(*axis));
+      axis.pad_after -= std::min(axis.pad_after, slack(axis));
+      extra.push_back(slack(axis));
     }
-    Attributes attributes = window_attributes(g.height, g.width);
+    Attributes attributes = window_attributes(axes);
     attributes["group"] = g.groups;
     if (convolution.transposed) attributes["output_padding"] = extra;
     const Tensor weights = oihw_view(node_->constant(kWeight), convolution.weight_layout).clone();
@@ -92,19 +106,22 @@ class Exporter {
   }
 
   void operator()(const Pooling& pooling) {
-    put_channels_first(pooling.layout);
     const PoolGeometry& g = pooling.geometry;
+    put_channels_first(pooling.layout, g.spatial_axes);
+    const Axes axes = axes_of(g);
     const bool is_max = pooling.kind == Pooling::Kind::max;
     if (g.channel_window > 1 || g.batch_window > 1)
       fail("ONNX does not pool across channels or images");
-    if (g.adaptive && g.height.output * g.width.output == 1)
+    if (g.adaptive && sizes_of(axes, &Axis::output).elements() == 1)
       return apply(is_max ? "GlobalMaxPool" : "GlobalAveragePool");
     if (g.adaptive) {
-      pool_adaptively(is_max ? "ReduceMax" : "ReduceMean", g.height, 2);
-      return pool_adaptively(is_max ? "ReduceMax" : "ReduceMean", g.width, 3);
+      for (int i = 0; i < axes.size(); ++i)
+        pool_adaptively(is_max ? "ReduceMax" : "ReduceMean", axes[i], 2 + i);
+      return;
     }
-    Attributes attributes = window_attributes(g.height, g.width);
-    const bool overhangs = slack(g.height) < 0 || slack(g.width) < 0;
+    Attributes attributes = window_attributes(axes);
+    const bool overhangs =
+        std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return slack(axis) < 0; });
     attributes["ceil_mode"] = int64_t{overhangs};
     if (is_max) return apply("MaxPool", {}, attributes);
     // ONNX Runtime miscounts the padding under an overhang, and ONNX has no fixed divisor.
@@ -128,7 +145,7 @@ class Exporter {
   }
 
   void operator()(const layers::BatchNorm& norm) {
-    if (norm.axis == 3 && input_.rank() == 4) put_channels_first(Layout::nhwc);
+    if (norm.axis == rank_ - 1) move_last_axis_second();
     const int axis = current_axis(norm.axis);
     if (axis != 1) {
       const graph::Affine affine = frozen_batch_norm(*node_).value();
@@ -144,9 +161,10 @@ class Exporter {
   /// As InstanceNormalization of the groups, which every runtime has.
   void operator()(const layers::GroupNorm& norm) {
     const Shape& shape = input_;
-    if (norm.axis == 3 && shape.rank() == 4) put_channels_first(Layout::nhwc);
+    if (norm.axis == rank_ - 1) move_last_axis_second();
+    if (norm.axis == 1) restore_order();
     if (current_axis(norm.axis) != 1)
-      fail("ONNX normalises groups along the channels of images, or along axis 1");
+      fail("ONNX normalises groups only along the second axis or the last");
     const std::string sizes = writer_.node(name_ + "/Shape", "Shape", {value_});
     apply("Reshape", {integers("groups", {0, norm.groups, -1})});
     apply("InstanceNormalization",
@@ -207,7 +225,7 @@ class Exporter {
 
   void operator()(const layers::Padding& padding) {
     const int rank = input_.rank();
-    if (rank == 4) put_channels_first(graph_.layout);
+    if (rank == 4) put_channels_first(graph_.layout, 2);
     Integers pads(size_t{2} * rank);
     for (int axis = 0; axis < rank; ++axis) {
       pads[current_axis(axis)] = padding.before[axis];
@@ -218,18 +236,20 @@ class Exporter {
 
   void operator()(const layers::Resize& resize) {
     using layers::Resize;
-    put_channels_first(resize.axes[0].axis == 2 ? Layout::nchw : Layout::nhwc);
-    const std::array scales{resize.axes[0].scale, resize.axes[1].scale};
+    const auto count = static_cast<int>(resize.axes.size());
+    put_channels_first(resize.axes[0].axis == 2 ? Layout::nchw : Layout::nhwc, count);
     if (resize.filter == Resize::Filter::linear) return interpolate(resize);
-    if (resize.coordinates == Resize::Coordinates::upsample && scales[0] == std::floor(scales[0]) &&
-        scales[1] == std::floor(scales[1])) {
-      const Tensor factors =
-          Tensor::from<double>({4}, {1, 1, scales[0], scales[1]}).to(DType::float32);
+    std::vector<double> scales{1, 1};
+    for (const Resize::ResizedAxis& axis : resize.axes) scales.push_back(axis.scale);
+    const auto is_whole = [](double scale) { return scale == std::floor(scale); };
+    if (resize.coordinates == Resize::Coordinates::upsample &&
+        std::all_of(scales.begin(), scales.end(), is_whole)) {
+      const Tensor factors = Tensor::from({rank_}, scales).to(DType::float32);
       return apply("Resize", {"", constant("scales", factors)},
                    {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
     }
     // Resize may round a fraction the other way.
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < count; ++i) {
       const layers::Resize::ResizedAxis& axis = resize.axes[i];
       writer_.check_room(static_cast<double>(axis.outputs) * sizeof(int64_t));
       Integers sources;
@@ -324,30 +344,32 @@ class Exporter {
     if (is_new) found->second.name = constant(role, graph_.values[id].data);
     value_ = found->second.name;
     is_transposed_ = found->second.is_transposed;
+    rank_ = graph_.values[id].shape.rank();
   }
 
   /// A further input in its own order of axes, or transposed as an image is.
   std::string operand(size_t index, const std::string& role = "value", bool transposed = false) {
     const Held at_hand{value_, is_transposed_};
-    const Shape& shape = node_->input(index).shape;
+    const int rank = node_->output().shape.rank();
     load(node_->node.inputs[index], role);
-    if (!transposed) restore_order();
-    if (transposed && !is_transposed_ && shape.elements() > 1) {
-      for (int rank = shape.rank(); rank < 4; ++rank) apply("Unsqueeze", {integers("axes", {0})});
-      apply("Transpose", {}, {{"perm", Integers{0, 3, 1, 2}}});
+    if (!transposed || rank_ < rank) restore_order();
+    if (transposed && node_->input(index).shape.elements() > 1) {
+      for (; rank_ < rank; ++rank_) apply("Unsqueeze", {integers("axes", {0})});
+      move_last_axis_second();
     }
     is_transposed_ = at_hand.is_transposed;
+    rank_ = input_.rank();
     return std::exchange(value_, at_hand.name);
   }
 
   /// In one order of axes, which the result then has.
   std::vector<std::string> all_operands() {
     const auto is_transposed = [&](graph::ValueId id) {
-      return held_.contains(id) && held_[id].is_transposed;
+      return held_.contains(id) && held_[id].is_transposed &&
+             graph_.values[id].shape.rank() == node_->output().shape.rank();
     };
     const std::vector<graph::ValueId>& inputs = node_->node.inputs;
-    const bool transposed = node_->output().shape.rank() == 4 &&
-                            std::any_of(inputs.begin(), inputs.end(), is_transposed);
+    const bool transposed = std::any_of(inputs.begin(), inputs.end(), is_transposed);
     std::vector<std::string> names;
     names.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) names.push_back(operand(i, "value", transposed));
@@ -390,22 +412,25 @@ class Exporter {
 
   void interpolate(const layers::Resize& resize) {
     const bool aligns = resize.coordinates == layers::Resize::Coordinates::align_corners;
+    Integers axes;
+    Integers sizes;
+    std::vector<double> scales;
+    bool follows_sizes = true;
+    for (const layers::Resize::ResizedAxis& axis : resize.axes) {
+      axes.push_back(current_axis(axis.axis));
+      sizes.push_back(axis.outputs);
+      scales.push_back(axis.scale);
+      follows_sizes &=
+          axis.scale == static_cast<double>(axis.outputs) / static_cast<double>(input_[axis.axis]);
+    }
     const Attributes attributes{
         {"mode", "linear"},
-        {"axes", Integers{2, 3}},
+        {"axes", axes},
         {"coordinate_transformation_mode", aligns ? "align_corners" : "half_pixel"}};
-    const auto follows_sizes = [&](const layers::Resize::ResizedAxis& axis) {
-      return aligns || axis.scale == static_cast<double>(axis.outputs) /
-                                         static_cast<double>(input_[axis.axis]);
-    };
-    const auto& axes = resize.axes;
-    if (follows_sizes(axes[0]) && follows_sizes(axes[1]))
-      return apply("Resize", {"", "", integers("sizes", {axes[0].outputs, axes[1].outputs})},
-                   attributes);
+    if (aligns || follows_sizes)
+      return apply("Resize", {"", "", integers("sizes", sizes)}, attributes);
     apply("Resize",
-          {"",
-           constant("scales",
-                    Tensor::from<double>({2}, {axes[0].scale, axes[1].scale}).to(DType::float32))},
+          {"", constant("scales", Tensor::from({std::ssize(scales)}, scales).to(DType::float32))},
           attributes);
   }
 
@@ -436,19 +461,31 @@ class Exporter {
     return {weights, operand(kBias, "bias")};
   }
 
-  void put_channels_first(Layout layout) {
-    if (input_.rank() != 4) fail("ONNX needs a batch of images here, not {}", to_string(input_));
+  void put_channels_first(Layout layout, int spatial_axes) {
+    if (rank_ != 2 + spatial_axes) {
+      constexpr std::array kNames{"signals", "images", "volumes"};
+      fail("ONNX needs a batch of {} here, not {}", kNames.at(spatial_axes - 1), to_string(input_));
+    }
     if (layout == Layout::nchw) return restore_order();
-    if (std::exchange(is_transposed_, true)) return;
-    apply("Transpose", {}, {{"perm", Integers{0, 3, 1, 2}}});
+    move_last_axis_second();
+  }
+
+  /// For each axis of the value at hand, where it lies while that is transposed.
+  Shape transposed_places() const { return order_with_innermost(rank_, 1); }
+
+  void move_last_axis_second() {
+    if (rank_ > 2 && !std::exchange(is_transposed_, true))
+      apply("Transpose", {}, {{"perm", integers_of(inverse(transposed_places()))}});
   }
 
   void restore_order() {
     if (std::exchange(is_transposed_, false))
-      apply("Transpose", {}, {{"perm", Integers{0, 2, 3, 1}}});
+      apply("Transpose", {}, {{"perm", integers_of(transposed_places())}});
   }
 
-  int current_axis(int axis) const { return is_transposed_ ? std::array{0, 2, 3, 1}[axis] : axis; }
+  int current_axis(int axis) const {
+    return is_transposed_ ? static_cast<int>(transposed_places()[axis]) : axis;
+  }
 
   void pad(PadMode mode, const Integers& pads, double value = 0) {
     constexpr std::array kModes{"constant", "reflect", "edge", "wrap"};
@@ -471,7 +508,7 @@ class Exporter {
   /// A window at a time, unless all are alike.
   void pool_adaptively(const std::string& reduction, const Axis& axis, int64_t index) {
     if (axis.input % axis.output == 0) {
-      Integers window{1, 1};
+      Integers window(rank_ - 2, 1);
       window[index - 2] = axis.input / axis.output;
       return apply(reduction == "ReduceMax" ? "MaxPool" : "AveragePool", {},
                    {{"kernel_shape", window}, {"strides", window}});
@@ -494,13 +531,14 @@ class Exporter {
   void correct_divisors(const Pooling& pooling) {
     Pooling plain = pooling;
     plain.divisor = Divisor::input_taps;
-    const int64_t columns = pooling.geometry.width.output;
-    const Shape shape{pooling.geometry.height.output, columns};
+    const PoolGeometry& g = pooling.geometry;
+    const Shape shape = sizes_of(axes_of(g), &Axis::output);
     writer_.check_room(static_cast<double>(shape.elements()) * sizeof(float));
     const Tensor factors = Tensor::empty(shape);
     for (int64_t i = 0; i < factors.elements(); ++i) {
-      factors.data<float>()[i] = static_cast<float>(divisor_of(plain, i / columns, i % columns)) /
-                                 static_cast<float>(divisor_of(pooling, i / columns, i % columns));
+      const Point point = point_at(i, {g.depth.output, g.height.output, g.width.output});
+      factors.data<float>()[i] = static_cast<float>(divisor_of(plain, point)) /
+                                 static_cast<float>(divisor_of(pooling, point));
     }
     apply("Mul", {constant("factors", factors)});
   }
@@ -515,6 +553,7 @@ class Exporter {
   const graph::Node* twin_node_ = nullptr;
   Shape input_;
   std::string value_;
+  int rank_ = 0;
   bool is_transposed_ = false;
 };
 

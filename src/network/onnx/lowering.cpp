@@ -157,6 +157,13 @@ Symbol Lowering::raise(const Symbol& x, double exponent) const {
   return combine(Binary::multiply, raise(root, 0.5), root);
 }
 
+Symbol Lowering::root(const Symbol& sum, double p) const {
+  if (!training || sum.is_known()) return raise(sum, 1 / p);
+  // The root's slope at 0 is infinite. As in PyTorch, the norm of zeros passes no gradient.
+  const Symbol never_zero = combine(Binary::add, sum, combine(Binary::equal, sum, scalar(0)));
+  return combine(Binary::mask, raise(never_zero, 1 / p), sum);
+}
+
 void Lowering::spend_on_taps(double taps) const {
   // A tap and its start take six values' room, and are copied on their way into a kernel.
   constexpr double kValuesPerTap = 16;

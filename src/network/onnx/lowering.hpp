@@ -54,6 +54,8 @@ class Lowering {
 
   /// The powers that networks use are multiplied out, or made of square roots.
   Symbol raise(const Symbol& x, double exponent) const;
+  /// The last step of a p-norm.
+  Symbol root(const Symbol& sum, double p) const;
 
   /// An operator that makes a tensor or a table itself must first say so, as in `graph::Budget`.
   void spend(double values) const { graph.budget.spend(values); }

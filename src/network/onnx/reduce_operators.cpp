@@ -65,17 +65,14 @@ Symbol l1_norm(const Lowering& op, const Symbol& x, const Shape& axes) {
 
 Symbol l2_norm(const Lowering& op, const Symbol& x, const Shape& axes) {
   const Symbol sum = sum_of_squares(op, x, axes);
-  if (!op.training || sum.is_known()) return op.map({Kind::sqrt}, sum);
-  // The root's slope at 0 is infinite. As in PyTorch, the norm of zeros passes no gradient.
-  const Symbol never_zero = op.combine(Binary::add, sum, op.combine(Binary::equal, sum, scalar(0)));
-  return op.combine(Binary::mask, op.map({Kind::sqrt}, never_zero), sum);
+  return op.root(sum, 2);
 }
 
 Symbol lp_norm(const Lowering& op, const Symbol& x, const Shape& axes) {
   const int64_t p = op.node.integer("p", 2);
   if (p == 1 || p == 2) return (p == 1 ? l1_norm : l2_norm)(op, x, axes);
   const auto exponent = static_cast<double>(p);
-  return op.raise(kSum(op, op.raise(op.map({Kind::abs}, x), exponent), axes), 1 / exponent);
+  return op.root(kSum(op, op.raise(op.map({Kind::abs}, x), exponent), axes), exponent);
 }
 
 Symbol log_sum(const Lowering& op, const Symbol& x, const Shape& axes) {

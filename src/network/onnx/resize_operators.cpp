@@ -137,13 +137,20 @@ Symbols resize(const Lowering& op) {
   std::sort(axes.begin(), axes.end(),
             [](const ResizedAxis& a, const ResizedAxis& b) { return a.axis < b.axis; });
   Symbol x = op.floats();
-  // A node takes two neighbouring axes at once, such as the height and the width.
+  // A node takes neighbouring axes at once. The taps of a depth multiply with those of a height, so
+  // wide filters leave it to a node of its own.
+  const bool is_narrow = resize.filter != Resize::Filter::cubic && !resize.antialias;
+  const size_t most_axes = is_narrow && x.shape.rank() > 4 ? 3 : 2;
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     checked_size(static_cast<double>(axis->inputs));
     resize.axes.insert(resize.axes.begin(),
                        {axis->axis, axis->outputs, axis->scale, axis->start, axis->end});
     op.spend_on_taps(graph::count_taps(resize, resize.axes[0], axis->inputs));
-    if (resize.axes.size() == 1 && axis + 1 != axes.rend() && axis[1].axis + 1 == axis->axis)
+    if (resize.axes.size() == 3) {
+      op.spend_on_taps(graph::count_taps(resize, resize.axes[0], axis->inputs) *
+                       graph::count_taps(resize, resize.axes[1], axis[-1].inputs));
+    }
+    if (resize.axes.size() < most_axes && axis + 1 != axes.rend() && axis[1].axis + 1 == axis->axis)
       continue;
     x = op.graph.add(resize, {x});
     resize.axes.clear();
@@ -153,8 +160,8 @@ Symbols resize(const Lowering& op) {
 
 std::string unless_mode_is_known(const NodeProto& node, std::span<const StaticInfo> /*inputs*/) {
   const std::string mode = node.text("mode", "nearest");
-  const bool is_known =
-      mode == "nearest" || mode == "linear" || mode == "bilinear" || mode == "cubic";
+  const bool is_known = mode == "nearest" || mode == "linear" || mode == "bilinear" ||
+                        mode == "trilinear" || mode == "cubic";
   return is_known ? "" : fmt::format("in {} mode", excerpt(mode));
 }
 

@@ -22,12 +22,10 @@ WindowAttributes window_of(const NodeProto& node) {
           node.integer("count_include_pad", 0) != 0};
 }
 
-std::string unless_2d(const NodeProto& node, std::span<const StaticInfo> inputs) {
+std::string unless_few_axes(const NodeProto& node, std::span<const StaticInfo> inputs) {
   int64_t axes = std::ssize(node.integers("kernel_shape"));
-  for (size_t i = 0; (axes <= 0 || axes == 2) && i < std::min<size_t>(inputs.size(), 2); ++i) {
-    axes = inputs[i].rank.value_or(2) - 2;
-  }
-  return axes <= 0 || axes == 2 ? "" : fmt::format("in {}-D", axes);
+  for (const StaticInfo& input : inputs) axes = std::max<int64_t>(axes, input.rank.value_or(0) - 2);
+  return axes <= kMaxSpatialAxes ? "" : fmt::format("in {}-D", axes);
 }
 
 template <auto kResolve>
@@ -62,7 +60,8 @@ Symbol window_sums(const Lowering& op, const Symbol& x, int axis, int64_t size) 
   return sums;
 }
 
-/// PyTorch's exporters spell LRN with such a pooling in 3-D, whose depth is the channels.
+/// PyTorch's exporters spell LRN with such a pooling in 3-D, whose depth is the channels. As a sum
+/// of slices, it leaves the images' channels last.
 bool slides_along_depth(const NodeProto& node) {
   const WindowAttributes window = window_of(node);
   const auto are_all = [](const auto& values, int64_t wanted) {
@@ -73,18 +72,24 @@ bool slides_along_depth(const NodeProto& node) {
          window.auto_pad == "NOTSET";
 }
 
-std::string unless_2d_or_along_depth(const NodeProto& node, std::span<const StaticInfo> inputs) {
-  return slides_along_depth(node) ? "" : unless_2d(node, inputs);
-}
-
 Symbols average_pool(const Lowering& op) {
   const Symbol& x = op.floats();
-  if (x.shape.rank() == 5 && slides_along_depth(op.node)) {
+  if (x.shape.rank() == 5 && x.shape[1] == 1 && slides_along_depth(op.node)) {
     const int64_t size = op.node.integers("kernel_shape")[0];
     return {
         op.combine(Binary::divide, window_sums(op, x, 2, size), scalar(static_cast<double>(size)))};
   }
   return op.graph.add_node(resolve_pool(Pooling::Kind::average, x.shape, window_of(op.node)), {x});
+}
+
+Symbols lp_pool(const Lowering& op) {
+  const Symbol& x = op.floats();
+  const auto p = static_cast<double>(op.node.integer("p", 2));
+  if (p < 1) fail("p must be at least 1, but is {}", p);
+  Pooling sum = resolve_pool(Pooling::Kind::average, x.shape, window_of(op.node));
+  sum.divisor = Divisor::fixed;
+  const Symbol powers = op.raise(op.map({layers::Activation::Kind::abs}, x), p);
+  return {op.root(op.graph.add(sum, {powers}), p)};
 }
 
 Symbols local_response_norm(const Lowering& op) {
@@ -113,28 +118,35 @@ constexpr Operator kOperators[] = {
      {2, 3},
      Needs::weights,
      1,
-     unless_2d},
+     unless_few_axes},
     {"ConvTranspose",
      convolve<resolve_conv_transpose>,
      "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
      {2, 3},
      Needs::weights,
      1,
-     unless_2d},
+     unless_few_axes},
     {"MaxPool",
      max_pool,
      "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
      {1, 1},
      Needs::nothing,
      2,
-     unless_2d},
+     unless_few_axes},
     {"AveragePool",
      average_pool,
      "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      {1, 1},
      Needs::nothing,
      1,
-     unless_2d_or_along_depth},
+     unless_few_axes},
+    {"LpPool",
+     lp_pool,
+     "auto_pad ceil_mode dilations kernel_shape p pads strides",
+     {1, 1},
+     Needs::nothing,
+     1,
+     unless_few_axes},
     {"LRN", local_response_norm, "alpha beta bias size"},
 };
 

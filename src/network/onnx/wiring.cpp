@@ -3,6 +3,7 @@
 #include <queue>
 
 #include "io/messages.hpp"
+#include "tensor/strides.hpp"
 
 namespace transom::onnx {
 namespace {
@@ -144,21 +145,25 @@ void thin_out_index_pools(Model& model) {
 }
 
 Layout input_layout(const Model& model) {
-  const std::set<std::string_view> channels_first{"Conv", "ConvTranspose", "MaxPool", "AveragePool",
-                                                  "BatchNormalization"};
+  const std::set<std::string_view> channels_first{
+      "Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "BatchNormalization"};
   const std::set<std::string_view> moves_axes{"Transpose", "Reshape", "Flatten", "Squeeze",
                                               "Unsqueeze", "Gather",  "Shape"};
+  const std::optional<Shape>& shape = model.inputs[0].shape;
+  const auto puts_last_axis_second = [&](const std::vector<int64_t>& axes) {
+    const auto rank = static_cast<int>(axes.size());
+    return rank >= 3 && rank <= 2 + kMaxSpatialAxes && (!shape || shape->rank() == rank) &&
+           Shape(axes) == inverse(order_with_innermost(rank, 1));
+  };
   std::set<std::string_view> like_input{model.inputs[0].name};
   for (const NodeProto& node : model.nodes) {
     const auto is_like_input = [&](const std::string& name) { return like_input.contains(name); };
     if (std::none_of(node.inputs.begin(), node.inputs.end(), is_like_input)) continue;
     if (channels_first.contains(node.op)) return Layout::nchw;
-    if (node.op == "Transpose" && node.integers("perm") == std::vector<int64_t>{0, 3, 1, 2})
-      return Layout::nhwc;
+    if (node.op == "Transpose" && puts_last_axis_second(node.integers("perm"))) return Layout::nhwc;
     if (!moves_axes.contains(node.op)) like_input.insert(node.outputs.begin(), node.outputs.end());
   }
   // With one channel, exporters reshape where they would transpose.
-  const std::optional<Shape>& shape = model.inputs[0].shape;
   const auto is_channels = [&](int axis) { return (*shape)[axis] == 1 || (*shape)[axis] == 3; };
   return shape && shape->rank() == 4 && is_channels(3) && !is_channels(1) ? Layout::nhwc
                                                                           : Layout::nchw;
