@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
+from graphs import assert_match, oracle
 from onnx.backend.test.case import node as node_cases
 
 WINDOWS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"}
@@ -111,6 +112,11 @@ def is_window(case):
     return case.model.graph.node[0].op_type in WINDOWS
 
 
+def counts_an_overhang(case):
+    """Its expected averages count what lies beyond the padding, unlike ONNX Runtime's."""
+    return case.name.endswith("dilations_large_count_include_pad_is_1_ceil_mode_is_True")
+
+
 CASES = list(collect())
 
 
@@ -118,9 +124,14 @@ def test_every_operator_has_cases():
     assert {case.model.graph.node[0].op_type for case in CASES} == OPERATORS
 
 
-@cases(lambda case: is_window(case) and not refusal_of(case))
+@cases(lambda case: is_window(case) and not counts_an_overhang(case))
 def test_window(run, case):
     check(run, case)
+
+
+@cases(counts_an_overhang)
+def test_an_overhang_is_left_out_as_in_onnx_runtime(run, case):
+    assert_match(run(case.model, inputs_of(case)), oracle(case.model, inputs_of(case)))
 
 
 @cases(lambda case: not is_window(case) and not refusal_of(case))
