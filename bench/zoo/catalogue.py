@@ -11,13 +11,15 @@ class Network:
     title: str
     source: str
     """LIBRARY:MODEL. A timm model with a tag after a dot has the trained weights of that tag."""
-    size: tuple[int, int] = (224, 224)
+    size: tuple[int, ...] = (224, 224)
     target: float | None = None
     """For the faster of ONNX Runtime and OpenVINO over Transom, at batch 1."""
+    channels: int = 3
 
     @property
     def label(self) -> str:
-        return self.title if self.size == (224, 224) else "{}, {}x{}".format(self.title, *self.size)
+        size = "x".join(map(str, self.size))
+        return self.title if self.size == (224, 224) else f"{self.title}, {size}"
 
 
 HEADLINE = (
@@ -43,6 +45,14 @@ HEADLINE = (
     Network("yolo11n", "YOLO11n", "ultralytics:yolo11n", (640, 640), 1.35),
     Network("ocrdet", "PaddleOCR detector", "paddleocr:det", (480, 640), 1.5),
     Network("ocrrec", "PaddleOCR recogniser", "paddleocr:rec", (48, 320), 1.05),
+)
+
+# The vocoder makes three seconds of speech at 22 kHz, and the extractor reads three at 16 kHz.
+SIGNALS_AND_VOLUMES = (
+    Network("unet3d", "nnU-Net in 3-D", "monai:DynUNet", (64, 64, 64), 2.0, channels=1),
+    Network("r3d18", "R3D-18", "torchvision:r3d_18", (16, 112, 112), 2.0),
+    Network("hifigan", "HiFi-GAN", "own:hifigan", (256,), 1.5, channels=80),
+    Network("wav2vec2", "wav2vec2's features", "own:wav2vec2", (48000,), 1.1, channels=1),
 )
 
 

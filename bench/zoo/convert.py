@@ -41,7 +41,7 @@ def convert(rival: str, network: Network, model: Path) -> None:
         raise Failure(f"the model does not convert; delete {failed} to try again")
     if all(model.with_suffix(suffix).exists() for suffix in files.values()):
         return
-    line = command("1,3,{},{}".format(*network.size))
+    line = command(",".join(map(str, (1, network.channels, *network.size))))
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copy(model, Path(scratch, "model.onnx"))
         done = subprocess.run(line, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

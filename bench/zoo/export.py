@@ -41,7 +41,7 @@ def _export(network: Network, path: Path) -> None:
 
 
 def onnx_file(network: Network, folder: Path) -> Path:
-    """NAME.onnx, whose input `x` has a free batch size, beside one picture in NAME.npy."""
+    """NAME.onnx, whose input `x` has a free batch size, beside one input in NAME.npy."""
     path = folder / f"{network.name}.onnx"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,9 @@ from torch import nn
 
 from zoo.catalogue import Network
 from zoo.pictures import PHOTOGRAPHS, inputs
+from zoo.speech import hifi_gan, wav2vec2_features
+
+BatchNorm = nn.BatchNorm2d | nn.BatchNorm3d
 
 
 class Upscaler(nn.Module):
@@ -41,13 +44,13 @@ def _randomise(model: nn.Module, network: Network, shift: float = 0) -> nn.Modul
     """Every branch matters, values keep their size, and a ReLU passes about half of them."""
     model.eval()
     for module in model.modules():
-        if isinstance(module, nn.Conv2d) and module.weight.requires_grad:
+        if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) and module.weight.requires_grad:
             nn.init.kaiming_uniform_(module.weight)
-        elif isinstance(module, nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm):
+        elif isinstance(module, BatchNorm | nn.InstanceNorm3d | nn.GroupNorm | nn.LayerNorm):
             # A norm that starts at zero ends a residual branch, and stays small in training.
             nn.init.uniform_(module.weight, *((0.5, 1) if module.weight.any() else (0.1, 0.4)))
             nn.init.uniform_(module.bias, shift - 0.3, shift + 0.3)
-        if isinstance(module, nn.BatchNorm2d):
+        if isinstance(module, BatchNorm):
             module.reset_running_stats()
             module.train().momentum = None
     for name, parameter in model.named_parameters():
@@ -78,7 +81,7 @@ def _torchvision(name: str, network: Network) -> nn.Module:
 
     if name in models.list_models(models.segmentation):
         return _randomise(MainOutput(models.get_model(name, weights_backbone=None)), network)
-    if name not in models.list_models(models):
+    if name not in models.list_models(models) + models.list_models(models.video):
         raise SystemExit(f"torchvision has no classifier or segmenter '{name}'")
     return _randomise(models.get_model(name), network)
 
@@ -87,6 +90,31 @@ def _unet(encoder: str, network: Network) -> nn.Module:
     from segmentation_models_pytorch import Unet
 
     return _randomise(Unet(encoder, encoder_weights=None), network)
+
+
+def _monai(name: str, network: Network) -> nn.Module:
+    """As nnU-Net plans it for such a patch: it halves the sides down to 4."""
+    from monai.networks import nets
+
+    filters = (32, 64, 128, 256, 320)
+    halvings = [2] * (len(filters) - 1)
+    model = getattr(nets, name)(
+        spatial_dims=3,
+        in_channels=network.channels,
+        out_channels=3,
+        kernel_size=[3] * len(filters),
+        strides=[1, *halvings],
+        upsample_kernel_size=halvings,
+        filters=filters,
+    )
+    return _randomise(model, network)
+
+
+def _own(name: str, network: Network) -> nn.Module:
+    if name == "hifigan":
+        # With larger weights than PyTorch's first ones, its sums would saturate the last tanh.
+        return hifi_gan(network.channels)
+    return _randomise(Upscaler() if name == "upscaler" else wav2vec2_features(), network)
 
 
 def _ultralytics(name: str, network: Network) -> nn.Module:
@@ -119,9 +147,9 @@ def _ultralytics(name: str, network: Network) -> nn.Module:
 def build(network: Network) -> nn.Module:
     torch.manual_seed(0)
     library, _, name = network.source.partition(":")
-    if library == "own":
-        return _randomise(Upscaler(), network)
     makers = {
+        "own": _own,
+        "monai": _monai,
         "timm": _timm,
         "torchvision": _torchvision,
         "unet": _unet,

@@ -4,7 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
-from zoo.catalogue import HEADLINE, MORE, Network, by_source
+from zoo.catalogue import HEADLINE, MORE, SIGNALS_AND_VOLUMES, Network, by_source
+from zoo.report import YARDSTICKS
 from zoo.runtimes import RIVALS
 
 BUILD = Path(__file__).parents[2] / "build"
@@ -24,7 +25,8 @@ def _matching(text: str, known: tuple[Network, ...]) -> list[Network]:
     if ":" in text:
         return [by_source(text)]
     # A name is not also a pattern, or `mobilenetv3` could not be had without `mobilenetv3s`.
-    if named := [network for network in HEADLINE + MORE if network.name == text.lower()]:
+    every = HEADLINE + MORE + SIGNALS_AND_VOLUMES
+    if named := [network for network in every if network.name == text.lower()]:
         return named
     matches = re.compile(text, re.IGNORECASE).search
     if found := [network for network in known if matches(network.name) or matches(network.title)]:
@@ -44,6 +46,11 @@ def parse_options(description: str) -> argparse.Namespace:
         "torchvision:MODEL, with @SIDE after it for another size than 224",
     )
     add("--more", action="store_true", help="a second set of networks instead")
+    add(
+        "--signals-and-volumes",
+        action="store_true",
+        help="the 1-D and 3-D networks instead, by default at batch 1 and beside two rivals",
+    )
     add("--batches", type=_count, nargs="+", default=[1, 16])
     add("--rivals", nargs="*", choices=rivals, default=list(rivals))
     add("--rounds", type=_count, help="by default 4 at batch 1, and 2 above")
@@ -58,8 +65,18 @@ def parse_options(description: str) -> argparse.Namespace:
     add("--prepare", action="store_true", help="only export and convert")
     add("--again", action="store_true", help="only report and draw what --json holds")
     options = parser.parse_args()
+    known = MORE if options.more else HEADLINE
+    if options.signals_and_volumes:
+        known = SIGNALS_AND_VOLUMES
+        parser.set_defaults(
+            batches=[1],
+            rivals=[key for key, name in rivals.items() if name in YARDSTICKS],
+            json=BUILD / "signals-and-volumes.json",
+            chart=BUILD / "signals-and-volumes.png",
+        )
+        options = parser.parse_args()
     try:
-        found = [_matching(text, MORE if options.more else HEADLINE) for text in options.rows]
+        found = [_matching(text, known) for text in options.rows]
     except (ValueError, re.error) as error:
         parser.error(f"--rows: {error}")
     options.networks = list(dict.fromkeys(network for some in found for network in some))

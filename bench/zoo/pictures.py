@@ -1,5 +1,6 @@
 """Inputs from scikit-image's samples. Speed depends on the values, since zeros are skipped."""
 
+from dataclasses import replace
 from importlib.metadata import distribution
 
 import numpy as np
@@ -29,7 +30,7 @@ def _originals(network: Network) -> list[Image.Image]:
     return [_sample(name) for name in names]
 
 
-def inputs(network: Network, batch: int) -> NDArray[np.float32]:
+def _pictures(network: Network, batch: int) -> NDArray[np.float32]:
     """Different pictures in NCHW, scaled as the network's own library scales them."""
     height, width = network.size
     originals, pictures = _originals(network), []
@@ -48,3 +49,15 @@ def inputs(network: Network, batch: int) -> NDArray[np.float32]:
     elif library not in ("ultralytics", "own"):
         values = (values - IMAGENET_MEAN) / IMAGENET_DEVIATION
     return np.ascontiguousarray(values.transpose(0, 3, 1, 2), np.float32)
+
+
+def inputs(network: Network, batch: int) -> NDArray[np.float32]:
+    """A volume pans across a picture. A signal is noise: those networks have no zeros to skip."""
+    if len(network.size) == 1:
+        shape = (batch, network.channels, *network.size)
+        return np.random.default_rng(0).standard_normal(shape, np.float32)
+    if len(network.size) == 2:
+        return _pictures(network, batch)
+    depth, height, width = network.size
+    wide = _pictures(replace(network, size=(height, width + depth)), batch)[:, : network.channels]
+    return np.stack([wide[..., shift : shift + width] for shift in range(depth)], 2)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from timing import geometric_mean
 
+from zoo.catalogue import HEADLINE
 from zoo.results import Results, Row
 
 # Targets are set against the faster of these.
@@ -46,7 +47,9 @@ def print_times(row: Row, rivals: Iterable[str]) -> None:
 
 
 def _print_means(results: Results) -> None:
-    print("\nTargets for the lead: a mean of 1.4x at batch 1, and none under 1.0x at any batch.\n")
+    if {row.name for row in results.rows} & {network.name for network in HEADLINE}:
+        print("\nTargets for the lead: a mean of 1.4x at batch 1, none under 1.0x at any batch.")
+    print()
     _print_heading("batch", "against the fastest of", "networks", "geometric mean", "lowest")
     yardsticks = tuple(name for name in results.rivals if name in YARDSTICKS)
     for batch in dict.fromkeys(row.batch for row in results.rows):

@@ -33,7 +33,9 @@ def onnx_runtime(model: Path, images: Floats, threads: int) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # With its sizes known, it folds away the operators that compute shapes, as the others do.
-    for name, size in zip(("batch", "channels", "height", "width"), images.shape, strict=True):
+    for name, size in zip(
+        ("batch", "height", "width"), (len(images), *images.shape[-2:]), strict=True
+    ):
         options.add_free_dimension_override_by_name(name, size)
     session = onnxruntime.InferenceSession(model, options)
     return lambda: session.run(None, {"x": images})[0]
@@ -87,7 +89,7 @@ def lite_rt(model: Path, images: Floats, threads: int) -> Run:
     interpreter = Interpreter(str(model.with_suffix(".tflite")), num_threads=threads)
     interpreter.allocate_tensors()
     (source,), (sink,) = interpreter.get_input_details(), interpreter.get_output_details()
-    pictures = np.ascontiguousarray(images.transpose(0, 2, 3, 1))
+    pictures = np.ascontiguousarray(np.moveaxis(images, 1, -1))
 
     def run_one(picture: Floats) -> Any:
         interpreter.set_tensor(source["index"], picture[None])
