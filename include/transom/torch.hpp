@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
@@ -11,16 +12,20 @@
 #include "transom/ints.hpp"
 #include "transom/plan.hpp"
 
-// PyTorch's operators, with the names and results of `torch.nn.functional`. Inputs are (N, C, H, W)
-// or (C, H, W), with any strides: a channels_last input gives a channels_last result. Sizes are one
-// number or (height, width).
+// PyTorch's operators, with the names and results of `torch.nn.functional`. Each is declared once,
+// for one to three `spatial_axes`. PyTorch's own names, which fix that number, follow at the end:
+// `conv3d(x, w, bias)` is `conv(3, x, w, bias)`.
+//
+// An input's axes are the batch, which may be left out, the channels and the spatial ones, with any
+// strides: a channels-last input gives a channels-last result. Sizes are one number, or one for
+// each spatial axis.
 //
 // Each `resolve_*` function makes its operator's checks on shapes alone, and returns what a plan
 // needs: `ConvPlan plan(torch::resolve_conv2d(x.shape(), w.shape(), {.padding = 1}), w, bias)`.
 
 namespace transom::torch {
 
-/// One number, (height, width), "same" or "valid".
+/// One number, one for each spatial axis, "same" or "valid".
 struct Padding {
   template <std::integral T>
   Padding(T size) : sizes(size) {}
@@ -35,7 +40,7 @@ struct Padding {
   std::optional<std::string> name;
 };
 
-struct Conv2dOptions {
+struct ConvOptions {
   Ints stride = 1;
   Padding padding = 0;
   Ints dilation = 1;
@@ -46,41 +51,32 @@ struct Conv2dOptions {
   bool exact = false;
 };
 
-/// `weight` is (out_channels, in_channels / groups, height, width). `bias` may be undefined.
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-              const Conv2dOptions& options = {});
-template <class = void>  // Lets the overload above win for a third argument of `{}`.
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Conv2dOptions& options = {}) {
-  return conv2d(input, weight, Tensor(), options);
-}
-Convolution resolve_conv2d(const Shape& input, const Shape& weight,
-                           const Conv2dOptions& options = {});
+/// `weight` is (out_channels, in_channels / groups, spatial axes). `bias` may be undefined.
+Tensor conv(int spatial_axes, const Tensor& input, const Tensor& weight, const Tensor& bias,
+            const ConvOptions& options = {});
+Convolution resolve_conv(int spatial_axes, const Shape& input, const Shape& weight,
+                         const ConvOptions& options = {});
 
-struct ConvTranspose2dOptions {
+struct ConvTransposeOptions {
   Ints stride = 1;
   Ints padding = 0;
   Ints output_padding = 0;
   int64_t groups = 1;
   Ints dilation = 1;
-  /// As in a call of `nn.ConvTranspose2d`: the result's height and width, or its whole shape. It
-  /// takes the place of `output_padding`.
+  /// As in a call of `nn.ConvTranspose2d`: the result's spatial sizes, or its whole shape. It takes
+  /// the place of `output_padding`.
   Ints output_size;
   /// Direct sums only, as in `ConvPlanOptions`.
   bool exact = false;
 };
 
-/// `weight` is (in_channels, out_channels / groups, height, width). `bias` may be undefined.
-Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                        const ConvTranspose2dOptions& options = {});
-template <class = void>  // As for conv2d.
-Tensor conv_transpose2d(const Tensor& input, const Tensor& weight,
-                        const ConvTranspose2dOptions& options = {}) {
-  return conv_transpose2d(input, weight, Tensor(), options);
-}
-Convolution resolve_conv_transpose2d(const Shape& input, const Shape& weight,
-                                     const ConvTranspose2dOptions& options = {});
+/// `weight` is (in_channels, out_channels / groups, spatial axes). `bias` may be undefined.
+Tensor conv_transpose(int spatial_axes, const Tensor& input, const Tensor& weight,
+                      const Tensor& bias, const ConvTransposeOptions& options = {});
+Convolution resolve_conv_transpose(int spatial_axes, const Shape& input, const Shape& weight,
+                                   const ConvTransposeOptions& options = {});
 
-struct MaxPool2dOptions {
+struct MaxPoolOptions {
   /// Required.
   Ints kernel_size;
   /// By default `kernel_size`.
@@ -90,12 +86,14 @@ struct MaxPool2dOptions {
   bool ceil_mode = false;
 };
 
-Tensor max_pool2d(const Tensor& input, const MaxPool2dOptions& options);
-/// `return_indices=True`. An index is row * width + column, or -1 for a window of padding alone.
-ValuesAndIndices max_pool2d_with_indices(const Tensor& input, const MaxPool2dOptions& options);
-Pooling resolve_max_pool2d(const Shape& input, const MaxPool2dOptions& options);
+Tensor max_pool(int spatial_axes, const Tensor& input, const MaxPoolOptions& options);
+/// `return_indices=True`. An index counts a channel's elements in row-major order, as in
+/// row * width + column. It is -1 for a window of padding alone.
+ValuesAndIndices max_pool_with_indices(int spatial_axes, const Tensor& input,
+                                       const MaxPoolOptions& options);
+Pooling resolve_max_pool(int spatial_axes, const Shape& input, const MaxPoolOptions& options);
 
-struct AvgPool2dOptions {
+struct AvgPoolOptions {
   /// Required.
   Ints kernel_size;
   /// By default `kernel_size`.
@@ -106,46 +104,52 @@ struct AvgPool2dOptions {
   std::optional<int64_t> divisor_override;
 };
 
-Tensor avg_pool2d(const Tensor& input, const AvgPool2dOptions& options);
-Pooling resolve_avg_pool2d(const Shape& input, const AvgPool2dOptions& options);
+Tensor avg_pool(int spatial_axes, const Tensor& input, const AvgPoolOptions& options);
+Pooling resolve_avg_pool(int spatial_axes, const Shape& input, const AvgPoolOptions& options);
 
-/// One number or (height, width). `std::nullopt` keeps the input's size on that axis.
+/// One number, or one for each spatial axis. `std::nullopt` keeps the input's size on that axis.
 struct OutputSize {
+  using Size = std::optional<int64_t>;
+
   OutputSize() = default;
   template <std::integral T>
-  OutputSize(T size) : height(size), width(size) {}
-  OutputSize(std::optional<int64_t> rows, std::optional<int64_t> columns)
-      : height(rows), width(columns) {}
+  OutputSize(T size) : sizes{size} {}
+  OutputSize(Size height, Size width) : sizes{height, width}, count(2) {}
+  OutputSize(Size depth, Size height, Size width) : sizes{depth, height, width}, count(3) {}
 
-  std::optional<int64_t> height;
-  std::optional<int64_t> width;
+  /// The first `count` are given.
+  std::array<Size, kMaxSpatialAxes> sizes;
+  int count = 1;
 };
 
-struct AdaptivePool2dOptions {
+struct AdaptivePoolOptions {
   OutputSize output_size;
 };
 
-Tensor adaptive_max_pool2d(const Tensor& input, const AdaptivePool2dOptions& options);
-ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& input,
-                                                  const AdaptivePool2dOptions& options);
-Pooling resolve_adaptive_max_pool2d(const Shape& input, const AdaptivePool2dOptions& options);
+Tensor adaptive_max_pool(int spatial_axes, const Tensor& input, const AdaptivePoolOptions& options);
+ValuesAndIndices adaptive_max_pool_with_indices(int spatial_axes, const Tensor& input,
+                                                const AdaptivePoolOptions& options);
+Pooling resolve_adaptive_max_pool(int spatial_axes, const Shape& input,
+                                  const AdaptivePoolOptions& options);
 
-Tensor adaptive_avg_pool2d(const Tensor& input, const AdaptivePool2dOptions& options);
-Pooling resolve_adaptive_avg_pool2d(const Shape& input, const AdaptivePool2dOptions& options);
+Tensor adaptive_avg_pool(int spatial_axes, const Tensor& input, const AdaptivePoolOptions& options);
+Pooling resolve_adaptive_avg_pool(int spatial_axes, const Shape& input,
+                                  const AdaptivePoolOptions& options);
 
-struct MaxUnpool2dOptions {
+struct MaxUnpoolOptions {
   /// Required.
   Ints kernel_size;
   /// By default `kernel_size`.
   Ints stride;
   Ints padding = 0;
-  /// The result's height and width, or its whole shape.
+  /// The result's spatial sizes, or its whole shape.
   Ints output_size;
 };
 
-Tensor max_unpool2d(const Tensor& input, const Tensor& indices, const MaxUnpool2dOptions& options);
+Tensor max_unpool(int spatial_axes, const Tensor& input, const Tensor& indices,
+                  const MaxUnpoolOptions& options);
 /// The pooling that is undone, for `unpool`: its output shape is `input`.
-Pooling resolve_max_unpool2d(const Shape& input, const MaxUnpool2dOptions& options);
+Pooling resolve_max_unpool(int spatial_axes, const Shape& input, const MaxUnpoolOptions& options);
 
 struct DropoutOptions {
   /// The probability of dropping, in [0, 1].
@@ -160,5 +164,225 @@ struct DropoutOptions {
 Tensor dropout(const Tensor& input, const DropoutOptions& options = {});
 /// The probability of dropping: 0 unless training.
 double resolve_dropout(const DropoutOptions& options);
+
+// The same under the names that PyTorch gives them for signals, images and volumes.
+
+using Conv1dOptions = ConvOptions;
+using Conv2dOptions = ConvOptions;
+using Conv3dOptions = ConvOptions;
+inline Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                     const ConvOptions& options = {}) {
+  return conv(1, input, weight, bias, options);
+}
+inline Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                     const ConvOptions& options = {}) {
+  return conv(2, input, weight, bias, options);
+}
+inline Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                     const ConvOptions& options = {}) {
+  return conv(3, input, weight, bias, options);
+}
+// As templates, these let the overloads above win for a third argument of `{}`.
+template <class = void>
+Tensor conv1d(const Tensor& input, const Tensor& weight, const ConvOptions& options = {}) {
+  return conv(1, input, weight, Tensor(), options);
+}
+template <class = void>
+Tensor conv2d(const Tensor& input, const Tensor& weight, const ConvOptions& options = {}) {
+  return conv(2, input, weight, Tensor(), options);
+}
+template <class = void>
+Tensor conv3d(const Tensor& input, const Tensor& weight, const ConvOptions& options = {}) {
+  return conv(3, input, weight, Tensor(), options);
+}
+inline Convolution resolve_conv1d(const Shape& input, const Shape& weight,
+                                  const ConvOptions& options = {}) {
+  return resolve_conv(1, input, weight, options);
+}
+inline Convolution resolve_conv2d(const Shape& input, const Shape& weight,
+                                  const ConvOptions& options = {}) {
+  return resolve_conv(2, input, weight, options);
+}
+inline Convolution resolve_conv3d(const Shape& input, const Shape& weight,
+                                  const ConvOptions& options = {}) {
+  return resolve_conv(3, input, weight, options);
+}
+
+using ConvTranspose1dOptions = ConvTransposeOptions;
+using ConvTranspose2dOptions = ConvTransposeOptions;
+using ConvTranspose3dOptions = ConvTransposeOptions;
+inline Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                               const ConvTransposeOptions& options = {}) {
+  return conv_transpose(1, input, weight, bias, options);
+}
+inline Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                               const ConvTransposeOptions& options = {}) {
+  return conv_transpose(2, input, weight, bias, options);
+}
+inline Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                               const ConvTransposeOptions& options = {}) {
+  return conv_transpose(3, input, weight, bias, options);
+}
+template <class = void>
+Tensor conv_transpose1d(const Tensor& input, const Tensor& weight,
+                        const ConvTransposeOptions& options = {}) {
+  return conv_transpose(1, input, weight, Tensor(), options);
+}
+template <class = void>
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight,
+                        const ConvTransposeOptions& options = {}) {
+  return conv_transpose(2, input, weight, Tensor(), options);
+}
+template <class = void>
+Tensor conv_transpose3d(const Tensor& input, const Tensor& weight,
+                        const ConvTransposeOptions& options = {}) {
+  return conv_transpose(3, input, weight, Tensor(), options);
+}
+inline Convolution resolve_conv_transpose1d(const Shape& input, const Shape& weight,
+                                            const ConvTransposeOptions& options = {}) {
+  return resolve_conv_transpose(1, input, weight, options);
+}
+inline Convolution resolve_conv_transpose2d(const Shape& input, const Shape& weight,
+                                            const ConvTransposeOptions& options = {}) {
+  return resolve_conv_transpose(2, input, weight, options);
+}
+inline Convolution resolve_conv_transpose3d(const Shape& input, const Shape& weight,
+                                            const ConvTransposeOptions& options = {}) {
+  return resolve_conv_transpose(3, input, weight, options);
+}
+
+using MaxPool1dOptions = MaxPoolOptions;
+using MaxPool2dOptions = MaxPoolOptions;
+using MaxPool3dOptions = MaxPoolOptions;
+inline Tensor max_pool1d(const Tensor& input, const MaxPoolOptions& options) {
+  return max_pool(1, input, options);
+}
+inline Tensor max_pool2d(const Tensor& input, const MaxPoolOptions& options) {
+  return max_pool(2, input, options);
+}
+inline Tensor max_pool3d(const Tensor& input, const MaxPoolOptions& options) {
+  return max_pool(3, input, options);
+}
+inline ValuesAndIndices max_pool1d_with_indices(const Tensor& input,
+                                                const MaxPoolOptions& options) {
+  return max_pool_with_indices(1, input, options);
+}
+inline ValuesAndIndices max_pool2d_with_indices(const Tensor& input,
+                                                const MaxPoolOptions& options) {
+  return max_pool_with_indices(2, input, options);
+}
+inline ValuesAndIndices max_pool3d_with_indices(const Tensor& input,
+                                                const MaxPoolOptions& options) {
+  return max_pool_with_indices(3, input, options);
+}
+inline Pooling resolve_max_pool1d(const Shape& input, const MaxPoolOptions& options) {
+  return resolve_max_pool(1, input, options);
+}
+inline Pooling resolve_max_pool2d(const Shape& input, const MaxPoolOptions& options) {
+  return resolve_max_pool(2, input, options);
+}
+inline Pooling resolve_max_pool3d(const Shape& input, const MaxPoolOptions& options) {
+  return resolve_max_pool(3, input, options);
+}
+
+using AvgPool1dOptions = AvgPoolOptions;
+using AvgPool2dOptions = AvgPoolOptions;
+using AvgPool3dOptions = AvgPoolOptions;
+inline Tensor avg_pool1d(const Tensor& input, const AvgPoolOptions& options) {
+  return avg_pool(1, input, options);
+}
+inline Tensor avg_pool2d(const Tensor& input, const AvgPoolOptions& options) {
+  return avg_pool(2, input, options);
+}
+inline Tensor avg_pool3d(const Tensor& input, const AvgPoolOptions& options) {
+  return avg_pool(3, input, options);
+}
+inline Pooling resolve_avg_pool1d(const Shape& input, const AvgPoolOptions& options) {
+  return resolve_avg_pool(1, input, options);
+}
+inline Pooling resolve_avg_pool2d(const Shape& input, const AvgPoolOptions& options) {
+  return resolve_avg_pool(2, input, options);
+}
+inline Pooling resolve_avg_pool3d(const Shape& input, const AvgPoolOptions& options) {
+  return resolve_avg_pool(3, input, options);
+}
+
+using AdaptivePool1dOptions = AdaptivePoolOptions;
+using AdaptivePool2dOptions = AdaptivePoolOptions;
+using AdaptivePool3dOptions = AdaptivePoolOptions;
+inline Tensor adaptive_max_pool1d(const Tensor& input, const AdaptivePoolOptions& options) {
+  return adaptive_max_pool(1, input, options);
+}
+inline Tensor adaptive_max_pool2d(const Tensor& input, const AdaptivePoolOptions& options) {
+  return adaptive_max_pool(2, input, options);
+}
+inline Tensor adaptive_max_pool3d(const Tensor& input, const AdaptivePoolOptions& options) {
+  return adaptive_max_pool(3, input, options);
+}
+inline ValuesAndIndices adaptive_max_pool1d_with_indices(const Tensor& input,
+                                                         const AdaptivePoolOptions& options) {
+  return adaptive_max_pool_with_indices(1, input, options);
+}
+inline ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& input,
+                                                         const AdaptivePoolOptions& options) {
+  return adaptive_max_pool_with_indices(2, input, options);
+}
+inline ValuesAndIndices adaptive_max_pool3d_with_indices(const Tensor& input,
+                                                         const AdaptivePoolOptions& options) {
+  return adaptive_max_pool_with_indices(3, input, options);
+}
+inline Pooling resolve_adaptive_max_pool1d(const Shape& input, const AdaptivePoolOptions& options) {
+  return resolve_adaptive_max_pool(1, input, options);
+}
+inline Pooling resolve_adaptive_max_pool2d(const Shape& input, const AdaptivePoolOptions& options) {
+  return resolve_adaptive_max_pool(2, input, options);
+}
+inline Pooling resolve_adaptive_max_pool3d(const Shape& input, const AdaptivePoolOptions& options) {
+  return resolve_adaptive_max_pool(3, input, options);
+}
+
+inline Tensor adaptive_avg_pool1d(const Tensor& input, const AdaptivePoolOptions& options) {
+  return adaptive_avg_pool(1, input, options);
+}
+inline Tensor adaptive_avg_pool2d(const Tensor& input, const AdaptivePoolOptions& options) {
+  return adaptive_avg_pool(2, input, options);
+}
+inline Tensor adaptive_avg_pool3d(const Tensor& input, const AdaptivePoolOptions& options) {
+  return adaptive_avg_pool(3, input, options);
+}
+inline Pooling resolve_adaptive_avg_pool1d(const Shape& input, const AdaptivePoolOptions& options) {
+  return resolve_adaptive_avg_pool(1, input, options);
+}
+inline Pooling resolve_adaptive_avg_pool2d(const Shape& input, const AdaptivePoolOptions& options) {
+  return resolve_adaptive_avg_pool(2, input, options);
+}
+inline Pooling resolve_adaptive_avg_pool3d(const Shape& input, const AdaptivePoolOptions& options) {
+  return resolve_adaptive_avg_pool(3, input, options);
+}
+
+using MaxUnpool1dOptions = MaxUnpoolOptions;
+using MaxUnpool2dOptions = MaxUnpoolOptions;
+using MaxUnpool3dOptions = MaxUnpoolOptions;
+inline Tensor max_unpool1d(const Tensor& input, const Tensor& indices,
+                           const MaxUnpoolOptions& options) {
+  return max_unpool(1, input, indices, options);
+}
+inline Tensor max_unpool2d(const Tensor& input, const Tensor& indices,
+                           const MaxUnpoolOptions& options) {
+  return max_unpool(2, input, indices, options);
+}
+inline Tensor max_unpool3d(const Tensor& input, const Tensor& indices,
+                           const MaxUnpoolOptions& options) {
+  return max_unpool(3, input, indices, options);
+}
+inline Pooling resolve_max_unpool1d(const Shape& input, const MaxUnpoolOptions& options) {
+  return resolve_max_unpool(1, input, options);
+}
+inline Pooling resolve_max_unpool2d(const Shape& input, const MaxUnpoolOptions& options) {
+  return resolve_max_unpool(2, input, options);
+}
+inline Pooling resolve_max_unpool3d(const Shape& input, const MaxUnpoolOptions& options) {
+  return resolve_max_unpool(3, input, options);
+}
 
 }  // namespace transom::torch

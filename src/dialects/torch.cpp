@@ -1,6 +1,7 @@
 #include "transom/torch.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "dialects/arguments.hpp"
 #include "geometry/validate.hpp"
@@ -12,35 +13,64 @@
 namespace transom::torch {
 namespace {
 
-HeightWidth read_pair(std::string_view op, std::string_view name, const Ints& values,
-                      int64_t least) {
-  if (values.empty()) fail("{}: {} is required: give one number or (height, width)", op, name);
-  if (values.size() > 2) {
-    fail("{}: {} must be one number or (height, width), but is {}", op, name, to_string(values));
-  }
-  check_numbers(op, name, values, least);
-  return {values[0], values[values.size() - 1]};
+constexpr OperatorNames kConv{"conv1d", "conv2d", "conv3d"};
+constexpr OperatorNames kConvTranspose{"conv_transpose1d", "conv_transpose2d", "conv_transpose3d"};
+constexpr OperatorNames kMaxPool{"max_pool1d", "max_pool2d", "max_pool3d"};
+constexpr OperatorNames kAvgPool{"avg_pool1d", "avg_pool2d", "avg_pool3d"};
+constexpr OperatorNames kAdaptiveMaxPool{"adaptive_max_pool1d", "adaptive_max_pool2d",
+                                         "adaptive_max_pool3d"};
+constexpr OperatorNames kAdaptiveAvgPool{"adaptive_avg_pool1d", "adaptive_avg_pool2d",
+                                         "adaptive_avg_pool3d"};
+constexpr OperatorNames kMaxUnpool{"max_unpool1d", "max_unpool2d", "max_unpool3d"};
+
+std::string accepted_sizes(const WindowOperator& op) {
+  return op.spatial_axes == 1 ? "one number" : fmt::format("one number or ({})", op.axis_names());
 }
 
-ImageAxes read_input(std::string_view op, const Shape& input) {
-  if (input.rank() != 3 && input.rank() != 4) {
-    fail(
-        "{}: input must be (batch, channels, height, width) or (channels, height, width), but has "
-        "the shape {}",
-        op, to_string(input));
+Shape read_sizes(const WindowOperator& op, std::string_view name, const Ints& values,
+                 int64_t least) {
+  if (values.empty()) fail("{}: {} is required: give {}", op.name, name, accepted_sizes(op));
+  if (values.size() != 1 && values.size() != op.spatial_axes) {
+    fail("{}: {} must be {}, but is {}", op.name, name, accepted_sizes(op), to_string(values));
+  }
+  check_numbers(op.name, name, values, least);
+  return broadcast_to_axes(values, op.spatial_axes);
+}
+
+bool exceeds(const Shape& sizes, const Shape& most) {
+  return !std::equal(sizes.begin(), sizes.end(), most.begin(), std::less_equal());
+}
+
+/// The input of a call.
+struct Input {
+  int64_t batch;
+  int64_t channels;
+  Shape spatial;
+  bool batched;
+};
+
+Input read_input(const WindowOperator& op, const Shape& input) {
+  const bool batched = input.rank() == op.spatial_axes + 2;
+  if (!batched && input.rank() != op.spatial_axes + 1) {
+    fail("{0}: input must be (batch, channels, {1}) or (channels, {1}), but has the shape {2}",
+         op.name, op.axis_names(), to_string(input));
   }
   const ImageAxes size = input_axes(op, input, Layout::nchw);
   if (size.channels == 0) {
-    fail("{}: input must have at least one channel, but has the shape {}", op, to_string(input));
+    fail("{}: input must have at least one channel, but has the shape {}", op.name,
+         to_string(input));
   }
-  return size;
+  return {size.batch, size.channels, size.spatial(op.spatial_axes), batched};
 }
 
 /// Advice for an input whose last axis, not its channel axis, has the size that the weight wants.
-std::string_view layout_hint(const ImageAxes& input, int64_t wanted_channels) {
-  return input.width == wanted_channels
-             ? "; if the input is (N, H, W, C), pass input.permute(0, 3, 1, 2)"
-             : "";
+std::string_view layout_hint(const Input& input, int64_t wanted_channels) {
+  constexpr std::array<std::string_view, kMaxSpatialAxes> kHints{
+      "; if the input is (N, L, C), pass input.permute(0, 2, 1)",
+      "; if the input is (N, H, W, C), pass input.permute(0, 3, 1, 2)",
+      "; if the input is (N, D, H, W, C), pass input.permute(0, 4, 1, 2, 3)"};
+  const int last = input.spatial.rank() - 1;
+  return input.spatial[last] == wanted_channels ? kHints[last] : "";
 }
 
 PadMode read_padding_mode(std::string_view op, std::string_view name) {
@@ -52,55 +82,60 @@ PadMode read_padding_mode(std::string_view op, std::string_view name) {
        name);
 }
 
-void pad_convolution(std::string_view op, Plane& plane, const Conv2dOptions& options) {
+template <class Options>
+Axes convolution_windows(const WindowOperator& op, const Input& input, const Shape& weight,
+                         const Options& options) {
+  const Shape kernel(std::span(weight.begin() + 2, weight.end()));
+  Axes axes = windows_over(input.spatial, kernel, read_sizes(op, "stride", options.stride, 1));
+  set_sizes(axes, &Axis::dilation, read_sizes(op, "dilation", options.dilation, 1));
+  return axes;
+}
+
+void pad_convolution(const WindowOperator& op, Axes& axes, const ConvOptions& options) {
   const std::optional<std::string>& name = options.padding.name;
   if (!name) {
-    plane.pad(read_pair(op, "padding", options.padding.sizes, 0));
+    pad_both_ends(axes, read_sizes(op, "padding", options.padding.sizes, 0));
   } else if (*name == "same") {
-    if (plane.height.stride != 1 || plane.width.stride != 1) {
+    if (std::any_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.stride != 1; })) {
       fail(
-          "{}: padding='same' needs stride 1, but stride is {}; give the padding as numbers, or "
-          "use TensorFlow's conv2d with padding='SAME'",
-          op, to_string(options.stride));
+          "{0}: padding='same' needs stride 1, but stride is {1}; give the padding as numbers, or "
+          "use TensorFlow's {0} with padding='SAME'",
+          op.name, to_string(options.stride));
     }
-    plane.pad_same(op);
+    pad_same(op.name, axes);
   } else if (*name != "valid") {
-    fail("{}: padding must be 'same', 'valid', one number or (height, width), but is '{}'", op,
-         *name);
+    fail("{}: padding must be 'same', 'valid'{} {}, but is '{}'", op.name,
+         op.spatial_axes == 1 ? " or" : ",", accepted_sizes(op), *name);
   }
 }
 
 /// A reflection or a wrap-around may cross the input only once.
-void check_padding_reach(std::string_view op, const Plane& plane, PadMode mode,
+void check_padding_reach(std::string_view op, const Axes& axes, PadMode mode,
                          std::string_view mode_name) {
   if (mode != PadMode::reflect && mode != PadMode::circular) return;
-  const int64_t edge = mode == PadMode::reflect ? 1 : 0;
-  const auto& [height, width] = plane;
-  if (height.pad_after > height.input - edge || width.pad_after > width.input - edge) {
-    fail(
-        "{}: with padding_mode='{}', padding can be at most [{}, {}] on a {}x{} input, but is "
-        "[{}, {}]",
-        op, mode_name, height.input - edge, width.input - edge, height.input, width.input,
-        height.pad_after, width.pad_after);
+  Ints most;
+  for (const Axis& axis : axes) most.push_back(axis.input - (mode == PadMode::reflect ? 1 : 0));
+  const Ints padding = sizes_of(axes, &Axis::pad_after);
+  if (exceeds(padding, most)) {
+    fail("{}: with padding_mode='{}', padding can be at most {} on a {}{} input, but is {}", op,
+         mode_name, to_string(most), to_string(sizes_of(axes, &Axis::input)),
+         axes.size() == 1 ? "-element" : "", to_string(padding));
   }
 }
 
-/// The last two numbers of an `output_size`, which may also be a whole shape of `rank` axes.
-HeightWidth read_output_size(std::string_view op, const Ints& size, int rank) {
-  if (size.size() != 2 && size.size() != rank) {
-    fail("{}: output_size must be (height, width) or a whole shape of {} axes, but is {}", op, rank,
-         to_string(size));
+/// The spatial sizes in an `output_size`, which may also be a whole shape of `rank` axes.
+Shape read_output_size(const WindowOperator& op, const Ints& given, int rank,
+                       const PossibleSizes& possible) {
+  if (given.size() != op.spatial_axes && given.size() != rank) {
+    fail("{}: output_size must be ({}) or a whole shape of {} axes, but is {}", op.name,
+         op.axis_names(), rank, to_string(given));
   }
-  return {size[size.size() - 2], size[size.size() - 1]};
-}
-
-void check_output_size(std::string_view op, HeightWidth size, SizeRange heights, SizeRange widths) {
-  if (!heights.contains(size.height) || !widths.contains(size.width)) {
-    fail(
-        "{}: output_size [{}, {}] is impossible with these arguments; the height can be {} and "
-        "the width {}",
-        op, size.height, size.width, to_string(heights), to_string(widths));
+  const Ints sizes(std::span(given.end() - op.spatial_axes, given.end()));
+  if (!possible.contains(sizes)) {
+    fail("{}: output_size {} is impossible with these arguments; {}", op.name, to_string(sizes),
+         possible.describe());
   }
+  return sizes;
 }
 
 /// The size that windows starting at `axis.output` places cover, less the padding.
@@ -108,177 +143,204 @@ int64_t covered_size(const Axis& axis) {
   return transposed_sizes(axis).largest - (axis.stride - 1);
 }
 
-/// The axes of a forward operator of which the output, and not yet the input, is known.
-Plane reversed_plane(const ImageAxes& output, HeightWidth kernel, HeightWidth stride,
-                     HeightWidth dilation, HeightWidth padding) {
-  Plane plane({}, kernel, stride, dilation);
-  plane.pad(padding);
-  plane.height.output = output.height;
-  plane.width.output = output.width;
-  return plane;
+/// Makes `axes` those of the forward operator, of which the output, and not yet the input, is
+/// known.
+void reverse(Axes& axes) {
+  for (Axis& axis : axes) axis.output = std::exchange(axis.input, 0);
 }
 
-void set_reversed_size(std::string_view op, Plane& plane, HeightWidth size) {
-  if (size.height < 1 || size.width < 1) {
-    fail("{}: padding [{}, {}] would leave an output of {}x{}; use less padding", op,
-         plane.height.pad_before, plane.width.pad_before, size.height, size.width);
+void set_reversed_sizes(std::string_view op, Axes& axes, const Shape& sizes) {
+  if (*std::min_element(sizes.begin(), sizes.end()) < 1) {
+    fail("{}: padding {} would leave an output of {}; use less padding", op,
+         to_string(Ints(sizes_of(axes, &Axis::pad_before))), to_string(sizes));
   }
-  plane.height.input = size.height;
-  plane.width.input = size.width;
+  set_sizes(axes, &Axis::input, sizes);
 }
 
-HeightWidth transposed_size(std::string_view op, const Plane& plane, int rank,
-                            const ConvTranspose2dOptions& options) {
-  const auto& [height, width] = plane;
-  if (!options.output_size.empty()) {
-    const HeightWidth size = read_output_size(op, options.output_size, rank);
-    check_output_size(op, size, transposed_sizes(height), transposed_sizes(width));
-    return size;
-  }
-  const HeightWidth extra = read_pair(op, "output_padding", options.output_padding, 0);
-  const HeightWidth most{std::max(height.stride, height.dilation) - 1,
-                         std::max(width.stride, width.dilation) - 1};
-  if (extra.height > most.height || extra.width > most.width) {
+Shape transposed_size(const WindowOperator& op, const Axes& axes, int rank,
+                      const ConvTransposeOptions& options) {
+  if (!options.output_size.empty())
+    return read_output_size(op, options.output_size, rank, {axes, transposed_sizes});
+  Shape sizes = read_sizes(op, "output_padding", options.output_padding, 0);
+  Ints most;
+  for (const Axis& axis : axes) most.push_back(std::max(axis.stride, axis.dilation) - 1);
+  if (exceeds(sizes, most)) {
     fail(
-        "{}: output_padding must be smaller than the stride or the dilation, so at most [{}, {}], "
-        "but is {}",
-        op, most.height, most.width, to_string(options.output_padding));
+        "{}: output_padding must be smaller than the stride or the dilation, so at most {}, but is "
+        "{}",
+        op.name, to_string(most), to_string(options.output_padding));
   }
-  return {checked_add(covered_size(height), extra.height),
-          checked_add(covered_size(width), extra.width)};
+  for (int i = 0; i < axes.size(); ++i) sizes[i] = checked_add(covered_size(axes[i]), sizes[i]);
+  return sizes;
 }
 
-Pooling pooling_of(const Shape& input, const Plane& plane, Pooling::Kind kind) {
-  const ImageAxes size = name_axes(input, Layout::nchw, 2);
-  return {.geometry = {size.batch, size.channels, plane.height, plane.width},
-          .kind = kind,
-          .batched = input.rank() == 4};
+SizeRange unpooled_sizes(const Axis& axis) {
+  const int64_t middle = covered_size(axis);
+  return {std::max<int64_t>(middle - axis.stride + 1, 1), middle + axis.stride - 1};
+}
+
+Pooling pooling_of(const Input& input, const Axes& axes, Pooling::Kind kind) {
+  Pooling pooling{
+      .geometry = {input.batch, input.channels}, .kind = kind, .batched = input.batched};
+  set_axes(pooling.geometry, axes);
+  return pooling;
 }
 
 template <class Options>
-Plane pooling_plane(std::string_view op, const Shape& input, const Options& options,
-                    HeightWidth dilation) {
-  const ImageAxes size = read_input(op, input);
-  const HeightWidth kernel = read_pair(op, "kernel_size", options.kernel_size, 1);
-  const HeightWidth stride =
-      options.stride.empty() ? kernel : read_pair(op, "stride", options.stride, 1);
-  const HeightWidth padding = read_pair(op, "padding", options.padding, 0);
-  if (padding.height > kernel.height / 2 || padding.width > kernel.width / 2) {
-    fail("{}: padding must be at most half of kernel_size, so at most [{}, {}], but is {}", op,
-         kernel.height / 2, kernel.width / 2, to_string(options.padding));
-  }
-  Plane plane({size.height, size.width}, kernel, stride, dilation);
-  plane.pad(padding);
-  plane.fit_windows(op, options.ceil_mode);
-  return plane;
+Axes pooling_windows(const WindowOperator& op, const Input& input, const Options& options) {
+  const Shape kernel = read_sizes(op, "kernel_size", options.kernel_size, 1);
+  Axes axes =
+      windows_over(input.spatial, kernel,
+                   options.stride.empty() ? kernel : read_sizes(op, "stride", options.stride, 1));
+  pad_both_ends(axes, read_sizes(op, "padding", options.padding, 0));
+  return axes;
 }
 
-Pooling resolve_adaptive(std::string_view op, const Shape& input, const OutputSize& output,
+template <class Options>
+void fit_pooling(std::string_view op, Axes& axes, const Options& options) {
+  Ints most;
+  for (const Axis& axis : axes) most.push_back(axis.kernel / 2);
+  if (exceeds(sizes_of(axes, &Axis::pad_before), most)) {
+    fail("{}: padding must be at most half of kernel_size, so at most {}, but is {}", op,
+         to_string(most), to_string(options.padding));
+  }
+  fit_windows(op, axes, options.ceil_mode);
+}
+
+/// Alone among PyTorch's poolings, avg_pool3d wants its kernel to fit without the padding.
+void check_kernel_fits_volume(std::string_view op, const Axes& axes) {
+  const Shape kernel = sizes_of(axes, &Axis::kernel);
+  const Shape input = sizes_of(axes, &Axis::input);
+  if (exceeds(kernel, input)) {
+    fail(
+        "{}: the {} kernel is larger than the {} input, which PyTorch refuses whatever the "
+        "padding; use a smaller kernel or a larger input",
+        op, to_string(kernel), to_string(input));
+  }
+}
+
+Pooling resolve_adaptive(const WindowOperator& op, const Shape& shape, const OutputSize& output,
                          Pooling::Kind kind) {
-  const ImageAxes size = read_input(op, input);
-  Plane plane({size.height, size.width}, {1, 1}, {1, 1});
-  plane.height.output = output.height.value_or(size.height);
-  plane.width.output = output.width.value_or(size.width);
-  check_range(op, "output_size", plane.height.output, 1, kMaxAxisSize);
-  check_range(op, "output_size", plane.width.output, 1, kMaxAxisSize);
-  Pooling pooling = pooling_of(input, plane, kind);
+  const Input input = read_input(op, shape);
+  if (output.count != 1 && output.count != op.spatial_axes) {
+    fail("{}: output_size must be {}, but has {} numbers", op.name, accepted_sizes(op),
+         output.count);
+  }
+  Axes axes;
+  for (int i = 0; i < op.spatial_axes; ++i) {
+    const int64_t size = output.sizes[output.count == 1 ? 0 : i].value_or(input.spatial[i]);
+    check_range(op.name, "output_size", size, 1, kMaxAxisSize);
+    axes.push_back({.input = input.spatial[i], .output = size});
+  }
+  Pooling pooling = pooling_of(input, axes, kind);
   pooling.geometry.adaptive = true;
-  check_elements(op, "output", pooling.output_shape());
+  check_elements(op.name, "output", pooling.output_shape());
+  return pooling;
+}
+
+/// The checks on a pooling's tensor, with the call's own name in their messages.
+Pooling checked(const OperatorNames& names, const Pooling& pooling, const Tensor& input) {
+  const WindowOperator op(names, pooling.geometry.spatial_axes);
+  if (pooling.geometry.adaptive) check_floating(op.name, input.dtype());
+  check_dtype(op.name, pooling, input.dtype());
+  check_axes(op.name, op.spatial_axes, input.device());
   return pooling;
 }
 
 }  // namespace
 
-Convolution resolve_conv2d(const Shape& input, const Shape& weight, const Conv2dOptions& options) {
-  constexpr std::string_view kOp = "conv2d";
-  const ImageAxes size = read_input(kOp, input);
-  check_weight_shape(kOp, "weight", weight, "(out_channels, in_channels / groups, height, width)");
+Convolution resolve_conv(int spatial_axes, const Shape& input, const Shape& weight,
+                         const ConvOptions& options) {
+  const WindowOperator op(kConv, spatial_axes);
+  const Input size = read_input(op, input);
+  check_weight_shape(op, "weight", weight, "(out_channels, in_channels / groups, {})");
   const int64_t groups = options.groups;
-  check_range(kOp, "groups", groups, 1, kMaxWindowArgument);
+  check_range(op.name, "groups", groups, 1, kMaxWindowArgument);
   if (weight[1] * groups != size.channels) {
-    fail("{}: weight {} with groups={} needs an input of {} channels, but input {} has {}{}", kOp,
-         to_string(weight), groups, weight[1] * groups, to_string(input), size.channels,
+    fail("{}: weight {} with groups={} needs an input of {} channels, but input {} has {}{}",
+         op.name, to_string(weight), groups, weight[1] * groups, to_string(input), size.channels,
          layout_hint(size, weight[1] * groups));
   }
   if (weight[0] % groups != 0) {
-    fail("{}: groups must divide the {} output channels of weight {}, but is {}", kOp, weight[0],
-         to_string(weight), groups);
+    fail("{}: groups must divide the {} output channels of weight {}, but is {}", op.name,
+         weight[0], to_string(weight), groups);
   }
-  Plane plane({size.height, size.width}, {weight[2], weight[3]},
-              read_pair(kOp, "stride", options.stride, 1),
-              read_pair(kOp, "dilation", options.dilation, 1));
-  pad_convolution(kOp, plane, options);
-  const PadMode mode = read_padding_mode(kOp, options.padding_mode);
-  check_padding_reach(kOp, plane, mode, options.padding_mode);
-  plane.fit_windows(kOp);
-  return {
-      .geometry = {size.batch, size.channels, weight[0], groups, plane.height, plane.width, mode},
-      .batched = input.rank() == 4};
+  Axes axes = convolution_windows(op, size, weight, options);
+  pad_convolution(op, axes, options);
+  const PadMode mode = read_padding_mode(op.name, options.padding_mode);
+  check_padding_reach(op.name, axes, mode, options.padding_mode);
+  fit_windows(op.name, axes);
+  Convolution convolution{.geometry = {size.batch, size.channels, weight[0], groups},
+                          .batched = size.batched};
+  convolution.geometry.pad_mode = mode;
+  set_axes(convolution.geometry, axes);
+  return convolution;
 }
 
-Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-              const Conv2dOptions& options) {
-  return convolve_checked("conv2d", resolve_conv2d(input.shape(), weight.shape(), options), input,
+Tensor conv(int spatial_axes, const Tensor& input, const Tensor& weight, const Tensor& bias,
+            const ConvOptions& options) {
+  return convolve_checked(WindowOperator(kConv, spatial_axes).name,
+                          resolve_conv(spatial_axes, input.shape(), weight.shape(), options), input,
                           "weight", weight, bias, options.exact);
 }
 
-Convolution resolve_conv_transpose2d(const Shape& input, const Shape& weight,
-                                     const ConvTranspose2dOptions& options) {
-  constexpr std::string_view kOp = "conv_transpose2d";
-  const ImageAxes size = read_input(kOp, input);
-  check_weight_shape(kOp, "weight", weight, "(in_channels, out_channels / groups, height, width)");
+Convolution resolve_conv_transpose(int spatial_axes, const Shape& input, const Shape& weight,
+                                   const ConvTransposeOptions& options) {
+  const WindowOperator op(kConvTranspose, spatial_axes);
+  const Input size = read_input(op, input);
+  check_weight_shape(op, "weight", weight, "(in_channels, out_channels / groups, {})");
   const int64_t groups = options.groups;
-  check_range(kOp, "groups", groups, 1, kMaxWindowArgument);
+  check_range(op.name, "groups", groups, 1, kMaxWindowArgument);
   if (weight[0] != size.channels) {
     fail(
         "{}: weight {}, whose first axis is in_channels, needs an input of {} channels, but input "
         "{} has {}{}",
-        kOp, to_string(weight), weight[0], to_string(input), size.channels,
+        op.name, to_string(weight), weight[0], to_string(input), size.channels,
         layout_hint(size, weight[0]));
   }
   if (size.channels % groups != 0) {
-    fail("{}: groups must divide the {} input channels, but is {}", kOp, size.channels, groups);
+    fail("{}: groups must divide the {} input channels, but is {}", op.name, size.channels, groups);
   }
-  Plane plane =
-      reversed_plane(size, {weight[2], weight[3]}, read_pair(kOp, "stride", options.stride, 1),
-                     read_pair(kOp, "dilation", options.dilation, 1),
-                     read_pair(kOp, "padding", options.padding, 0));
-  set_reversed_size(kOp, plane, transposed_size(kOp, plane, input.rank(), options));
-  return {.geometry = {size.batch, weight[1] * groups, size.channels, groups, plane.height,
-                       plane.width},
-          .transposed = true,
-          .batched = input.rank() == 4};
+  Axes axes = convolution_windows(op, size, weight, options);
+  pad_both_ends(axes, read_sizes(op, "padding", options.padding, 0));
+  reverse(axes);
+  set_reversed_sizes(op.name, axes, transposed_size(op, axes, input.rank(), options));
+  Convolution convolution{.geometry = {size.batch, weight[1] * groups, size.channels, groups},
+                          .transposed = true,
+                          .batched = size.batched};
+  set_axes(convolution.geometry, axes);
+  return convolution;
 }
 
-Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
-                        const ConvTranspose2dOptions& options) {
-  return convolve_checked("conv_transpose2d",
-                          resolve_conv_transpose2d(input.shape(), weight.shape(), options), input,
-                          "weight", weight, bias, options.exact);
+Tensor conv_transpose(int spatial_axes, const Tensor& input, const Tensor& weight,
+                      const Tensor& bias, const ConvTransposeOptions& options) {
+  return convolve_checked(
+      WindowOperator(kConvTranspose, spatial_axes).name,
+      resolve_conv_transpose(spatial_axes, input.shape(), weight.shape(), options), input, "weight",
+      weight, bias, options.exact);
 }
 
-Pooling resolve_max_pool2d(const Shape& input, const MaxPool2dOptions& options) {
-  constexpr std::string_view kOp = "max_pool2d";
-  const HeightWidth dilation = read_pair(kOp, "dilation", options.dilation, 1);
-  return pooling_of(input, pooling_plane(kOp, input, options, dilation), Pooling::Kind::max);
+Pooling resolve_max_pool(int spatial_axes, const Shape& input, const MaxPoolOptions& options) {
+  const WindowOperator op(kMaxPool, spatial_axes);
+  const Shape dilation = read_sizes(op, "dilation", options.dilation, 1);
+  const Input size = read_input(op, input);
+  Axes axes = pooling_windows(op, size, options);
+  set_sizes(axes, &Axis::dilation, dilation);
+  fit_pooling(op.name, axes, options);
+  return pooling_of(size, axes, Pooling::Kind::max);
 }
 
-Tensor max_pool2d(const Tensor& input, const MaxPool2dOptions& options) {
-  return pool(resolve_max_pool2d(input.shape(), options), input);
-}
-
-ValuesAndIndices max_pool2d_with_indices(const Tensor& input, const MaxPool2dOptions& options) {
-  return pool_with_indices(resolve_max_pool2d(input.shape(), options), input);
-}
-
-Pooling resolve_avg_pool2d(const Shape& input, const AvgPool2dOptions& options) {
-  constexpr std::string_view kOp = "avg_pool2d";
-  Pooling pooling =
-      pooling_of(input, pooling_plane(kOp, input, options, {1, 1}), Pooling::Kind::average);
+Pooling resolve_avg_pool(int spatial_axes, const Shape& input, const AvgPoolOptions& options) {
+  const WindowOperator op(kAvgPool, spatial_axes);
+  const Input size = read_input(op, input);
+  Axes axes = pooling_windows(op, size, options);
+  if (spatial_axes == 3) check_kernel_fits_volume(op.name, axes);
+  fit_pooling(op.name, axes, options);
+  Pooling pooling = pooling_of(size, axes, Pooling::Kind::average);
   pooling.divisor = options.count_include_pad ? Divisor::padded_taps : Divisor::input_taps;
   if (options.divisor_override) {
     if (*options.divisor_override == 0) {
-      fail("{}: divisor_override must not be 0; 1 gives each window's sum", kOp);
+      fail("{}: divisor_override must not be 0; 1 gives each window's sum", op.name);
     }
     pooling.divisor = Divisor::fixed;
     pooling.fixed_divisor = *options.divisor_override;
@@ -286,61 +348,73 @@ Pooling resolve_avg_pool2d(const Shape& input, const AvgPool2dOptions& options) 
   return pooling;
 }
 
-Tensor avg_pool2d(const Tensor& input, const AvgPool2dOptions& options) {
-  const Pooling pooling = resolve_avg_pool2d(input.shape(), options);
-  check_dtype("avg_pool2d", pooling, input.dtype());
-  return pool(pooling, input);
+Pooling resolve_adaptive_max_pool(int spatial_axes, const Shape& input,
+                                  const AdaptivePoolOptions& options) {
+  return resolve_adaptive({kAdaptiveMaxPool, spatial_axes}, input, options.output_size,
+                          Pooling::Kind::max);
 }
 
-Pooling resolve_adaptive_max_pool2d(const Shape& input, const AdaptivePool2dOptions& options) {
-  return resolve_adaptive("adaptive_max_pool2d", input, options.output_size, Pooling::Kind::max);
-}
-
-Tensor adaptive_max_pool2d(const Tensor& input, const AdaptivePool2dOptions& options) {
-  check_floating("adaptive_max_pool2d", input.dtype());
-  return pool(resolve_adaptive_max_pool2d(input.shape(), options), input);
-}
-
-ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& input,
-                                                  const AdaptivePool2dOptions& options) {
-  check_floating("adaptive_max_pool2d", input.dtype());
-  return pool_with_indices(resolve_adaptive_max_pool2d(input.shape(), options), input);
-}
-
-Pooling resolve_adaptive_avg_pool2d(const Shape& input, const AdaptivePool2dOptions& options) {
-  return resolve_adaptive("adaptive_avg_pool2d", input, options.output_size,
+Pooling resolve_adaptive_avg_pool(int spatial_axes, const Shape& input,
+                                  const AdaptivePoolOptions& options) {
+  return resolve_adaptive({kAdaptiveAvgPool, spatial_axes}, input, options.output_size,
                           Pooling::Kind::average);
 }
 
-Tensor adaptive_avg_pool2d(const Tensor& input, const AdaptivePool2dOptions& options) {
-  check_floating("adaptive_avg_pool2d", input.dtype());
-  return pool(resolve_adaptive_avg_pool2d(input.shape(), options), input);
+Tensor max_pool(int spatial_axes, const Tensor& input, const MaxPoolOptions& options) {
+  return pool(checked(kMaxPool, resolve_max_pool(spatial_axes, input.shape(), options), input),
+              input);
 }
 
-Pooling resolve_max_unpool2d(const Shape& input, const MaxUnpool2dOptions& options) {
-  constexpr std::string_view kOp = "max_unpool2d";
-  const HeightWidth kernel = read_pair(kOp, "kernel_size", options.kernel_size, 1);
-  const HeightWidth stride =
-      options.stride.empty() ? kernel : read_pair(kOp, "stride", options.stride, 1);
-  Plane plane = reversed_plane(read_input(kOp, input), kernel, stride, {1, 1},
-                               read_pair(kOp, "padding", options.padding, 0));
-  HeightWidth size{covered_size(plane.height), covered_size(plane.width)};
-  if (!options.output_size.empty()) {
-    const auto within_a_stride = [](int64_t middle, int64_t step) {
-      return SizeRange{std::max<int64_t>(middle - step + 1, 1), middle + step - 1};
-    };
-    const HeightWidth wanted = read_output_size(kOp, options.output_size, 4);
-    check_output_size(kOp, wanted, within_a_stride(size.height, stride.height),
-                      within_a_stride(size.width, stride.width));
-    size = wanted;
-  }
-  set_reversed_size(kOp, plane, size);
-  return pooling_of(input, plane, Pooling::Kind::max);
+ValuesAndIndices max_pool_with_indices(int spatial_axes, const Tensor& input,
+                                       const MaxPoolOptions& options) {
+  return pool_with_indices(
+      checked(kMaxPool, resolve_max_pool(spatial_axes, input.shape(), options), input), input);
 }
 
-Tensor max_unpool2d(const Tensor& input, const Tensor& indices, const MaxUnpool2dOptions& options) {
-  check_floating("max_unpool2d", input.dtype());
-  return unpool(resolve_max_unpool2d(input.shape(), options), input, indices);
+Tensor avg_pool(int spatial_axes, const Tensor& input, const AvgPoolOptions& options) {
+  return pool(checked(kAvgPool, resolve_avg_pool(spatial_axes, input.shape(), options), input),
+              input);
+}
+
+Tensor adaptive_max_pool(int spatial_axes, const Tensor& input,
+                         const AdaptivePoolOptions& options) {
+  return pool(checked(kAdaptiveMaxPool,
+                      resolve_adaptive_max_pool(spatial_axes, input.shape(), options), input),
+              input);
+}
+
+ValuesAndIndices adaptive_max_pool_with_indices(int spatial_axes, const Tensor& input,
+                                                const AdaptivePoolOptions& options) {
+  return pool_with_indices(
+      checked(kAdaptiveMaxPool, resolve_adaptive_max_pool(spatial_axes, input.shape(), options),
+              input),
+      input);
+}
+
+Tensor adaptive_avg_pool(int spatial_axes, const Tensor& input,
+                         const AdaptivePoolOptions& options) {
+  return pool(checked(kAdaptiveAvgPool,
+                      resolve_adaptive_avg_pool(spatial_axes, input.shape(), options), input),
+              input);
+}
+
+Pooling resolve_max_unpool(int spatial_axes, const Shape& input, const MaxUnpoolOptions& options) {
+  const WindowOperator op(kMaxUnpool, spatial_axes);
+  const Input size = read_input(op, input);
+  Axes axes = pooling_windows(op, size, options);
+  reverse(axes);
+  Shape sizes;
+  for (const Axis& axis : axes) sizes.push_back(covered_size(axis));
+  if (!options.output_size.empty())
+    sizes = read_output_size(op, options.output_size, spatial_axes + 2, {axes, unpooled_sizes});
+  set_reversed_sizes(op.name, axes, sizes);
+  return pooling_of(size, axes, Pooling::Kind::max);
+}
+
+Tensor max_unpool(int spatial_axes, const Tensor& input, const Tensor& indices,
+                  const MaxUnpoolOptions& options) {
+  check_floating(WindowOperator(kMaxUnpool, spatial_axes).name, input.dtype());
+  return unpool(resolve_max_unpool(spatial_axes, input.shape(), options), input, indices);
 }
 
 double resolve_dropout(const DropoutOptions& options) {

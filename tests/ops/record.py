@@ -3,8 +3,8 @@
     "$(scripts/rivals torch)/bin/python" tests/ops/record.py torch
     "$(scripts/rivals tf)/bin/python" tests/ops/record.py tf
 
-A line is `operator dtype shapes arguments -> results`. Inputs follow from their shapes by
-`pattern`, so that only results are stored: each is a shape and its values, or the word `refused`.
+A line is `operator spatial_axes dtype shapes arguments -> results`. Inputs follow from their shapes
+by `pattern`, so only results are stored: each is a shape and its values, or the word `refused`.
 """
 
 import importlib
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-CASES_PER_OPERATOR = 40
+CASES_PER_OPERATOR = {2: 40, 1: 12, 3: 20}  # By the number of spatial axes.
 MOST_VALUES = 64  # In a result, to keep the files small.
 
 rng = random.Random(1)
@@ -27,119 +27,137 @@ def pattern(shape, salt, dtype):
     return ((i * i * 2654435761 % 2**32 >> 28) - 8).reshape(shape).astype(dtype)
 
 
-def pair(low, high):
-    return [rng.randint(low, high), rng.randint(low, high)]
+def sizes(axes, low, high):
+    return [rng.randint(low, high) for _ in range(axes)]
 
 
-def torch_case(op):
+def torch_case(op, axes):
     batch = rng.choice([[], [1], [2]])
     channels = rng.randint(1, 2)
-    image = [*batch, channels, *pair(1, 8)]
-    window = {"kernel_size": pair(1, 4), "stride": pair(1, 3), "padding": pair(0, 1)}
+    image = [*batch, channels, *sizes(axes, 1, 8)]
+    window = {
+        "kernel_size": sizes(axes, 1, 4),
+        "stride": sizes(axes, 1, 3),
+        "padding": sizes(axes, 0, 1),
+    }
     if op.startswith("conv"):
         groups = rng.randint(1, 2)
         other = rng.randint(1, 2)
-        image[-3] *= groups
-        options = {"stride": pair(1, 3), "padding": pair(0, 2), "dilation": pair(1, 2)}
-        options["groups"] = groups
-        weight = [other * groups, channels, *pair(1, 3)]
-        if op == "conv_transpose2d":
+        image[len(batch)] *= groups
+        options = {
+            "stride": sizes(axes, 1, 3),
+            "padding": sizes(axes, 0, 2),
+            "dilation": sizes(axes, 1, 2),
+            "groups": groups,
+        }
+        weight = [other * groups, channels, *sizes(axes, 1, 3)]
+        if op.startswith("conv_transpose"):
             weight[:2] = [channels * groups, other]
-            options["output_padding"] = pair(0, 1)
+            options["output_padding"] = sizes(axes, 0, 1)
         else:
             options["padding_mode"] = rng.choice(["zeros", "reflect", "replicate", "circular"])
             if rng.random() < 0.3:
-                options.update(padding="same", stride=[1, rng.choice([1, 1, 1, 2])])
+                options.update(padding="same", stride=[*[1] * (axes - 1), rng.choice([1, 1, 1, 2])])
         return [image, weight, [other * groups]], options
-    if op == "max_pool2d":
+    if op.startswith("max_pool"):
         # A dilation can leave a window with padding alone, whose index PyTorch gets wrong.
-        dilation = pair(1, 2) if min(image[-2:]) > 2 else [1, 1]
+        dilation = sizes(axes, 1, 2) if min(image[-axes:]) > 2 else [1] * axes
         return [image], {**window, "dilation": dilation, "ceil_mode": rng.random() < 0.5}
-    if op == "avg_pool2d":
+    if op.startswith("avg_pool"):
         window.update(ceil_mode=rng.random() < 0.5, count_include_pad=rng.random() < 0.5)
-        if rng.random() < 0.2:
+        if axes > 1 and rng.random() < 0.2:
             window["divisor_override"] = rng.choice([-3, 0, 1, 7])
         return [image], window
-    if op == "max_unpool2d":
-        image[-2:] = pair(2, 3)
+    if op.startswith("max_unpool"):
+        image[-axes:] = sizes(axes, 2, 3)
         if rng.random() < 0.5:
-            window.update(kernel_size=pair(2, 3), stride=pair(2, 3))
+            window.update(kernel_size=sizes(axes, 2, 3), stride=sizes(axes, 2, 3))
             window["output_size"] = [
-                (image[axis] - 1) * window["stride"][axis] + rng.randint(2, 3) for axis in (-2, -1)
+                (image[axis] - 1) * window["stride"][axis] + rng.randint(2, 3)
+                for axis in range(-axes, 0)
             ]
-        return [image], {**window, "padding": [0, 0]}
-    return [image], {"output_size": pair(1, 5)}
+        return [image], {**window, "padding": [0] * axes}
+    return [image], {"output_size": sizes(axes, 1, 5)}
 
 
 def run_torch(torch, op, arrays, options):
     functional = torch.nn.functional
     tensors = [torch.from_numpy(array) for array in arrays]
-    if op == "conv2d":
+    if "padding_mode" in options:
         x, weight, bias = tensors
-        channels = (x.shape[-3], weight.shape[0])
-        layer = torch.nn.Conv2d(*channels, weight.shape[2:], **options).requires_grad_(False)
+        channels = (x.shape[1 - weight.dim()], weight.shape[0])
+        layer = getattr(torch.nn, op.capitalize())(*channels, weight.shape[2:], **options)
+        layer.requires_grad_(False)
         layer.weight.data, layer.bias.data = weight, bias
         return [layer(x)]
-    if "max_pool2d" in op:
+    if "max_pool" in op:
         return getattr(functional, op)(*tensors, **options, return_indices=True)
-    if op == "max_unpool2d":
+    if "max_unpool" in op:
         tensors.append(torch.from_numpy(pattern(arrays[0].shape, 1, np.int64) + 8) // 2)
     return [getattr(functional, op)(*tensors, **options)]
 
 
-def tf_case(op):
+def tf_case(op, axes):
     channels = rng.randint(1, 2)
-    image = [rng.randint(1, 2), *pair(3, 8), channels]
-    kernel = pair(1, 3)
-    options = {"strides": [1, *pair(1, 3), 1], "padding": rng.choice(["SAME", "VALID"])}
+    image = [rng.randint(1, 2), *sizes(axes, 3, 8), channels]
+    kernel = sizes(axes, 1, 3)
+    options = {"strides": [1, *sizes(axes, 1, 3), 1], "padding": rng.choice(["SAME", "VALID"])}
+    if axes == 3 and "pool" in op and options["padding"] == "SAME":
+        # TensorFlow misplaces windows that leave gaps, as docs/compatibility.md says.
+        options["strides"][1:-1] = map(min, options["strides"][1:-1], kernel)
     if op in ("conv2d", "max_pool") and rng.random() < 0.3:
-        options["padding"] = [[0, 0], pair(0, 1), pair(0, 2), [0, 0]]
-    if op == "conv2d":
-        groups = rng.randint(1, 2)
-        image[3] *= groups
-        options["dilations"] = (
-            [1, 1] if groups > 1 else [rng.randint(1, 2) if image[1] > 4 else 1, 1]
-        )
-        return [image, [*kernel, channels, groups * rng.randint(1, 2)]], options
+        spatial = [sizes(2, 0, axis + 1) for axis in range(axes)]
+        options["padding"] = [[0, 0], *spatial, [0, 0]]
     if op == "depthwise_conv2d":
         options["strides"][2] = options["strides"][1]
         return [image, [*kernel, channels, rng.randint(1, 3)]], options
-    if op == "conv2d_transpose":
+    if op.endswith("transpose"):
         options["output_shape"] = image
-        lost = [0, 0] if options["padding"] == "SAME" else [k - 1 for k in kernel]
-        sizes = [-(-(image[1 + i] - lost[i]) // options["strides"][1 + i]) for i in range(2)]
-        sizes[0] += rng.random() < 0.15
-        return [[image[0], *sizes, 2], [*kernel, channels, 2]], options
+        lost = [0 if options["padding"] == "SAME" else k - 1 for k in kernel]
+        given = [-(-(image[1 + i] - lost[i]) // options["strides"][1 + i]) for i in range(axes)]
+        given[0] += rng.random() < 0.15
+        return [[image[0], *given, 2], [*kernel, channels, 2]], options
+    if op.startswith("conv"):
+        # On the CPU, TensorFlow's conv3d has neither groups nor dilations.
+        groups = rng.randint(1, 2) if axes < 3 else 1
+        image[-1] *= groups
+        dilated = axes < 3 and groups == 1 and image[1] > 4
+        options["dilations"] = [1, rng.randint(1, 2) if dilated else 1, *[1] * axes]
+        return [image, [*kernel, channels, groups * rng.randint(1, 2)]], options
     if op == "max_pool_with_argmax":
         options["include_batch_in_index"] = rng.random() < 0.5
     if op == "max_pool" and rng.random() < 0.2:
-        run = [1, 1, 1, rng.randint(2, 4)]
-        return [[1, 2, 3, 6]], {"ksize": run, "strides": run, "padding": "VALID"}
+        run = [*[1] * (axes + 1), rng.randint(2, 4)]
+        return [[1, *[2, 3, 2][:axes], 6]], {"ksize": run, "strides": run, "padding": "VALID"}
     return [image], {"ksize": [1, *kernel, 1], **options}
 
 
 def run_tf(tf, op, arrays, options):
+    if op == "conv1d":
+        options = {name.replace("strides", "stride"): value for name, value in options.items()}
     result = getattr(tf.nn, op)(*map(tf.constant, arrays), **options)
     return result if isinstance(result, tuple) else [result]
 
 
+# Each operator with the types that it is recorded in. `{}` stands for the number of spatial axes.
 TORCH_OPERATORS = {
-    "conv2d": ["float32", "float64", "int64"],
-    "conv_transpose2d": ["float32", "float64", "int64"],
-    "max_pool2d": ["float32", "float16", "int32"],
-    "avg_pool2d": ["float32", "float64", "int64"],
-    "adaptive_max_pool2d": ["float32", "float64"],
-    "adaptive_avg_pool2d": ["float32", "float64"],
-    "max_unpool2d": ["float32"],
+    "conv{}d": ["float32", "float64", "int64"],
+    "conv_transpose{}d": ["float32", "float64", "int64"],
+    "max_pool{}d": ["float32", "float16", "int32"],
+    "avg_pool{}d": ["float32", "float64", "int64"],
+    "adaptive_max_pool{}d": ["float32", "float64"],
+    "adaptive_avg_pool{}d": ["float32", "float64"],
+    "max_unpool{}d": ["float32"],
 }
 TF_OPERATORS = {
-    "conv2d": ["float32", "float64"],
+    "conv{}d": ["float32", "float64"],
     "depthwise_conv2d": ["float32", "float64"],
-    "conv2d_transpose": ["float32", "int32"],
+    "conv{}d_transpose": ["float32", "int32"],
     "max_pool": ["float32", "int8", "int64"],
     "max_pool_with_argmax": ["float32", "int32"],
     "avg_pool": ["float32", "float64"],
 }
+ONLY_FOR_IMAGES = ("depthwise_conv2d", "max_pool_with_argmax")
 
 
 def as_text(value):
@@ -148,21 +166,24 @@ def as_text(value):
     return ",".join(str(number).removesuffix(".0") for number in np.ravel(value) + 0)
 
 
-def record(framework, op, dtypes, make_case, run):
+def record(framework, op, axes, dtypes, make_case, run):
     while True:
-        shapes, options = make_case(op)
+        shapes, options = make_case(op, axes)
         dtype = rng.choice(dtypes)
         arrays = [pattern(shape, salt, dtype) for salt, shape in enumerate(shapes)]
         try:
             results = [np.asarray(result) for result in run(framework, op, arrays, options)]
         except Exception:  # Each framework has exception types of its own.
+            # Most volumes that are accepted are too large to keep.
+            if axes == 3 and rng.random() < 0.85:
+                continue
             outcome = "refused"
         else:
             if results[0].size > MOST_VALUES:
                 continue
             outcome = " ".join(f"{as_text(result.shape)} {as_text(result)}" for result in results)
         arguments = " ".join(f"{key}={as_text(value)}" for key, value in options.items())
-        return f"{op} {dtype} {' '.join(map(as_text, shapes))} {arguments} -> {outcome}"
+        return f"{op} {axes} {dtype} {' '.join(map(as_text, shapes))} {arguments} -> {outcome}"
 
 
 def main():
@@ -174,8 +195,14 @@ def main():
     }[dialect]
     framework = importlib.import_module(module)
     lines = [f"# Recorded from {module} {framework.__version__} by tests/ops/record.py."]
-    for op, dtypes in operators.items():
-        lines += [record(framework, op, dtypes, make_case, run) for _ in range(CASES_PER_OPERATOR)]
+    for axes, count in CASES_PER_OPERATOR.items():
+        for name, dtypes in operators.items():
+            if axes != 2 and name in ONLY_FOR_IMAGES:
+                continue
+            # TensorFlow has few other types for volumes.
+            kept = dtypes[:1] if (dialect, axes) == ("tf", 3) else dtypes
+            op = name.format(axes)
+            lines += [record(framework, op, axes, kept, make_case, run) for _ in range(count)]
     (Path(__file__).parent / "recorded" / f"{dialect}.txt").write_text("\n".join(lines) + "\n")
 
 

@@ -1,5 +1,6 @@
 // Results of the real frameworks, which record.py wrote down.
 
+#include <algorithm>
 #include <fstream>
 #include <map>
 #include <sstream>
@@ -35,6 +36,7 @@ Tensor pattern(const Shape& shape, int salt, DType dtype) {
 
 struct Case {
   std::string op;
+  int axes = 0;
   Tensors inputs;
   std::map<std::string, std::string> arguments;
   /// Empty if the framework refused.
@@ -43,7 +45,7 @@ struct Case {
   explicit Case(const std::string& line) {
     std::istringstream words(line);
     std::string word;
-    words >> op >> word;
+    words >> op >> axes >> word;
     auto dtype = DType::float16;
     while (name_of(dtype) != word) dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
     while (words >> word && word != "->") {
@@ -69,61 +71,92 @@ Tensors both(const ValuesAndIndices& result) {
   return {result.values, result.indices};
 }
 
-Tensors run_torch(const Case& c, const Tensor& x) {
-  if (c.op == "conv2d") {
-    const bool same = c.arguments.at("padding") == "same";
-    return {torch::conv2d(x, c.inputs[1], c.inputs[2],
-                          {c["stride"], same ? torch::Padding("same") : c["padding"], c["dilation"],
-                           c["groups"][0], c.arguments.at("padding_mode")})};
-  }
-  if (c.op == "conv_transpose2d") {
-    return {torch::conv_transpose2d(
-        x, c.inputs[1], c.inputs[2],
-        {c["stride"], c["padding"], c["output_padding"], c["groups"][0], c["dilation"]})};
-  }
-  if (c.op == "max_pool2d") {
-    const torch::MaxPool2dOptions options{c["kernel_size"], c["stride"], c["padding"],
-                                          c["dilation"], c.flag("ceil_mode")};
-    return {torch::max_pool2d(x, options), torch::max_pool2d_with_indices(x, options).indices};
-  }
-  if (c.op == "avg_pool2d") {
-    torch::AvgPool2dOptions options{c["kernel_size"], c["stride"], c["padding"],
-                                    c.flag("ceil_mode"), c.flag("count_include_pad")};
-    if (!c["divisor_override"].empty()) options.divisor_override = c["divisor_override"][0];
-    return {torch::avg_pool2d(x, options)};
-  }
-  if (c.op == "max_unpool2d") {
-    Values places = values_of(pattern(x.shape(), 1, DType::int64));
-    for (double& place : places) place = (place + 8) / 2;
-    return {torch::max_unpool2d(x, tensor(x.shape(), places, DType::int64),
-                                {c["kernel_size"], c["stride"], c["padding"], c["output_size"]})};
-  }
-  const torch::AdaptivePool2dOptions options{{c["output_size"][0], c["output_size"][1]}};
-  if (c.op == "adaptive_avg_pool2d") return {torch::adaptive_avg_pool2d(x, options)};
-  return both(torch::adaptive_max_pool2d_with_indices(x, options));
+/// The axes of `shape` with the one at `from` moved to `to`.
+Shape moved(const Shape& shape, int from, int to) {
+  std::vector<int64_t> values(shape.begin(), shape.end());
+  values.erase(values.begin() + from);
+  values.insert(values.begin() + to, shape[from]);
+  return Shape(values);
 }
 
-/// Runs a case that was recorded in NHWC, with `x` and the results in `format`.
-Tensors run_tf(const Case& c, const Tensor& x, const std::string& format) {
-  const bool nchw = format == "NCHW";
-  const auto axes = [&](const std::string& name) {
-    const Ints list = c[name];
-    return nchw && list.size() == 4 ? Ints{list[0], list[3], list[1], list[2]} : list;
+Tensor moved(const Tensor& tensor, int from, int to) {
+  Shape order;
+  for (int axis = 0; axis < tensor.rank(); ++axis) order.push_back(axis);
+  return tensor.permute(moved(order, from, to));
+}
+
+/// Calls the first of three functions for a signal, the second for an image, and so on.
+#define BY_AXES(first, second, third, ...) \
+  (c.axes == 1 ? first(__VA_ARGS__) : c.axes == 2 ? second(__VA_ARGS__) : third(__VA_ARGS__))
+#define TORCH(name, suffix, ...) \
+  BY_AXES(torch::name##1d##suffix, torch::name##2d##suffix, torch::name##3d##suffix, __VA_ARGS__)
+
+Tensors run_torch(const Case& c, const Tensor& x) {
+  if (c.op.starts_with("conv_transpose")) {
+    const torch::ConvTransposeOptions options{c["stride"], c["padding"], c["output_padding"],
+                                              c["groups"][0], c["dilation"]};
+    return {TORCH(conv_transpose, , x, c.inputs[1], c.inputs[2], options)};
+  }
+  if (c.op.starts_with("conv")) {
+    const bool same = c.arguments.at("padding") == "same";
+    const torch::ConvOptions options{c["stride"], same ? torch::Padding("same") : c["padding"],
+                                     c["dilation"], c["groups"][0], c.arguments.at("padding_mode")};
+    return {TORCH(conv, , x, c.inputs[1], c.inputs[2], options)};
+  }
+  if (c.op.starts_with("max_pool")) {
+    const torch::MaxPoolOptions options{c["kernel_size"], c["stride"], c["padding"], c["dilation"],
+                                        c.flag("ceil_mode")};
+    return {TORCH(max_pool, , x, options), TORCH(max_pool, _with_indices, x, options).indices};
+  }
+  if (c.op.starts_with("avg_pool")) {
+    torch::AvgPoolOptions options{c["kernel_size"], c["stride"], c["padding"], c.flag("ceil_mode"),
+                                  c.flag("count_include_pad")};
+    if (!c["divisor_override"].empty()) options.divisor_override = c["divisor_override"][0];
+    return {TORCH(avg_pool, , x, options)};
+  }
+  if (c.op.starts_with("max_unpool")) {
+    Values places = values_of(pattern(x.shape(), 1, DType::int64));
+    for (double& place : places) place = (place + 8) / 2;
+    const torch::MaxUnpoolOptions options{c["kernel_size"], c["stride"], c["padding"],
+                                          c["output_size"]};
+    return {TORCH(max_unpool, , x, tensor(x.shape(), places, DType::int64), options)};
+  }
+  const Ints size = c["output_size"];
+  torch::AdaptivePoolOptions options{size[0]};
+  if (c.axes == 2) options = {{size[0], size[1]}};
+  if (c.axes == 3) options = {{size[0], size[1], size[2]}};
+  if (c.op.starts_with("adaptive_avg_pool")) return {TORCH(adaptive_avg_pool, , x, options)};
+  return {TORCH(adaptive_max_pool, , x, options),
+          TORCH(adaptive_max_pool, _with_indices, x, options).indices};
+}
+
+/// Runs a case that was recorded with its channels last. `x` and the results may have them first.
+Tensors run_tf(const Case& c, const Tensor& x, bool channels_first) {
+  const std::string spatial = std::string("DHW").substr(3 - c.axes);
+  const std::string format = channels_first ? "NC" + spatial : "N" + spatial + "C";
+  const auto axes = [&](const std::string& name) -> Ints {
+    return channels_first ? moved(c[name], c.axes + 1, 1) : Shape(c[name]);
   };
   tf::Padding padding = c.arguments.at("padding");
   if (padding.name[0] == '0') {
-    const Ints p = c["padding"];
-    padding = nchw ? tf::Padding{{0, 0}, {0, 0}, {p[2], p[3]}, {p[4], p[5]}}
-                   : tf::Padding{{0, 0}, {p[2], p[3]}, {p[4], p[5]}, {0, 0}};
+    const Values ends = numbers(padding.name);
+    std::vector<tf::Padding::Pair> pairs;
+    for (size_t i = 0; i < ends.size(); i += 2)
+      pairs.push_back({std::lround(ends[i]), std::lround(ends[i + 1])});
+    if (channels_first) std::rotate(pairs.begin(), pairs.end() - 1, pairs.end());
+    padding = tf::Padding(pairs);
   }
   const Ints strides = axes("strides");
-  if (c.op == "conv2d")
-    return {tf::conv2d(x, c.inputs[1], {strides, padding, format, c["dilations"]})};
   if (c.op == "depthwise_conv2d") {
     return {tf::depthwise_conv2d(x, c.inputs[1], {strides, padding, format})};
   }
-  if (c.op == "conv2d_transpose") {
-    return {tf::conv2d_transpose(x, c.inputs[1], {axes("output_shape"), strides, padding, format})};
+  if (c.op.ends_with("transpose")) {
+    return {BY_AXES(tf::conv1d_transpose, tf::conv2d_transpose, tf::conv3d_transpose, x,
+                    c.inputs[1], {axes("output_shape"), strides, padding, format})};
+  }
+  if (c.op.starts_with("conv")) {
+    return {BY_AXES(tf::conv1d, tf::conv2d, tf::conv3d, x, c.inputs[1],
+                    {strides, padding, format, axes("dilations")})};
   }
   if (c.op == "max_pool") return {tf::max_pool(x, {axes("ksize"), strides, padding, format})};
   if (c.op == "avg_pool") return {tf::avg_pool(x, {axes("ksize"), strides, padding, format})};
@@ -141,8 +174,8 @@ void check_cases(const std::string& file, const std::function<Tensors(const Case
     const Case c(line);
     if (c.results.empty()) {
       EXPECT_THAT(ERROR_OF(run(c)), ::testing::StartsWith(c.op + ": "));
-    } else if (c.op == "adaptive_avg_pool2d") {
-      // PyTorch divides by the height and then by the width, and so rounds twice.
+    } else if (c.op.starts_with("adaptive_avg_pool")) {
+      // PyTorch divides by each axis in turn, and so rounds several times.
       const Tensor result = run(c)[0];
       EXPECT_EQ(result.shape(), c.results[0].shape());
       EXPECT_THAT(result.to_vector(),
@@ -162,19 +195,21 @@ TEST(Recorded, PyTorch) {
 TEST(Recorded, PyTorchChannelsLast) {
   check_cases("torch.txt", [](const Case& c) {
     const Tensor& x = c.inputs[0];
-    return run_torch(
-        c, x.rank() == 4 ? channels_last(x) : x.permute({1, 2, 0}).clone().permute({2, 0, 1}));
+    const int last = x.rank() - 1;
+    return run_torch(c, moved(moved(x, last - c.axes, last).clone(), last, last - c.axes));
   });
 }
 
 TEST(Recorded, TensorFlow) {
-  check_cases("tf.txt", [](const Case& c) { return run_tf(c, c.inputs[0], "NHWC"); });
+  check_cases("tf.txt", [](const Case& c) { return run_tf(c, c.inputs[0], false); });
 }
 
-/// Unpooling and integer convolutions have no GPU kernel, and stay where they are.
+/// Volumes, unpooling and integer convolutions have no GPU kernel, and stay where they are.
 Case on_gpu(Case c) {
   const bool convolves = c.op.find("conv") != std::string::npos;
-  if (c.op == "max_unpool2d" || (convolves && !is_floating(c.inputs[0].dtype()))) return c;
+  if (c.axes == 3 || c.op.starts_with("max_unpool") ||
+      (convolves && !is_floating(c.inputs[0].dtype())))
+    return c;
   for (Tensor& input : c.inputs) input = input.to(Device::cuda());
   return c;
 }
@@ -182,19 +217,19 @@ Case on_gpu(Case c) {
 TEST(Recorded, OnGpu) {
   if (cuda_device_count() == 0) GTEST_SKIP() << "needs a GPU";
   check_cases("torch.txt", [](const Case& c) {
-    const Case moved = on_gpu(c);
-    return run_torch(moved, moved.inputs[0]);
+    const Case there = on_gpu(c);
+    return run_torch(there, there.inputs[0]);
   });
   check_cases("tf.txt", [](const Case& c) {
-    const Case moved = on_gpu(c);
-    return run_tf(moved, moved.inputs[0], "NHWC");
+    const Case there = on_gpu(c);
+    return run_tf(there, there.inputs[0], false);
   });
 }
 
-TEST(Recorded, TensorFlowInNchw) {
+TEST(Recorded, TensorFlowChannelsFirst) {
   check_cases("tf.txt", [](const Case& c) {
-    Tensors results = run_tf(c, to_nchw(c.inputs[0]).clone(), "NCHW");
-    for (Tensor& result : results) result = to_nhwc(result);
+    Tensors results = run_tf(c, moved(c.inputs[0], c.axes + 1, 1).clone(), true);
+    for (Tensor& result : results) result = moved(result, 1, c.axes + 1);
     return results;
   });
 }

@@ -304,12 +304,39 @@ TEST(Errors, TensorFlowMessagesNameTheArgumentAndAWayOut) {
   expect_error(ERROR_OF(tf::conv2d(x, w, {.padding = {{1, 1}, {1, 1}}})), "each of the 4 axes");
   expect_error(ERROR_OF(tf::conv2d_transpose(x, w, {.output_shape = {3, 6, 4}})),
                "output_shape must be [batch, height, width, channels]");
-  expect_error(ERROR_OF(tf::max_pool(counting({3, 6, 4}), {2})), "add a batch axis");
+  expect_error(ERROR_OF(tf::max_pool(counting({3, 6, 4}), {.ksize = 2, .data_format = "NHWC"})),
+               "add a batch axis");
   expect_error(ERROR_OF(tf::max_pool(x, {{1, 1, 1, 2}, {1, 2, 2, 2}})), "both [1, 1, 1, 2]");
   expect_error(ERROR_OF(tf::max_pool(x, {{1, 1, 1, 3}, {1, 1, 1, 3}})), "divide the input's 4");
   expect_error(ERROR_OF(tf::avg_pool(x, {{1, 1, 1, 2}, {1, 1, 1, 2}})), "avg_pool: ksize is");
   expect_error(ERROR_OF(tf::dropout(x, {.rate = 1})), "below 1");
   expect_error(ERROR_OF(tf::dropout(x, {.rate = 0.5, .noise_shape = {6, 2}})), "noise_shape 6x2");
+}
+
+TEST(Errors, MessagesNameTheAxesOfSignalsAndVolumes) {
+  const Tensor signal = counting({1, 2, 4});
+  const Tensor volume = counting({1, 2, 2, 4, 3});
+  const Tensor w = counting({2, 2, 2, 2, 2});
+  expect_error(ERROR_OF(torch::conv1d(signal, counting({1, 2, 5}))),
+               "conv1d: the kernel of length 5 is larger than the input of length 4");
+  expect_error(ERROR_OF(torch::max_pool1d(signal, {{2, 2}})),
+               "kernel_size must be one number, but");
+  expect_error(ERROR_OF(torch::conv3d(signal, w)), "or (channels, depth, height, width)");
+  expect_error(ERROR_OF(torch::conv3d(volume, w, {.stride = {1, 2}})),
+               "one number or (depth, height, width)");
+  expect_error(
+      ERROR_OF(torch::conv_transpose3d(volume, w, {.stride = 2, .output_size = {4, 8, 9}})),
+      "the depth can be 4 or 5, the height 8 or 9 and the width 6 or 7");
+  expect_error(ERROR_OF(torch::avg_pool3d(volume, {.kernel_size = 3, .padding = 1})),
+               "whatever the padding");
+  expect_error(ERROR_OF(torch::adaptive_avg_pool3d(volume, {{2, 2}})), "but has 2 numbers");
+  expect_error(ERROR_OF(torch::conv(4, volume, w, {})), "spatial_axes must be at most 3");
+  expect_error(ERROR_OF(tf::conv3d(volume, w)), "data_format='NCDHW'");
+  expect_error(
+      ERROR_OF(tf::conv1d(signal, counting({1, 4, 1}), {.padding = {{0, 0}, {1, 1}, {0, 0}}})),
+      "pairs only for images");
+  expect_error(ERROR_OF(tf::max_pool(volume, {{1, 1, 1, 1, 3}, {1, 1, 1, 1, 3}})),
+               "must be 1 for the batch and the channels");
 }
 
 }  // namespace
