@@ -218,16 +218,24 @@ TEST_P(Between, ListsOfPostOpsAreExactWithAnyOperandsAndInPlace) {
     const Tensor from = fenced(small_integers(shape, dice), random_memory(dice), dice);
     std::vector<PostOp> steps;
     std::vector<Tensor> operands;
-    for (int64_t count = dice.between(1, kMaxPostOperands); count > 0; --count) {
-      if (dice.one_in(3)) steps.push_back(PostOp::of({Function::clip, -20, 30}));
-      steps.push_back(PostOp::of(dice.one_of({Binary::add, Binary::subtract, Binary::multiply,
-                                              Binary::prelu, Binary::less, Binary::mask}),
-                                 dice.one_in(2)));
+    const auto add_rectifier = [&] {
+      steps.push_back(PostOp::of(
+          dice.one_of<layers::Activation>({{Function::clip, -20, 30}, {Function::leaky_relu, 2}})));
+    };
+    // The steps of a norm run as one.
+    constexpr std::array kNorm{Binary::subtract, Binary::multiply, Binary::add};
+    const size_t norm_steps = dice.one_in(4) ? kNorm.size() : 0;
+    for (size_t i = 0, count = dice.between(1, kMaxPostOperands); i < count; ++i) {
+      if (i >= norm_steps && dice.one_in(3)) add_rectifier();
+      const Binary any = dice.one_of({Binary::add, Binary::subtract, Binary::multiply,
+                                      Binary::prelu, Binary::less, Binary::mask});
+      steps.push_back(PostOp::of(i < norm_steps ? kNorm[i] : any, dice.one_in(2)));
       Shape own = shape;
       for (int axis = 0; axis < 4; ++axis) own[axis] = dice.one_in(2) ? 1 : own[axis];
       operands.push_back(
           dice.one_in(6) ? from : fenced(small_integers(own, dice), random_memory(dice), dice));
     }
+    if (dice.one_in(2)) add_rectifier();
     const Tensor wanted = Tensor::empty(shape);
     plain().elementwise(from, {steps, operands}, wanted);
     const Tensor to =

@@ -17,6 +17,11 @@ constexpr int64_t kBufferFloats = kTileFloats + 16;
 constexpr size_t kTo = 0;
 constexpr size_t kFrom = 1;
 
+bool is_rectifier(const PostOp& step) {
+  return step.is_clip() || (step.kind == PostOp::Kind::activation &&
+                            step.activation.kind == layers::Activation::Kind::leaky_relu);
+}
+
 }  // namespace
 
 ElementwisePass::ElementwisePass(const StepKernel& kernel, std::span<const PostOp> steps,
@@ -104,14 +109,23 @@ void ElementwisePass::apply_steps(const Tile& tile, bool gathers_all, float* to,
     return {gathered, tile.columns, false};
   };
   for (auto next = steps_.begin(); next != steps_.end();) {
+    // Memory streams best while each value is loaded and stored once, so some steps run as one.
+    const auto is_ahead = [&](int place, Binary binary) {
+      return place < steps_.end() - next && next[place].is(binary) &&
+             !needs_gathering(view + 1 + place);
+    };
+    const bool centres = is_ahead(0, Binary::subtract) && !next->reversed &&
+                         is_ahead(1, Binary::multiply) && is_ahead(2, Binary::add);
+    rows.subtrahend = centres ? take_operand() : StepOperand{};
+    if (centres) ++next;
     const PostOp& step = *next++;
     rows.operand = step.has_operand() ? take_operand() : StepOperand{};
-    const bool adds = step.is(Binary::multiply) && next != steps_.end() && next->is(Binary::add) &&
-                      !needs_gathering(view + 1);
+    const bool adds = step.is(Binary::multiply) && is_ahead(0, Binary::add);
     rows.addend = adds ? take_operand() : StepOperand{};
     if (adds) ++next;
-    const bool clips = (adds || step.is(Binary::add)) && next != steps_.end() && next->is_clip();
-    rows.clip = clips ? &next++->activation : nullptr;
+    const bool rectifies =
+        (adds || step.is(Binary::add)) && next != steps_.end() && is_rectifier(*next);
+    rows.rectifier = rectifies ? &next++->activation : nullptr;
     const bool is_last = next == steps_.end();
     rows.to = is_last ? to : between;
     rows.to_stride = is_last ? to_stride : tile.columns;
@@ -120,7 +134,8 @@ void ElementwisePass::apply_steps(const Tile& tile, bool gathers_all, float* to,
       return operand.data == nullptr || operand.stride == (operand.is_column ? 0 : rows.columns);
     };
     const bool joins = rows.from_stride == rows.columns && rows.to_stride == rows.columns &&
-                       continues(rows.operand) && continues(rows.addend);
+                       continues(rows.operand) && continues(rows.addend) &&
+                       continues(rows.subtrahend);
     const std::pair size(rows.rows, rows.columns);
     if (joins) rows.columns *= std::exchange(rows.rows, 1);
     kernel_.apply(step, rows);

@@ -48,25 +48,44 @@ class OperandReader {
   int64_t step_;
 };
 
-/// With `kAdds`, the function also takes the addend.
-template <bool kAdds = false, class Function>
+/// The function takes the operand and, with two, the addend. A third is subtracted before it.
+template <int kOperands = 1, class Function>
 HWY_INLINE void combine_rows(const StepRows& rows, const Function& function) {
   const StepRows r = rows;
-  HWY_ALIGN float repeated[2][kLanes];
+  HWY_ALIGN float repeated[3][kLanes];
   for (int64_t row = 0; row < r.rows; ++row) {
     const float* from = r.from + row * r.from_stride;
     OperandReader operand(r.operand, row, repeated[0]);
-    OperandReader addend(kAdds ? r.addend : StepOperand{}, row, repeated[1]);
+    OperandReader addend(kOperands > 1 ? r.addend : StepOperand{}, row, repeated[1]);
+    OperandReader subtrahend(kOperands > 2 ? r.subtrahend : StepOperand{}, row, repeated[2]);
     float* to = r.to + row * r.to_stride;
     for (int64_t i = 0; i < r.columns; i += kLanes) {
-      const Vector value = hn::LoadU(Floats(), from + i);
-      if constexpr (kAdds) {
+      Vector value = hn::LoadU(Floats(), from + i);
+      if constexpr (kOperands > 2) value = hn::Sub(value, subtrahend.next());
+      if constexpr (kOperands > 1) {
         hn::StoreU(function(value, operand.next(), addend.next()), Floats(), to + i);
       } else {
         hn::StoreU(function(value, operand.next()), Floats(), to + i);
       }
     }
   }
+}
+
+/// The same, and then the rows' rectifier if they have one.
+template <int kOperands, class Function>
+HWY_INLINE void combine_and_rectify(const StepRows& rows, const Function& function) {
+  if (rows.rectifier == nullptr) return combine_rows<kOperands>(rows, function);
+  const float alpha = rows.rectifier->alpha;
+  const float beta = rows.rectifier->beta;
+  if (rows.rectifier->kind == Kind::clip) {
+    return combine_rows<kOperands>(rows, [=](auto... values) TRANSOM_VECTOR_LAMBDA {
+      return clamp(Floats(), function(values...), alpha, beta);
+    });
+  }
+  combine_rows<kOperands>(rows, [=](auto... values) TRANSOM_VECTOR_LAMBDA {
+    const Vector x = function(values...);
+    return where_negative(x, hn::Mul(x, all(alpha)));
+  });
 }
 
 void activate(const layers::Activation& activation, const StepRows& rows) {
@@ -210,22 +229,17 @@ void apply_step(const PostOp& step, const StepRows& rows) {
     const auto affine = [](Vector x, Vector factor, Vector addend)
                             TRANSOM_VECTOR_LAMBDA { return hn::Add(hn::Mul(x, factor), addend); };
     const auto is_number = [](const StepOperand& own) { return own.is_column && own.stride == 0; };
-    if (rows.clip == nullptr && is_number(rows.operand) && is_number(rows.addend)) {
+    if (rows.subtrahend.data != nullptr) return combine_and_rectify<3>(rows, affine);
+    if (rows.rectifier == nullptr && is_number(rows.operand) && is_number(rows.addend)) {
       return map_rows(rows,
                       [=, factor = *rows.operand.data, addend = *rows.addend.data](Vector x)
                           TRANSOM_VECTOR_LAMBDA { return affine(x, all(factor), all(addend)); });
     }
-    if (rows.clip == nullptr) return combine_rows<true>(rows, affine);
-    return combine_rows<true>(
-        rows,
-        [=, min = rows.clip->alpha, max = rows.clip->beta](Vector x, Vector factor, Vector addend)
-            TRANSOM_VECTOR_LAMBDA { return clamp(Floats(), affine(x, factor, addend), min, max); });
+    return combine_and_rectify<2>(rows, affine);
   }
-  if (rows.clip != nullptr) {
-    return combine_rows(
-        rows, [min = rows.clip->alpha, max = rows.clip->beta](Vector a, Vector b)
-                  TRANSOM_VECTOR_LAMBDA { return clamp(Floats(), hn::Add(a, b), min, max); });
-  }
+  if (rows.rectifier != nullptr)
+    return combine_and_rectify<1>(
+        rows, [](Vector a, Vector b) TRANSOM_VECTOR_LAMBDA { return hn::Add(a, b); });
   if (step.kind == PostOp::Kind::binary) return combine(step.binary, step.reversed, rows);
   if (step.kind == PostOp::Kind::activation) return activate(step.activation, rows);
   multiply_by_slope(step.activation, rows);

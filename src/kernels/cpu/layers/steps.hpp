@@ -23,8 +23,10 @@ struct StepRows {
   int64_t to_stride;
   /// For a product: an addition that follows it in the same registers, unless its data is null.
   StepOperand addend;
-  /// For an addition: null, or a clip that follows it there.
-  const layers::Activation* clip;
+  /// For such a product: a subtraction that comes before it there, as in a norm; or null again.
+  StepOperand subtrahend;
+  /// For an addition: null, or a clip or a leaky ReLU that follows it there.
+  const layers::Activation* rectifier;
 };
 
 struct StepKernel {
