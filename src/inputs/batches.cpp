@@ -115,7 +115,7 @@ InputBatches::InputBatches(const std::string& argument, const InputRules& rules,
   }
   whole_ = as_input(found, rules);
   if (batch_size_ == 0) return;
-  if (whole_.rank() != 4 && (whole_.rank() != 2 || rules.matrix_is_image)) {
+  if (whole_.rank() < (rules.matrix_is_image ? 4 : 2)) {
     fail("`batch_size` needs a batch axis, but {} is {}", excerpt(argument),
          to_string(whole_.shape()));
   }

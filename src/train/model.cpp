@@ -27,7 +27,11 @@ Variable make_variable(const graph::Value& weight, const graph::Node* reader) {
   const auto* convolution = reader ? reader->as<Convolution>() : nullptr;
   const auto* dense = reader ? reader->as<layers::Dense>() : nullptr;
   Shape order = all_axes(weight.shape.rank());
-  if (convolution && convolution->weight_layout == WeightLayout::oihw) order = {2, 3, 1, 0};
+  if (convolution && convolution->weight_layout == WeightLayout::oihw && order.rank() > 2) {
+    order = Shape(std::span(order.begin() + 2, order.end()));
+    order.push_back(1);
+    order.push_back(0);
+  }
   if (dense && dense->weight_layout == WeightLayout::hwio && order.rank() == 2) order = {1, 0};
   const auto zeros = [&] {
     return Tensor::zeros(permuted(weight.shape, order)).permute(inverse(order));

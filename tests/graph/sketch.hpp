@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "dialects/onnx.hpp"
 #include "graph/builder.hpp"
 #include "graph/executor.hpp"
 #include "graph/passes/passes.hpp"
@@ -12,6 +13,16 @@ namespace transom::test {
 
 using graph::Graph;
 using graph::Symbol;
+
+inline size_t spatial_axes(const Symbol& batch) {
+  return batch.shape.rank() - 2;
+}
+
+/// These numbers, and then `side` for each spatial axis of a batch.
+inline Shape with_sides(const Symbol& batch, Shape first, int64_t side) {
+  for (size_t i = 0; i < spatial_axes(batch); ++i) first.push_back(side);
+  return first;
+}
 
 /// Builds a small graph on one input. Its weights are seeded, and have the given role.
 class Sketch : public graph::Builder {
@@ -31,10 +42,10 @@ class Sketch : public graph::Builder {
   }
 
   Symbol conv(const Symbol& from, int64_t size = 3, int64_t padding = 1, int64_t groups = 1) {
-    const Symbol filters = weight({8, from.shape[1] / groups, size, size});
-    return add(
-        torch::resolve_conv2d(from.shape, filters.shape, {.padding = padding, .groups = groups}),
-        {from, filters, weight({8})});
+    const Symbol filters = weight(with_sides(from, {8, from.shape[1] / groups}, size));
+    const onnx::WindowAttributes window{.pads = std::vector(2 * spatial_axes(from), padding),
+                                        .group = groups};
+    return add(onnx::resolve_conv(from.shape, filters.shape, window), {from, filters, weight({8})});
   }
 
   Symbol batch_norm(const Symbol& from, int axis = 1) {
@@ -50,7 +61,10 @@ class Sketch : public graph::Builder {
   Symbol sum(const Symbol& a, const Symbol& b) { return combine(Binary::add, a, b); }
   Symbol times(const Symbol& a, const Symbol& b) { return combine(Binary::multiply, a, b); }
   Symbol max_pool(const Symbol& from) {
-    return add(torch::resolve_max_pool2d(from.shape, {.kernel_size = 2}), {from});
+    const std::vector<int64_t> twos(spatial_axes(from), 2);
+    return add(
+        onnx::resolve_pool(Pooling::Kind::max, from.shape, {.kernel_shape = twos, .strides = twos}),
+        {from});
   }
 
   Graph ending_in(const graph::Symbols& outputs) {

@@ -194,6 +194,42 @@ def test_gradients_are_pytorchs_on_any_number_of_threads(gradients, seed):
     assert all(np.array_equal(ours[name], shared[name]) for name in ours)
 
 
+@pytest.mark.parametrize("axes", [1, 3])
+def test_gradients_of_signals_and_volumes(gradients, axes):
+    two, three, pads = [2] * axes, [3] * axes, [1] * 2 * axes
+    shapes = {"w": (8, 3, *three), "up": (8, 8, *two), "last": (4, 16, *three)}
+    shapes |= {"scale": (8,), "shift": (8,)}
+    body = f"""a = Conv<pads={pads}>(x, w) n = InstanceNormalization(a, scale, shift) r = Relu(n)
+        m = MaxPool<kernel_shape={two}, strides={two}>(r) u = ConvTranspose<strides={two}>(m, up)
+        l = LpPool<kernel_shape={two}, strides={two}>(r) big = Resize<mode="linear">(l, , twice)
+        b = BatchNormalization(u, scale, shift, mean, variance) c = Concat<axis=1>(b, big)
+        v = AveragePool<kernel_shape={three}, pads={pads}, count_include_pad=1>(c)
+        y = Conv<strides={two}>(v, last)"""
+    weights = {name: random(*shape, seed=i) for i, (name, shape) in enumerate(shapes.items())}
+    others = {"mean": np.zeros(8, "f"), "variance": np.ones(8, "f")}
+    others["twice"] = np.float32([1, 1, *two])
+    x = random(3, 3, *[6, 8, 10][-axes:], seed=9)
+    model = parse(f"(float{list(x.shape)} x) => (y)", body, **weights, **others)
+
+    def window(name):
+        return getattr(F, f"{name}{axes}d")
+
+    p = {
+        name: torch.tensor(value, dtype=torch.float64, requires_grad=True)
+        for name, value in (weights | {"dx": x}).items()
+    }
+    r = F.group_norm(window("conv")(p["dx"], p["w"], padding=1), 8, p["scale"], p["shift"]).relu()
+    u = window("conv_transpose")(window("max_pool")(r, 2), p["up"], stride=2)
+    b = F.batch_norm(u, None, None, p["scale"], p["shift"], training=True)
+    mode = "linear" if axes == 1 else "trilinear"
+    big = F.interpolate(window("lp_pool")(r, 2, 2), scale_factor=2, mode=mode)
+    y = window("conv")(window("avg_pool")(torch.cat([b, big], 1), 3, 1, 1), p["last"], stride=2)
+    y.backward(torch.tensor(dy := random(*y.shape), dtype=torch.float64))
+    ours = gradients(model, x, dy, threads=2)
+    wanted = {"y": y.detach()} | {name: value.grad for name, value in p.items()}
+    assert_match([ours[name] for name in wanted], [t.float().numpy() for t in wanted.values()])
+
+
 @pytest.mark.parametrize("seed", range(0, len(PIECES), 5))
 def test_a_checkpoint_holds_a_graph_with_branches(gradients, run, tmp_path, seed):
     x = random(2, 8, 8, 8)

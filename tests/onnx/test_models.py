@@ -19,6 +19,7 @@ from torchvision import models, transforms
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "bench"))
 from architectures import UNet, with_random_weights  # noqa: E402
+from zoo.speech import hifi_gan, wav2vec2_features  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -77,6 +78,42 @@ def test_pytorch_exports_match(run, tmp_path, name):
     for shape in ((1, 3, 96, 96), (3, 3, *other_size)):
         inputs = {"x": random(*shape)}
         assert_match(run(path, inputs), oracle(path, inputs), 1e-4)
+
+
+class VolumeSegmenter(nn.Module):
+    def __init__(self):
+        super().__init__()
+
+        def block(inputs, stride):
+            convolution = nn.Conv3d(inputs, 16, 3, stride, 1)
+            return nn.Sequential(convolution, nn.InstanceNorm3d(16, affine=True), nn.LeakyReLU())
+
+        self.first, self.last = block(2, 1), nn.Sequential(block(48, 1), nn.Conv3d(16, 3, 1))
+        self.down = nn.Sequential(block(16, 2), nn.GroupNorm(4, 16))
+        self.learned = nn.Sequential(nn.ConvTranspose3d(16, 16, 2, 2), nn.BatchNorm3d(16))
+        self.smooth = nn.Upsample(scale_factor=2, mode="trilinear")
+
+    def forward(self, x):
+        small = self.down(skip := self.first(x))
+        return self.last(torch.cat([self.learned(small), self.smooth(small), skip], 1))
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (VolumeSegmenter, (2, 2, 8, 10, 12)),
+        (partial(hifi_gan, 8, 32), (2, 8, 3)),
+        (partial(wav2vec2_features, 32), (2, 1, 2000)),
+    ],
+    ids=["unet3d", "hifigan", "wav2vec2"],
+)
+def test_signals_and_volumes_match_and_are_never_copied(command, run, tmp_path, make, shape):
+    torch.manual_seed(0)
+    inputs, path = {"x": random(*shape)}, tmp_path / "model.onnx"
+    torch.onnx.export(make().eval(), (torch.zeros(shape),), path, input_names=["x"], dynamo=False)
+    assert_match(run(path, inputs), oracle(path, inputs), 1e-4)
+    kernels = command("bench", path, "in0.npy", "--seconds", 0.001).stdout
+    assert "copy" not in kernels and "reorder" not in kernels
 
 
 def test_a_keras_export_matches(run):
