@@ -30,4 +30,8 @@ struct ModelCard {
 /// The card that came with the network's weights, else the default one.
 ModelCard card_of(const Network& network);
 
+/// All of a network but its `options()`, as plain data that can go to another process.
+NamedTensors take_apart(const Network& network);
+Network put_together(NamedTensors parts, NetworkOptions options);
+
 }  // namespace transom

@@ -6,7 +6,18 @@
 #include <string>
 #include <string_view>
 
+#include "transom/error.hpp"
+
 namespace transom {
+
+/// The file that was to be read does not exist.
+class MissingFile : public Error {
+ public:
+  MissingFile(const std::string& message, std::filesystem::path missing)
+      : Error(message), path(std::move(missing)) {}
+
+  std::filesystem::path path;
+};
 
 /// Every byte of a file or pipe.
 std::string read_file(const std::filesystem::path& path);

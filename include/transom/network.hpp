@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -43,6 +44,21 @@ struct Port {
   DType dtype = DType::float32;
   /// An input that holds weights, sizes or the like, which a plan reads when it is made.
   bool is_setting = false;
+  /// Declared as bool, which tensors hold as uint8.
+  bool is_boolean = false;
+  /// By their axes, the names that the file gives to free sizes, such as "batch".
+  std::map<int, std::string> size_names;
+};
+
+/// What a network's file says about it. Only ONNX models have more than `metadata`.
+struct FileInfo {
+  std::map<std::string, std::string> metadata;
+  std::string producer;
+  std::string domain;
+  std::optional<int64_t> version;
+  std::string description;
+  std::string graph_name;
+  std::string graph_description;
 };
 
 /// The last step of a classifier, which says whether its outputs are probabilities already.
@@ -107,12 +123,20 @@ class Network {
 
   /// The same layers with other weights or settings.
   Network with(NetworkOptions options) const;
+  /// The same network with these as its outputs. Each names a value of an ONNX model or a layer.
+  Network stopped_at(const std::vector<std::string>& names) const;
 
   /// Plans for the inputs, unless the plan of the last call fits them, and runs. Weights stay
   /// packed from one plan to the next. A network that declares a batch of 1 runs once for each
   /// image of a larger one. `between_layers` may throw to end the run.
   std::vector<Tensor> run(std::span<const Tensor> inputs,
                           const std::function<void()>& between_layers = {}) const;
+  /// The same into the caller's memory: `make_outputs` returns tensors as `plan.empty_outputs`
+  /// does.
+  std::vector<Tensor> run_into(
+      std::span<const Tensor> inputs,
+      const std::function<std::vector<Tensor>(const NetworkPlan& plan)>& make_outputs,
+      const std::function<void()>& between_layers = {}) const;
   /// The same for a network with one input and one output.
   Tensor operator()(const Tensor& input) const;
 
@@ -123,9 +147,12 @@ class Network {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  FileInfo file_info() const;
 
   /// Of the first output. Works on shapes alone. Throws, naming the layer, where one does not fit.
   Shape output_shape(const Shape& input) const;
+  /// The same of all outputs. Reads the elements of settings alone.
+  std::vector<Shape> output_shapes(std::span<const Tensor> inputs) const;
   /// The parameters that run for this input shape, given or seeded.
   NamedTensors state_dict(const Shape& input) const;
   /// The result of every layer that computes one, in order.
@@ -161,6 +188,8 @@ class Network {
 /// Reads a .net file, an ONNX model, or a checkpoint, which keeps its weights unless `options`
 /// bring others.
 Network load(const std::filesystem::path& path, NetworkOptions options = {});
+/// The same from a file's content, which is copied. An ONNX model must hold its weights itself.
+Network load_bytes(std::string_view content, NetworkOptions options = {});
 
 /// The bytes of an ONNX file that holds the network and its weights, for inputs of this shape with
 /// any batch size.

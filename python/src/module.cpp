@@ -2,12 +2,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <cerrno>
 #include <cstring>
 #include <utility>
 
 #include "arguments.hpp"
 #include "bindings.hpp"
 #include "transom/error.hpp"
+#include "transom/files.hpp"
 #include "transom/runtime.hpp"
 
 namespace transom::python {
@@ -24,6 +26,9 @@ void raise_as(PyObject* type, const Error& error) {
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const MissingFile& error) {
+    errno = ENOENT;
+    PyErr_SetFromErrnoWithFilename(PyExc_FileNotFoundError, error.path.c_str());
   } catch (const TypeError& error) {
     raise_as(PyExc_TypeError, error);
   } catch (const Error& error) {

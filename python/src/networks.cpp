@@ -1,6 +1,7 @@
 // Networks, their ports and explanations. All keep their tensors, so they get copies.
 
 #include <fmt/format.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
@@ -54,20 +55,29 @@ Network load_network(handle path, handle weights, handle seed, handle exact, han
   return load(nb::cast<nb::bytes>(path).c_str(), load_options(weights, seed, exact, threads));
 }
 
+Network load_content(handle content, handle weights, handle seed, handle exact, handle threads) {
+  const auto bytes = nb::cast<nb::bytes>(content);
+  return load_bytes({bytes.c_str(), bytes.size()}, load_options(weights, seed, exact, threads));
+}
+
 Network parse_network(handle text, handle source, handle weights, handle seed, handle exact,
                       handle threads) {
   return Network::parse(nb::cast<std::string>(text), nb::cast<std::string>(source))
       .with(load_options(weights, seed, exact, threads));
 }
 
-/// Lets Python handle signals between layers, so that Ctrl-C raises `KeyboardInterrupt`.
+/// Lets Python handle signals between layers, so that Ctrl-C raises `KeyboardInterrupt`. It also
+/// calls `poll`, unless that is None, which may raise to end the run.
 class SignalCheck {
  public:
+  explicit SignalCheck(handle poll) : poll_(poll) {}
+
   void operator()() {
     const Clock::time_point now = Clock::now();
     if (now - last_ < kInterval) return;
     const nb::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!poll_.is_none()) poll_();
     last_ = Clock::now();
   }
 
@@ -76,35 +86,92 @@ class SignalCheck {
   // It feels immediate, and taking the lock from a busy thread may take 5 ms each time.
   static constexpr std::chrono::milliseconds kInterval{100};
 
+  handle poll_;
   Clock::time_point last_ = Clock::now();
 };
 
-/// The outputs are the kind of array that the first input is. Only the main thread gets signals.
-nb::object run_network(const Network& network, const nb::list& values, bool in_main_thread) {
-  std::deque<Arrays> arrays;
-  std::vector<Tensor> inputs;
-  for (const handle value : values) {
-    inputs.push_back(
-        arrays.emplace_back("model", std::initializer_list<ArrayArgument>{{"input", value}})[0]);
+struct Inputs {
+  explicit Inputs(const nb::list& values) {
+    for (const handle value : values) {
+      tensors.push_back(
+          arrays.emplace_back("model", std::initializer_list<ArrayArgument>{{"input", value}})[0]);
+    }
   }
-  return arrays.at(0).run([&] {
-    return network.run(inputs, in_main_thread ? SignalCheck() : std::function<void()>());
-  });
+
+  std::deque<Arrays> arrays;
+  std::vector<Tensor> tensors;
+};
+
+/// The outputs are the kind of array that the first input is. Only the main thread gets signals.
+nb::object run_network(const Network& network, const nb::list& values, bool in_main_thread,
+                       handle poll) {
+  const Inputs inputs(values);
+  std::function<void()> between_layers;
+  if (in_main_thread || !poll.is_none()) between_layers = SignalCheck(poll);
+  return inputs.arrays.at(0).run([&] { return network.run(inputs.tensors, between_layers); });
 }
 
-/// A name that is not UTF-8 is left for Python to mend.
-template <const std::vector<Port>& (Network::*kPorts)() const>
-nb::list port_names(const Network& network) {
-  nb::list names;
-  for (const Port& port : (network.*kPorts)())
-    names.append(nb::bytes(port.name.data(), port.name.size()));
-  return names;
+/// Text from a file need not be UTF-8.
+nb::str text_of(const std::string& text) {
+  return nb::steal<nb::str>(
+      checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).release());
 }
 
-nb::list notes(const Network& network) {
+nb::list texts_of(const std::vector<std::string>& texts) {
   nb::list all;
-  for (const std::string& note : network.notes()) all.append(nb::bytes(note.data(), note.size()));
+  for (const std::string& text : texts) all.append(text_of(text));
   return all;
+}
+
+nb::dict dict_of(const std::map<std::string, std::string>& metadata) {
+  nb::dict entries;
+  for (const auto& [key, value] : metadata) entries[text_of(key)] = text_of(value);
+  return entries;
+}
+
+/// The name, shape and type of each. A free size is its name, or None.
+template <const std::vector<Port>& (Network::*kPorts)() const>
+nb::list ports(const Network& network) {
+  nb::list all;
+  for (const Port& port : (network.*kPorts)()) {
+    nb::list sizes;
+    for (int axis = 0; const int64_t size : port.shape.value_or(Shape())) {
+      const auto name = port.size_names.find(axis++);
+      if (size >= 0) {
+        sizes.append(size);
+      } else {
+        sizes.append(name == port.size_names.end() ? nb::none()
+                                                   : nb::object(text_of(name->second)));
+      }
+    }
+    all.append(nb::make_tuple(text_of(port.name),
+                              port.shape ? nb::object(nb::tuple(sizes)) : nb::none(),
+                              port.is_boolean ? "bool" : std::string(name_of(port.dtype))));
+  }
+  return all;
+}
+
+/// Under the names of ONNX Runtime's `ModelMetadata`.
+nb::dict file_info(const Network& network) {
+  const FileInfo info = network.file_info();
+  nb::dict fields = dict_of({{"producer_name", info.producer},
+                             {"domain", info.domain},
+                             {"description", info.description},
+                             {"graph_name", info.graph_name},
+                             {"graph_description", info.graph_description}});
+  fields["version"] = info.version.value_or(INT64_MAX);
+  fields["custom_metadata_map"] = dict_of(info.metadata);
+  return fields;
+}
+
+/// Returns the members of `Card`, in order.
+nb::tuple card(const Network& network) {
+  const ModelCard card = card_of(network);
+  const std::optional<ImageSize>& size = card.image_size;
+  return nb::make_tuple(size ? nb::object(nb::make_tuple(size->height, size->width)) : nb::none(),
+                        card.channels > 0 ? card.channels : network.input_channels(),
+                        nb::tuple(nb::cast(card.mean)), nb::tuple(nb::cast(card.deviation)),
+                        nb::tuple(texts_of(card.class_names)));
 }
 
 /// Returns the batch, and what was done to the pictures that the caller may not expect.
@@ -128,6 +195,13 @@ nb::tuple output_shape(const Network& network, handle input_shape) {
   return tuple_of(network.output_shape(Reader{"output_shape"}.ints("input_shape", input_shape)));
 }
 
+nb::list output_shapes(const Network& network, const nb::list& values) {
+  nb::list shapes;
+  for (const Shape& shape : network.output_shapes(Inputs(values).tensors))
+    shapes.append(tuple_of(shape));
+  return shapes;
+}
+
 nb::object input_shape(const Network& network) {
   const std::optional<Shape> shape = known_input_shape(network, card_of(network));
   return shape ? nb::object(tuple_of(*shape)) : nb::none();
@@ -141,6 +215,45 @@ nb::dict copies_of(const NamedTensors& named) {
 
 nb::dict state_dict(const Network& network, handle input_shape) {
   return copies_of(network.state_dict(Reader{"state_dict"}.ints("input_shape", input_shape)));
+}
+
+/// Arrays and metadata. Names stay bytes, so that they come back as they were.
+nb::tuple pickled(const NamedTensors& named) {
+  const auto bytes_of = [](const std::string& text) { return nb::bytes(text.data(), text.size()); };
+  nb::dict arrays, metadata;
+  // NumPy has no bfloat16, and a network's weights become float32 in any case.
+  for (const auto& [name, tensor] : named.tensors) {
+    arrays[bytes_of(name)] =
+        to_numpy(tensor.dtype() == DType::bfloat16 ? tensor.to(DType::float32) : tensor);
+  }
+  for (const auto& [key, value] : named.metadata) metadata[bytes_of(key)] = bytes_of(value);
+  return nb::make_tuple(arrays, metadata);
+}
+
+NamedTensors unpickled(handle state) {
+  const auto string_of = [](handle value) {
+    const auto bytes = nb::cast<nb::bytes>(value);
+    return std::string(bytes.c_str(), bytes.size());
+  };
+  NamedTensors named;
+  for (const auto [name, array] : nb::cast<nb::dict>(state[0]))
+    named.tensors[string_of(name)] = copy_of("pickle", "weights", array);
+  for (const auto [key, value] : nb::cast<nb::dict>(state[1]))
+    named.metadata[string_of(key)] = string_of(value);
+  return named;
+}
+
+nb::tuple get_state(const Network& network) {
+  const NetworkOptions& options = network.options();
+  return nb::make_tuple(pickled(take_apart(network)),
+                        options.weights ? nb::object(pickled(*options.weights)) : nb::none(),
+                        options.seed, options.exact, options.context.threads);
+}
+
+void set_state(Network& network, const nb::tuple& state) {
+  NetworkOptions options = load_options(nb::none(), state[2], state[3], state[4]);
+  if (!state[1].is_none()) options.weights = unpickled(state[1]);
+  new (&network) Network(put_together(unpickled(state[0]), std::move(options)));
 }
 
 /// Returns the members of `PortedModel`, in order.
@@ -222,10 +335,17 @@ std::unique_ptr<Explanation> explain_text(handle what, handle input, handle weig
 
 void bind_networks(nb::module_& module) {
   nb::class_<Network>(module, "Network")
-      .def("run", run_network)
-      .def("input_names", port_names<&Network::inputs>)
-      .def("output_names", port_names<&Network::outputs>)
-      .def("notes", notes)
+      .def("run", run_network, nb::arg(), nb::arg(), nb::arg().none())
+      .def("inputs", ports<&Network::inputs>)
+      .def("outputs", ports<&Network::outputs>)
+      .def("plans_for_values", [](const Network& self) { return self.inputs()[0].is_setting; })
+      .def("file_info", file_info)
+      .def("card", card)
+      .def("notes", [](const Network& self) { return texts_of(self.notes()); })
+      .def("stopped_at", &Network::stopped_at)
+      .def("__getstate__", get_state)
+      .def("__setstate__", set_state)
+      .def("output_shapes", output_shapes)
       .def("prepare", prepare)
       .def("output_shape", output_shape)
       .def("known_input_shape", input_shape)
@@ -233,6 +353,7 @@ void bind_networks(nb::module_& module) {
       .def("state_dict", state_dict)
       .def("port", port_network);
   define(module, "load", load_network);
+  define(module, "load_bytes", load_content);
   define(module, "parse", parse_network);
   module.def("write_port", write_ported);
 

@@ -9,13 +9,15 @@ import typing as _typing
 from transom import tf as tf
 from transom import torch as torch
 from transom._loader import core as _extension
-from transom._networks import Explanation, Model, explain, load
+from transom._networks import Card, Explanation, Model, Port, explain, load
 from transom._port import Ported, port
 
 # Without `tf` and `torch`, so that a star import does not hide the frameworks themselves.
 __all__ = [
+    "Card",
     "Explanation",
     "Model",
+    "Port",
     "Ported",
     "cuda_device_count",
     "explain",

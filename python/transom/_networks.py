@@ -9,7 +9,7 @@ import re
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias
 
 from transom._live import LiveModel, NeedsInputError, Shapes, as_live, read_live
 from transom._loader import core
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from transom import _core
 
 StrPath: TypeAlias = str | os.PathLike[str]
-# A path, a `Model`, a PyTorch module or a Keras model. No type covers the last two without
-# importing the frameworks.
+# A path, a file's content, a `Model`, a PyTorch module or a Keras model. No type covers the last
+# two without importing the frameworks.
 AnyModel: TypeAlias = Any
 # Linux's PATH_MAX.
 _MAX_PATH_BYTES = 4096
@@ -32,9 +32,14 @@ def _encode(path: StrPath | bytes) -> bytes:
         start = repr(path[:40] if isinstance(path, str | bytes) else path)[:80]
         raise ValueError(
             f"{start}... is no path, as it is too long or has a null character. "
-            "If it is a file's content, write it to a file and give that one's path"
+            "If it is a model's content, give it as bytes"
         )
     return encoded
+
+
+def _is_content(model: bytes) -> bool:
+    """Bytes may also be a path, which is short and has no control characters."""
+    return not 0 < len(model) <= _MAX_PATH_BYTES or min(model) < ord(" ")
 
 
 def _state_dict(weights: Mapping[str, Array] | StrPath) -> dict[str, Array] | bytes:
@@ -57,8 +62,40 @@ def _state_dict(weights: Mapping[str, Array] | StrPath) -> dict[str, Array] | by
     try:
         with open(weights, "rb") as file:
             return dict(np.lib.npyio.NpzFile(file))
+    except FileNotFoundError:
+        raise
     except (OSError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{os.fspath(weights)}: {error}") from error
+
+
+class Port(NamedTuple):
+    """An input or an output, as the model's file declares it."""
+
+    name: str
+    #: A free size is its name, or None if it has none. A file may declare no shape at all.
+    shape: tuple[int | str | None, ...] | None
+    #: NumPy's name for the type.
+    dtype: str
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size is None else str(size) for size in self.shape or ())
+        return f"{self.name}: {self.dtype}" + ("" if self.shape is None else f"[{sizes}]")
+
+
+class Card(NamedTuple):
+    """What a trained model takes, and what its outputs mean."""
+
+    #: The height and the width.
+    image_size: tuple[int, int] | None
+    channels: int | None
+    #: Pixels become (value / 255 - mean) / std. Each has one number, or one for each channel.
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    class_names: tuple[str, ...]
+
+
+def in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 class Model:
@@ -69,8 +106,33 @@ class Model:
 
     def _use(self, network: "_core.Network") -> None:
         self._network = network
-        self.input_names = tuple(name.decode(errors="replace") for name in network.input_names())
-        self.output_names = tuple(name.decode(errors="replace") for name in network.output_names())
+        self.inputs = tuple(map(Port._make, network.inputs()))
+        self.outputs = tuple(map(Port._make, network.outputs()))
+        self.input_names = tuple(port.name for port in self.inputs)
+        self.output_names = tuple(port.name for port in self.outputs)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
+        return f"<transom.Model ({inputs}) -> ({outputs})>"
+
+    def _loaded(self, use: str) -> "_core.Network":
+        return self._network
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The keys and values that an ONNX model, a checkpoint or a file of weights came with."""
+        return dict(self._loaded("metadata").file_info()["custom_metadata_map"])
+
+    @property
+    def card(self) -> Card:
+        """The pictures that the model was trained on, and its classes, as far as its file says."""
+        return Card._make(self._loaded("card").card())
+
+    def stop_at(self, *names: str) -> "Model":
+        """A model whose outputs are these values or layers. It shares this one's weights."""
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f"stop_at: each name must be a string, but they are {names!r:.80}")
+        return Model(self._loaded("stop_at").stopped_at(list(names)))
 
     def __call__(self, /, *inputs: Array | Mapping[str, Array], **named: Array) -> Any:
         """Runs the network in float32, as a framework does outside training.
@@ -86,8 +148,8 @@ class Model:
                 f"the model takes the inputs {list(self.input_names)}, but was given "
                 f"{len(inputs)} by position and {list(named)} by name"
             )
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        outputs = self._network.run([*inputs, *(named[name] for name in rest)], in_main_thread)
+        ordered = [*inputs, *(named[name] for name in rest)]
+        outputs = self._network.run(ordered, in_main_thread(), None)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def prepare(self, pixels: Array, *, imagenet: bool = False) -> Any:
@@ -97,7 +159,7 @@ class Model:
         channels and normalisation of the model's training, or with `imagenet` ImageNet's. A model
         that declares a uint8 input gets uint8 pixels, without normalisation.
         """
-        batch, notes = self._network.prepare(pixels, imagenet)
+        batch, notes = self._loaded("prepare").prepare(pixels, imagenet)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return batch
@@ -115,10 +177,13 @@ class _ExportedModel(Model):
     """A live model that has to be exported, which takes the shapes of its first inputs."""
 
     def __init__(self, live: LiveModel, *options: Any) -> None:
-        self.input_names = self.output_names = ()
+        self.inputs = self.outputs = self.input_names = self.output_names = ()
         self._live, self._options = live, options
         self._shapes: Shapes | None = None
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ExportedModel, (self._live, *self._options)
 
     def _for(self, shapes: Shapes) -> Model:
         with self._lock:
@@ -132,10 +197,10 @@ class _ExportedModel(Model):
             raise TypeError("this model takes its inputs by position")
         return self._for([shape_of(x) for x in inputs])(*inputs)
 
-    def prepare(self, pixels: Array, *, imagenet: bool = False) -> Any:
+    def _loaded(self, use: str) -> "_core.Network":
         if self._shapes is None:
-            raise ValueError("prepare: the model does not know its input: give `load` an input")
-        return super().prepare(pixels, imagenet=imagenet)
+            raise ValueError(f"{use}: the model does not know its input: give `load` an input")
+        return self._network
 
     def output_shape(self, input_shape: Sequence[SupportsIndex]) -> tuple[int, ...]:
         return self._for([shape_of(input_shape)]).output_shape(input_shape)
@@ -174,15 +239,20 @@ def open_network(
         if isinstance(model, _ExportedModel):
             return open_network(None, model._live, None, input, options)
         return model._network, []
+    if isinstance(model, bytearray | memoryview):
+        model = bytes(model)
     if not isinstance(model, str | bytes | os.PathLike):
         raise TypeError(
-            "a model is a path, a PyTorch module or a model of Keras 3, "
+            "a model is a path, a file's bytes, a PyTorch module or a model of Keras 3, "
             f"but this is of type {type(model).__name__}"
         )
     state = None if weights is None else _state_dict(weights)
-    network = core.load(_encode(model), state, *options)
+    if isinstance(model, bytes) and _is_content(model):
+        network = core.load_bytes(model, state, *options)
+    else:
+        network = core.load(_encode(model), state, *options)
     for note in network.notes():
-        warnings.warn(note.decode(errors="replace"), stacklevel=3)
+        warnings.warn(note, stacklevel=3)
     return network, []
 
 
@@ -195,7 +265,7 @@ def load(
     exact: bool = False,
     threads: int | None = None,
 ) -> Model:
-    """Reads a model's file, or a live PyTorch module or Keras model, which stays unchanged.
+    """Reads a model's file or bytes, or a live PyTorch module or Keras model, left unchanged.
 
     For a file, `weights` is a state dict, which is copied, or the path of a safetensors or .npz
     file. Without it, each layer starts from its framework's initialiser and `seed`. A live model

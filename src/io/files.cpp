@@ -25,6 +25,11 @@ class InputFile {
  public:
   explicit InputFile(const fs::path& path)
       : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor_ < 0 && errno == ENOENT) {
+      throw MissingFile(
+          fmt::format("cannot read {}: {}", path.string(), std::generic_category().message(ENOENT)),
+          path);
+    }
     if (descriptor_ < 0) fail_with_errno("read", path);
     count_as_read(path.native());
   }

@@ -88,6 +88,25 @@ ModelCard card_of(const Network& network) {
   return card;
 }
 
+NamedTensors take_apart(const Network& network) {
+  const network::Definition& definition = network.definition();
+  NamedTensors parts{.metadata = definition.metadata};
+  parts.metadata[kGraphKey] = write_graph(definition, parts.tensors, !network.has_weights());
+  for (const graph::Value& value : definition.graph.values) {
+    if (value.data.defined() && value.role != graph::Role::constant)
+      parts.tensors[value.name] = value.data;
+  }
+  return parts;
+}
+
+Network put_together(NamedTensors parts, NetworkOptions options) {
+  const auto graph = parts.metadata.extract(kGraphKey);
+  if (graph.empty()) fail("these are not the parts of a network");
+  return {std::make_shared<const network::Definition>(
+              network::read_graph(graph.mapped(), parts, "network")),
+          std::move(options)};
+}
+
 ModelCard network::card_in(const Metadata& metadata) {
   check_version(metadata);
   return metadata.contains(kCardKey) ? parse_card(metadata.at(kCardKey)) : ModelCard();

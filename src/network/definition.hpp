@@ -35,6 +35,8 @@ struct Definition {
   std::vector<Port> outputs;
   bool takes_images = true;
   Metadata metadata;
+  /// All but the metadata.
+  FileInfo info;
   std::vector<std::string> notes;
   /// Its layers as the text of a .net file, if they are calls.
   std::string text;
@@ -48,6 +50,11 @@ struct Definition {
     return std::get_if<Call>(&graph.nodes[node].as<graph::Written>()->form);
   }
 };
+
+/// What messages call a file. Bytes that come from none have an empty path.
+inline std::string source_name(const std::filesystem::path& path) {
+  return path.empty() ? "model" : path.string();
+}
 
 struct WrittenLayer {
   graph::Written op;

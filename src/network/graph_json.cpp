@@ -70,6 +70,12 @@ call::Value argument_of(const Json& json, size_t inputs) {
     if (!size) fail("a size is computed from what is no number");
     return *size;
   }
+  if (json.contains("initializer")) {
+    // Far more than an initialiser with its module and its numbers takes.
+    constexpr size_t kLongest = 200;
+    return {Kind::expression,
+            strings::printable(json["initializer"].get<std::string>().substr(0, kLongest))};
+  }
   if (json.is_null()) return {};
   if (json.is_boolean()) return call::parse_value(json ? "True" : "False");
   if (json.is_number_integer()) return {Kind::integer, json.dump(), json, json};
@@ -95,6 +101,7 @@ const Tensor& tensor_named(const NamedTensors& tensors, const std::string& name)
 struct NodeWriter {
   Json& node;
   std::map<std::string, Tensor>& tensors;
+  bool with_initializers;
 
   void operator()(const Call& call) const {
     const call::Bound& bound = call.bound();
@@ -106,6 +113,9 @@ struct NodeWriter {
           (!is_tensor(bound, slot.name) || bound.value(slot.name).operand > size_t{0}) &&
           (!call::is_inert(slot.name) || slot.name == "momentum");
       if (matters) node["arguments"][slot.name] = argument_json(bound.value(slot.name));
+      if (with_initializers && slot.argument && slot.name.ends_with("_initializer") &&
+          !bound.is_none(slot.name))
+        node["arguments"][slot.name]["initializer"] = call::unquoted(bound.value(slot.name));
     }
   }
 
@@ -146,6 +156,8 @@ Json ports_json(const std::vector<std::string>& names, const std::vector<Port>& 
     Json& port = list.emplace_back(
         Json{{"name", names[ids[i]]}, {"type", transom::name_of(ports[i].dtype)}});
     if (ports[i].shape) port["shape"] = std::vector(ports[i].shape->begin(), ports[i].shape->end());
+    if (ports[i].is_boolean) port["boolean"] = true;
+    if (!ports[i].size_names.empty()) port["size_names"] = ports[i].size_names;
   }
   return list;
 }
@@ -212,6 +224,8 @@ std::vector<onnx::ValueInfo> read_ports(const Json& list) {
           dtype && json.at("type") == transom::name_of(*dtype))
         port.element_type = type;
     }
+    if (json.value("boolean", false)) port.element_type = onnx::kBoolType;
+    port.size_names = json.value("size_names", port.size_names);
     if (!json.contains("shape")) continue;
     port.shape.emplace();
     for (const int64_t size : json["shape"]) port.shape->push_back(std::max<int64_t>(size, -1));
@@ -256,7 +270,8 @@ onnx::Model read_onnx(const Json& json, const NamedTensors& tensors) {
 
 }  // namespace
 
-std::string write_graph(const Definition& network, std::map<std::string, Tensor>& tensors) {
+std::string write_graph(const Definition& network, std::map<std::string, Tensor>& tensors,
+                        bool with_initializers) {
   const graph::Graph& graph = network.graph;
   const std::vector<std::string> names = value_names(network);
   const auto name_of = [&](graph::ValueId id) { return id == graph::kNoValue ? "" : names[id]; };
@@ -288,7 +303,7 @@ std::string write_graph(const Definition& network, std::map<std::string, Tensor>
                {"outputs", Json::array()}};
     for (const graph::ValueId id : node.inputs) entry["inputs"].push_back(name_of(id));
     for (const graph::ValueId id : node.outputs) entry["outputs"].push_back(name_of(id));
-    std::visit(NodeWriter{entry, tensors}, node.as<graph::Written>()->form);
+    std::visit(NodeWriter{entry, tensors, with_initializers}, node.as<graph::Written>()->form);
     json["nodes"].push_back(std::move(entry));
   }
   return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);

@@ -9,8 +9,10 @@
 
 namespace transom::network {
 
-/// The graph's constants are added to `tensors`.
-std::string write_graph(const Definition& network, std::map<std::string, Tensor>& tensors);
+/// The graph's constants are added to `tensors`. Only a network without weights needs its layers'
+/// initialisers.
+std::string write_graph(const Definition& network, std::map<std::string, Tensor>& tensors,
+                        bool with_initializers = false);
 
 /// A graph that holds its weights takes them from `tensors`. Messages about layers begin with
 /// `source`.

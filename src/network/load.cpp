@@ -64,19 +64,12 @@ void refuse_framework_file(const std::filesystem::path& path, std::string_view b
       path.string(), file);
 }
 
-}  // namespace
-
-Network load(const std::filesystem::path& path, NetworkOptions options) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) {
-    fail("{} is a folder: name a file, such as a run's {}", path.string(),
-         (path / "model.safetensors").string());
-  }
-  if (looks_like_source(path.native()) && !std::filesystem::exists(path, ignored))
-    return Network::parse(path.native()).with(std::move(options));
-  const Bytes bytes = read_bytes(path);
-  refuse_framework_file(path, format_of(bytes.view()) == Format::safetensors ? "" : bytes.view());
-  if (const std::optional<Network> trained = network::parse_checkpoint(bytes, path.string())) {
+/// `path` is empty for bytes that come from no file.
+Network read_network(const Bytes& bytes, const std::filesystem::path& path,
+                     NetworkOptions options) {
+  const std::string source = network::source_name(path);
+  refuse_framework_file(source, format_of(bytes.view()) == Format::safetensors ? "" : bytes.view());
+  if (const std::optional<Network> trained = network::parse_checkpoint(bytes, source)) {
     if (!options.weights) options.weights = trained->options().weights;
     return trained->with(std::move(options));
   }
@@ -90,9 +83,33 @@ Network load(const std::filesystem::path& path, NetworkOptions options) {
     fail(
         "{} is binary or UTF-16: a network is an ONNX model, a checkpoint, or UTF-8 text with a "
         "model's Python source or one layer a line",
-        path.string());
+        source);
   }
-  return Network::parse(text, path.string()).with(std::move(options));
+  return Network::parse(text, source).with(std::move(options));
+}
+
+}  // namespace
+
+Network load(const std::filesystem::path& path, NetworkOptions options) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    fail("{} is a folder: name a file, such as a run's {}", path.string(),
+         (path / "model.safetensors").string());
+  }
+  if (looks_like_source(path.native()) && !std::filesystem::exists(path, ignored))
+    return Network::parse(path.native()).with(std::move(options));
+  return read_network(read_bytes(path), path, std::move(options));
+}
+
+Network load_bytes(std::string_view content, NetworkOptions options) {
+  Bytes bytes;
+  bytes.reserve(std::ssize(content) + 1);  // The spare byte is for the read that finds the end.
+  bytes.fill(std::ssize(content), [&](char* to, int64_t room) {
+    const size_t count = content.copy(to, room);
+    content.remove_prefix(count);
+    return static_cast<int64_t>(count);
+  });
+  return read_network(bytes, {}, std::move(options));
 }
 
 std::variant<Call, Network> read_call_or_network(std::string_view what) {

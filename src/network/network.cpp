@@ -136,6 +136,13 @@ Network Network::with(NetworkOptions options) const {
 
 std::vector<Tensor> Network::run(std::span<const Tensor> inputs,
                                  const std::function<void()>& between_layers) const {
+  return run_into(inputs, &NetworkPlan::empty_outputs, between_layers);
+}
+
+std::vector<Tensor> Network::run_into(
+    std::span<const Tensor> inputs,
+    const std::function<std::vector<Tensor>(const NetworkPlan& plan)>& make_outputs,
+    const std::function<void()>& between_layers) const {
   const ContextScope scope(options().context);
   std::optional<NetworkPlan> current;
   NetworkPlan::Memory memory;
@@ -148,7 +155,7 @@ std::vector<Tensor> Network::run(std::span<const Tensor> inputs,
     }
   }
   if (!current || !current->fits(inputs)) current = plan_for(inputs);
-  std::vector<Tensor> outputs = current->empty_outputs();
+  std::vector<Tensor> outputs = make_outputs(*current);
   current->run(inputs, outputs, memory, between_layers);
   const std::lock_guard lock(shared_state_mutex());
   std::swap(current, state_->plan);
@@ -257,10 +264,23 @@ const std::vector<Port>& Network::outputs() const {
   return definition().outputs;
 }
 
+FileInfo Network::file_info() const {
+  FileInfo info = definition().info;
+  info.metadata = options().weights ? options().weights->metadata : definition().metadata;
+  return info;
+}
+
 Shape Network::output_shape(const Shape& input) const {
-  const std::vector<Tensor> blank = blank_inputs(definition(), input);
-  const int64_t pieces = pieces_for(definition(), blank);
-  return whole_shape(lower_piece(definition(), blank, pieces).output().shape, pieces);
+  return output_shapes(blank_inputs(definition(), input))[0];
+}
+
+std::vector<Shape> Network::output_shapes(std::span<const Tensor> inputs) const {
+  const int64_t pieces = pieces_for(definition(), inputs);
+  const network::Lowered lowered = lower_piece(definition(), inputs, pieces);
+  std::vector<Shape> shapes(outputs().size());
+  for (size_t i = 0; i < shapes.size(); ++i)
+    shapes[i] = whole_shape(lowered.output(i).shape, pieces);
+  return shapes;
 }
 
 NamedTensors Network::state_dict(const Shape& input) const {

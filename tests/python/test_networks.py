@@ -78,10 +78,9 @@ def test_an_onnx_model_takes_several_inputs_and_plans_again_for_a_new_setting(tm
 
 
 def test_bad_files_are_named(net):
-    for name in ("absent.npz", "absent.safetensors", net.name):
-        with pytest.raises(ValueError, match=name):
-            transom.load(net, net.parent / name)
-    with pytest.raises(ValueError, match="absent.net"):
+    with pytest.raises(ValueError, match=net.name):
+        transom.load(net, net)
+    with pytest.raises(FileNotFoundError, match="absent.net"):
         transom.load(net.parent / "absent.net")
 
 
@@ -126,11 +125,9 @@ def test_pictures_are_prepared_as_the_command_does(net):
 
 
 @pytest.mark.parametrize(
-    "content",
-    [b"\x08\x09\0" * 100_000, b"\x08" * 300_000, "ReLU()\n" * 9000],
-    ids=["binary", "long", "text"],
+    "content", ["\x08\x09\0" * 100_000, "ReLU()\n" * 9000], ids=["binary", "text"]
 )
-def test_a_files_content_in_place_of_its_path_gets_a_short_message(content):
+def test_a_files_content_as_a_string_gets_a_short_message(content):
     with pytest.raises(ValueError, match="is no path") as caught:
         transom.load(content)
     assert len(str(caught.value)) < 250

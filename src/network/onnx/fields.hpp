@@ -12,13 +12,13 @@ namespace transom::onnx {
 
 // clang-format off
 namespace model_field {
-enum : uint8_t { kIrVersion = 1, kProducerName = 2, kProducerVersion = 3, kGraph = 7, kOpsetImport = 8,
-                 kMetadata = 14, kFunction = 25 };
+enum : uint8_t { kIrVersion = 1, kProducerName = 2, kProducerVersion = 3, kDomain = 4, kVersion = 5,
+                 kDescription = 6, kGraph = 7, kOpsetImport = 8, kMetadata = 14, kFunction = 25 };
 }
 namespace opset_field { enum : uint8_t { kDomain = 1, kVersion = 2 }; }
 namespace entry_field { enum : uint8_t { kKey = 1, kValue = 2 }; }
 namespace graph_field {
-enum : uint8_t { kNode = 1, kName = 2, kInitializer = 5, kInput = 11, kOutput = 12,
+enum : uint8_t { kNode = 1, kName = 2, kInitializer = 5, kDescription = 10, kInput = 11, kOutput = 12,
                  kSparseInitializer = 15 };
 }
 namespace node_field {

@@ -70,6 +70,7 @@ class Importer {
     graph.origins = std::make_shared<const std::vector<graph::Origin>>(std::move(origins_));
     network_.takes_images = !network_.inputs[0].shape || network_.inputs[0].shape->rank() == 4;
     network_.metadata = std::move(model_.metadata);
+    network_.info = std::move(model_.info);
     for (const graph::Value& value : graph.values)
       network_.stored_values += value.data.defined() ? value.data.elements() : 0;
     network_.folded = network::fold_constants(graph, graph::Budget(network_.stored_values));
@@ -123,8 +124,11 @@ class Importer {
   }
 
   static Port port_of(const ValueInfo& info) {
-    return {strings::printable(info.name), info.shape,
-            dtype_from(info.element_type).value_or(DType::float32)};
+    return {.name = strings::printable(info.name),
+            .shape = info.shape,
+            .dtype = dtype_from(info.element_type).value_or(DType::float32),
+            .is_boolean = info.element_type == kBoolType,
+            .size_names = info.size_names};
   }
 
   void add_inputs() {
@@ -145,7 +149,7 @@ class Importer {
       } else if (!dtype_from(input.element_type) || (is_floating(port.dtype) && !is_pixels)) {
         missing_[fmt::format("{} inputs", type_name(input.element_type))] = 0;
       }
-      port.is_setting = !is_pixels || read_as_settings.contains(input.name);
+      port.is_setting = input.is_setting || !is_pixels || read_as_settings.contains(input.name);
       network_.graph.inputs.push_back(
           define(input.name,
                  {{.is_known = port.is_setting,
@@ -293,8 +297,8 @@ network::Definition import_model(Model model, const std::string& source) {
 }
 
 network::Definition import_model(const Bytes& bytes, const std::filesystem::path& path) {
-  return import_model(naming_file(path.string(), [&] { return parse_model(bytes.view(), path); }),
-                      path.string());
+  const std::string source = network::source_name(path);
+  return import_model(naming_file(source, [&] { return parse_model(bytes.view(), path); }), source);
 }
 
 }  // namespace transom::onnx

@@ -55,6 +55,8 @@ void parse_tensor_type(std::string_view message, ValueInfo& info) {
     } else if (fields.number() == value_field::kShape) {
       info.shape.emplace();
       for (const std::string_view dim : messages_in(fields.bytes(), value_field::kDim)) {
+        for (const std::string_view name : messages_in(dim, value_field::kDimParam))
+          info.size_names[info.shape->rank()] = name;
         info.shape->push_back(parse_size(dim));
       }
     } else {
@@ -83,11 +85,15 @@ class ModelParser {
     for (Fields fields(bytes); fields.next();) {
       // clang-format off
       switch (fields.number()) {
-        case model_field::kGraph:       graph = fields.bytes(); break;
-        case model_field::kOpsetImport: parse_opset(fields.bytes()); break;
-        case model_field::kFunction:    parse_function(fields.bytes()); break;
-        case model_field::kMetadata:    fields.append_to(model_.metadata); break;
-        default:                        fields.skip();
+        case model_field::kGraph:        graph = fields.bytes(); break;
+        case model_field::kOpsetImport:  parse_opset(fields.bytes()); break;
+        case model_field::kFunction:     parse_function(fields.bytes()); break;
+        case model_field::kMetadata:     fields.append_to(model_.metadata); break;
+        case model_field::kProducerName: model_.info.producer = fields.text(); break;
+        case model_field::kDomain:       model_.info.domain = fields.text(); break;
+        case model_field::kVersion:      model_.info.version = fields.integer(); break;
+        case model_field::kDescription:  model_.info.description = fields.text(); break;
+        default:                         fields.skip();
       }
       // clang-format on
     }
@@ -130,6 +136,8 @@ class ModelParser {
       switch (fields.number()) {
         case field::kNode:        parse_node(fields.bytes(), model_.nodes); break;
         case field::kInitializer: parse_initializer(fields.bytes()); break;
+        case field::kName:        model_.info.graph_name = fields.text(); break;
+        case field::kDescription: model_.info.graph_description = fields.text(); break;
         case field::kInput:       model_.inputs.push_back(parse_value_info(fields.bytes())); break;
         case field::kOutput:      model_.outputs.push_back(parse_value_info(fields.bytes())); break;
         default:                  fields.skip();

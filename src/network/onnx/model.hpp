@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "network/onnx/fields.hpp"
-#include "transom/tensor.hpp"
+#include "transom/network.hpp"
 
 // An ONNX file as it is written, before anything is known about its operators.
 
@@ -64,6 +64,9 @@ struct ValueInfo {
   int64_t element_type = 0;
   /// A free size is -1.
   std::optional<Shape> shape;
+  std::map<int, std::string> size_names;
+  /// Of an input: it is worked out from sizes, so a plan may depend on it.
+  bool is_setting = false;
 };
 
 struct Model {
@@ -81,9 +84,12 @@ struct Model {
   std::map<std::string, std::string> metadata;
   /// Kinds of tensor that it holds and we cannot, such as "STRING tensors".
   std::set<std::string> unsupported;
+  /// All but the metadata.
+  FileInfo info;
 };
 
-/// The tensors do not refer to `bytes`. Those in external files are looked for beside `path`.
+/// The tensors do not refer to `bytes`. Those in external files are looked for beside `path`,
+/// and refused if that is empty.
 Model parse_model(std::string_view bytes, const std::filesystem::path& path);
 
 }  // namespace transom::onnx

@@ -161,6 +161,8 @@ Tensor TensorReader::read_external(std::map<std::string, std::string> entries, D
 
 /// A model from elsewhere must not be able to read the user's other files, also not through a link.
 fs::path TensorReader::locate(const std::string& location) const {
+  if (model_.empty())
+    fail("its data are in '{}', so the model must be loaded from its path", excerpt(location));
   const fs::path relative = fs::path(location).lexically_normal();
   const auto refuse = [&] {
     fail("its data are in '{}', but must be in a file inside the model's own folder",
