@@ -115,8 +115,8 @@ Ints Reader::tf_ints(const char* name, nb::handle value) const {
   return value.is_none() ? Ints(1) : ints(name, value);
 }
 
-std::string Reader::tf_data_format(nb::handle value) const {
-  return value.is_none() ? "NHWC" : option("data_format", value);
+std::optional<std::string> Reader::tf_data_format(nb::handle value) const {
+  return value.is_none() ? std::nullopt : std::optional(option("data_format", value));
 }
 
 tf::Padding Reader::tf_padding(nb::handle value) const {
@@ -125,12 +125,13 @@ tf::Padding Reader::tf_padding(nb::handle value) const {
       "'SAME', 'VALID' or a pair for each axis, such as [[0, 0], [1, 1], [1, 1], [0, 0]]";
   const nb::tuple items = items_of(op, "padding", value);
   if (!items.is_valid()) refuse(op, "padding", kWanted, value);
+  constexpr size_t kSignalRank = 3;
   std::vector<tf::Padding::Pair> pairs;
   for (const nb::handle item : items) {
     const Ints pair = ints("each pair of padding", item);
     if (pair.size() == 2) pairs.push_back({pair[0], pair[1]});
   }
-  if (items.size() != 4 || pairs.size() != 4) {
+  if (pairs.size() != items.size() || pairs.size() < kSignalRank) {
     throw Error(fmt::format("{}: padding must be {}, but is {}", op, kWanted, shown(value)));
   }
   return tf::Padding(pairs);
@@ -145,12 +146,19 @@ torch::OutputSize Reader::adaptive_size(nb::handle value) const {
   constexpr const char* kName = "output_size";
   if (const std::optional<int64_t> size = as_integer(op, kName, value, value)) return *size;
   const nb::tuple items = items_of(op, kName, value);
-  if (!items.is_valid()) refuse(op, kName, "an integer or (height, width)", value);
-  if (items.size() != 2) {
-    throw Error(fmt::format("{}: {} must be one number or (height, width), but is {}", op, kName,
+  const auto accepted = [&](std::string_view one) {
+    constexpr Names kLists{"", " or (height, width)", " or (depth, height, width)"};
+    return fmt::format("{}{}", one, kLists.at(spatial_axes - 1));
+  };
+  if (!items.is_valid()) refuse(op, kName, accepted("an integer"), value);
+  if (static_cast<int>(items.size()) != spatial_axes) {
+    throw Error(fmt::format("{}: {} must be {}, but is {}", op, kName, accepted("one number"),
                             shown(value)));
   }
-  return {optional_integer(kName, items[0]), optional_integer(kName, items[1])};
+  torch::OutputSize size;
+  size.count = spatial_axes;
+  for (int i = 0; i < spatial_axes; ++i) size.sizes.at(i) = optional_integer(kName, items[i]);
+  return size;
 }
 
 }  // namespace transom::python

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <optional>
 #include <string>
 
@@ -15,7 +16,15 @@ namespace nb = nanobind;
 /// Reads the arguments of operator `op` that are not arrays. A wrong type raises `TypeError`;
 /// whether a value makes sense is for the dialects to say.
 struct Reader {
+  /// What an operator is called for signals, images and volumes.
+  using Names = std::array<const char*, kMaxSpatialAxes>;
+  static Reader of(const Names& names, nb::handle spatial_axes) {
+    const int axes = nb::cast<int>(spatial_axes);
+    return {names.at(axes - 1), axes};
+  }
+
   const char* op;
+  int spatial_axes = 2;
 
   int64_t integer(const char* name, nb::handle value) const;
   std::optional<int64_t> optional_integer(const char* name, nb::handle value) const;
@@ -31,8 +40,7 @@ struct Reader {
 
   /// As `ints`, but None is 1.
   Ints tf_ints(const char* name, nb::handle value) const;
-  /// None is "NHWC".
-  std::string tf_data_format(nb::handle value) const;
+  std::optional<std::string> tf_data_format(nb::handle value) const;
   tf::Padding tf_padding(nb::handle value) const;
   torch::Padding torch_padding(nb::handle value) const;
   torch::OutputSize adaptive_size(nb::handle value) const;

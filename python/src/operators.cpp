@@ -1,4 +1,5 @@
-// One function for each operator: read the arguments, then call the dialect.
+// One function for each operator: read the arguments, then call the dialect. Those that exist for
+// signals, images and volumes take the number of spatial axes first.
 
 #include <fmt/format.h>
 
@@ -6,7 +7,7 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "exchange.hpp"
-#include "torch_options.hpp"
+#include "options.hpp"
 #include "transom/error.hpp"
 #include "transom/one_shot.hpp"
 
@@ -26,92 +27,106 @@ ArrayRules torch_rules(handle input, ArrayRules rules = {}) {
 
 /// The frameworks' calls have no TF32 argument, so such a call goes through a plan of its own.
 template <class Resolve, class Options>
-nb::object convolve_in_tf32(const Arrays& arrays, Resolve resolve, const Options& options) {
+nb::object convolve_in_tf32(const Reader& read, const Arrays& arrays, Resolve resolve,
+                            const Options& options) {
   return arrays.run([&] {
-    const Convolution convolution = resolve(arrays[0].shape(), arrays[1].shape(), options);
-    const ConvPlan plan(convolution, arrays[1], arrays[2],
-                        {.memory_order = memory_order_of(arrays[0], convolution.layout),
-                         .exact = options.exact,
-                         .one_shot = true,
-                         .allow_tf32 = true});
+    const Convolution convolution =
+        resolve(read.spatial_axes, arrays[0].shape(), arrays[1].shape(), options);
+    const ConvPlan plan(
+        convolution, arrays[1], arrays[2],
+        {.memory_order = memory_order_of(arrays[0], convolution.layout, read.spatial_axes),
+         .exact = options.exact,
+         .one_shot = true,
+         .allow_tf32 = true});
     return plan(arrays[0]);
   });
 }
 
-nb::object torch_conv2d(handle input, handle weight, handle bias, handle stride, handle padding,
-                        handle dilation, handle groups, handle padding_mode, handle exact,
-                        handle allow_tf32) {
-  const Reader read{"conv2d"};
-  const auto options = conv2d_options(read, stride, padding, dilation, groups, padding_mode, exact);
+nb::object torch_conv(handle axes, handle input, handle weight, handle bias, handle stride,
+                      handle padding, handle dilation, handle groups, handle padding_mode,
+                      handle exact, handle allow_tf32) {
+  const Reader read = Reader::of(kConv, axes);
+  const auto options = conv_options(read, stride, padding, dilation, groups, padding_mode, exact);
   const Arrays arrays(read.op, {{"input", input}, {"weight", weight}, {"bias", bias, true}},
                       torch_rules(input));
   if (read.flag("allow_tf32", allow_tf32)) {
-    return convolve_in_tf32(arrays, torch::resolve_conv2d, options);
-  }
-  return arrays.run([&] { return torch::conv2d(arrays[0], arrays[1], arrays[2], options); });
-}
-
-nb::object torch_conv_transpose2d(handle input, handle weight, handle bias, handle stride,
-                                  handle padding, handle output_padding, handle groups,
-                                  handle dilation, handle output_size, handle exact,
-                                  handle allow_tf32) {
-  const Reader read{"conv_transpose2d"};
-  const auto options = conv_transpose2d_options(read, stride, padding, output_padding, groups,
-                                                dilation, output_size, exact);
-  const Arrays arrays(read.op, {{"input", input}, {"weight", weight}, {"bias", bias, true}},
-                      torch_rules(input));
-  if (read.flag("allow_tf32", allow_tf32)) {
-    return convolve_in_tf32(arrays, torch::resolve_conv_transpose2d, options);
+    return convolve_in_tf32(read, arrays, torch::resolve_conv, options);
   }
   return arrays.run(
-      [&] { return torch::conv_transpose2d(arrays[0], arrays[1], arrays[2], options); });
+      [&] { return torch::conv(read.spatial_axes, arrays[0], arrays[1], arrays[2], options); });
 }
 
-nb::object torch_max_pool2d(handle input, handle kernel_size, handle stride, handle padding,
-                            handle dilation, handle ceil_mode, handle return_indices) {
-  const Reader read{"max_pool2d"};
-  const auto options = max_pool2d_options(read, kernel_size, stride, padding, dilation, ceil_mode);
+nb::object torch_conv_transpose(handle axes, handle input, handle weight, handle bias,
+                                handle stride, handle padding, handle output_padding, handle groups,
+                                handle dilation, handle output_size, handle exact,
+                                handle allow_tf32) {
+  const Reader read = Reader::of(kConvTranspose, axes);
+  const auto options = conv_transpose_options(read, stride, padding, output_padding, groups,
+                                              dilation, output_size, exact);
+  const Arrays arrays(read.op, {{"input", input}, {"weight", weight}, {"bias", bias, true}},
+                      torch_rules(input));
+  if (read.flag("allow_tf32", allow_tf32)) {
+    return convolve_in_tf32(read, arrays, torch::resolve_conv_transpose, options);
+  }
+  return arrays.run([&] {
+    return torch::conv_transpose(read.spatial_axes, arrays[0], arrays[1], arrays[2], options);
+  });
+}
+
+nb::object torch_max_pool(handle axes, handle input, handle kernel_size, handle stride,
+                          handle padding, handle dilation, handle ceil_mode,
+                          handle return_indices) {
+  const Reader read = Reader::of(kMaxPool, axes);
+  const auto options = max_pool_options(read, kernel_size, stride, padding, dilation, ceil_mode);
   const Arrays arrays(read.op, {{"input", input}}, torch_rules(input, kMaxPooling));
   if (read.flag("return_indices", return_indices)) {
-    return arrays.run([&] { return torch::max_pool2d_with_indices(arrays[0], options); });
+    return arrays.run(
+        [&] { return torch::max_pool_with_indices(read.spatial_axes, arrays[0], options); });
   }
-  return arrays.run([&] { return torch::max_pool2d(arrays[0], options); });
+  return arrays.run([&] { return torch::max_pool(read.spatial_axes, arrays[0], options); });
 }
 
-nb::object torch_avg_pool2d(handle input, handle kernel_size, handle stride, handle padding,
-                            handle ceil_mode, handle count_include_pad, handle divisor_override) {
-  const Reader read{"avg_pool2d"};
-  const auto options = avg_pool2d_options(read, kernel_size, stride, padding, ceil_mode,
-                                          count_include_pad, divisor_override);
+nb::object torch_avg_pool(handle axes, handle input, handle kernel_size, handle stride,
+                          handle padding, handle ceil_mode, handle count_include_pad,
+                          handle divisor_override) {
+  const Reader read = Reader::of(kAvgPool, axes);
+  const auto options = avg_pool_options(read, kernel_size, stride, padding, ceil_mode,
+                                        count_include_pad, divisor_override);
   const Arrays arrays(read.op, {{"input", input}}, torch_rules(input));
-  return arrays.run([&] { return torch::avg_pool2d(arrays[0], options); });
+  return arrays.run([&] { return torch::avg_pool(read.spatial_axes, arrays[0], options); });
 }
 
-nb::object torch_adaptive_max_pool2d(handle input, handle output_size, handle return_indices) {
-  const Reader read{"adaptive_max_pool2d"};
-  const torch::AdaptivePool2dOptions options{read.adaptive_size(output_size)};
+nb::object torch_adaptive_max_pool(handle axes, handle input, handle output_size,
+                                   handle return_indices) {
+  const Reader read = Reader::of(kAdaptiveMaxPool, axes);
+  const torch::AdaptivePoolOptions options{read.adaptive_size(output_size)};
   const Arrays arrays(read.op, {{"input", input}}, torch_rules(input));
   if (read.flag("return_indices", return_indices)) {
-    return arrays.run([&] { return torch::adaptive_max_pool2d_with_indices(arrays[0], options); });
+    return arrays.run([&] {
+      return torch::adaptive_max_pool_with_indices(read.spatial_axes, arrays[0], options);
+    });
   }
-  return arrays.run([&] { return torch::adaptive_max_pool2d(arrays[0], options); });
+  return arrays.run(
+      [&] { return torch::adaptive_max_pool(read.spatial_axes, arrays[0], options); });
 }
 
-nb::object torch_adaptive_avg_pool2d(handle input, handle output_size) {
-  const Reader read{"adaptive_avg_pool2d"};
-  const torch::AdaptivePool2dOptions options{read.adaptive_size(output_size)};
+nb::object torch_adaptive_avg_pool(handle axes, handle input, handle output_size) {
+  const Reader read = Reader::of(kAdaptiveAvgPool, axes);
+  const torch::AdaptivePoolOptions options{read.adaptive_size(output_size)};
   const Arrays arrays(read.op, {{"input", input}}, torch_rules(input));
-  return arrays.run([&] { return torch::adaptive_avg_pool2d(arrays[0], options); });
+  return arrays.run(
+      [&] { return torch::adaptive_avg_pool(read.spatial_axes, arrays[0], options); });
 }
 
-nb::object torch_max_unpool2d(handle input, handle indices, handle kernel_size, handle stride,
-                              handle padding, handle output_size) {
-  const Reader read{"max_unpool2d"};
-  const torch::MaxUnpool2dOptions options{
-      read.ints("kernel_size", kernel_size), read.ints("stride", stride),
-      read.ints("padding", padding), read.ints("output_size", output_size)};
+nb::object torch_max_unpool(handle axes, handle input, handle indices, handle kernel_size,
+                            handle stride, handle padding, handle output_size) {
+  const Reader read = Reader::of(kMaxUnpool, axes);
+  const torch::MaxUnpoolOptions options{read.ints("kernel_size", kernel_size),
+                                        read.ints("stride", stride), read.ints("padding", padding),
+                                        read.ints("output_size", output_size)};
   const Arrays arrays(read.op, {{"input", input}, {"indices", indices}}, torch_rules(input));
-  return arrays.run([&] { return torch::max_unpool2d(arrays[0], arrays[1], options); });
+  return arrays.run(
+      [&] { return torch::max_unpool(read.spatial_axes, arrays[0], arrays[1], options); });
 }
 
 double torch_dropout_rate(handle p, handle training) {
@@ -128,22 +143,15 @@ nb::object torch_dropout(handle input, handle p, handle seed) {
       [&] { return options.p == 0 ? arrays[0].clone() : torch::dropout(arrays[0], options); });
 }
 
-tf::Conv2dOptions tf_conv_options(const Reader& read, handle strides, handle padding,
-                                  handle data_format, handle dilations, handle exact) {
-  return {read.tf_ints("strides", strides), read.tf_padding(padding),
-          read.tf_data_format(data_format), read.tf_ints("dilations", dilations),
-          read.flag("exact", exact)};
-}
-
-nb::object tf_conv2d(handle input, handle filters, handle strides, handle padding,
-                     handle data_format, handle dilations, handle exact, handle allow_tf32) {
-  const Reader read{"conv2d"};
+nb::object tf_conv(handle axes, handle input, handle filters, handle strides, handle padding,
+                   handle data_format, handle dilations, handle exact, handle allow_tf32) {
+  const Reader read = Reader::of(kConv, axes);
   const auto options = tf_conv_options(read, strides, padding, data_format, dilations, exact);
   const Arrays arrays(read.op, {{"input", input}, {"filters", filters}});
   if (read.flag("allow_tf32", allow_tf32)) {
-    return convolve_in_tf32(arrays, tf::resolve_conv2d, options);
+    return convolve_in_tf32(read, arrays, tf::resolve_conv, options);
   }
-  return arrays.run([&] { return tf::conv2d(arrays[0], arrays[1], options); });
+  return arrays.run([&] { return tf::conv(read.spatial_axes, arrays[0], arrays[1], options); });
 }
 
 nb::object tf_depthwise_conv2d(handle input, handle filter, handle strides, handle padding,
@@ -153,32 +161,26 @@ nb::object tf_depthwise_conv2d(handle input, handle filter, handle strides, hand
   const auto options = tf_conv_options(read, strides, padding, data_format, dilations, exact);
   const Arrays arrays(read.op, {{"input", input}, {"filter", filter}});
   if (read.flag("allow_tf32", allow_tf32)) {
-    return convolve_in_tf32(arrays, tf::resolve_depthwise_conv2d, options);
+    const auto resolve = [](int /*spatial_axes*/, const auto&... arguments) {
+      return tf::resolve_depthwise_conv2d(arguments...);
+    };
+    return convolve_in_tf32(read, arrays, resolve, options);
   }
   return arrays.run([&] { return tf::depthwise_conv2d(arrays[0], arrays[1], options); });
 }
 
-nb::object tf_conv2d_transpose(handle input, handle filters, handle output_shape, handle strides,
-                               handle padding, handle data_format, handle dilations, handle exact,
-                               handle allow_tf32) {
-  const Reader read{"conv2d_transpose"};
-  const tf::Conv2dTransposeOptions options{read.ints("output_shape", output_shape),
-                                           read.tf_ints("strides", strides),
-                                           read.tf_padding(padding),
-                                           read.tf_data_format(data_format),
-                                           read.tf_ints("dilations", dilations),
-                                           read.flag("exact", exact)};
+nb::object tf_conv_transpose(handle axes, handle input, handle filters, handle output_shape,
+                             handle strides, handle padding, handle data_format, handle dilations,
+                             handle exact, handle allow_tf32) {
+  const Reader read = Reader::of(kTfConvTranspose, axes);
+  const auto options = tf_conv_transpose_options(read, output_shape, strides, padding, data_format,
+                                                 dilations, exact);
   const Arrays arrays(read.op, {{"input", input}, {"filters", filters}});
   if (read.flag("allow_tf32", allow_tf32)) {
-    return convolve_in_tf32(arrays, tf::resolve_conv2d_transpose, options);
+    return convolve_in_tf32(read, arrays, tf::resolve_conv_transpose, options);
   }
-  return arrays.run([&] { return tf::conv2d_transpose(arrays[0], arrays[1], options); });
-}
-
-tf::PoolOptions tf_pool_options(const Reader& read, handle ksize, handle strides, handle padding,
-                                handle data_format) {
-  return {read.tf_ints("ksize", ksize), read.tf_ints("strides", strides), read.tf_padding(padding),
-          read.tf_data_format(data_format)};
+  return arrays.run(
+      [&] { return tf::conv_transpose(read.spatial_axes, arrays[0], arrays[1], options); });
 }
 
 nb::object tf_max_pool(handle input, handle ksize, handle strides, handle padding,
@@ -231,18 +233,18 @@ nb::object tf_dropout(handle x, handle rate, handle noise_shape, handle seed) {
 }  // namespace
 
 void bind_operators(nb::module_& module) {
-  define(module, "torch_conv2d", torch_conv2d);
-  define(module, "torch_conv_transpose2d", torch_conv_transpose2d);
-  define(module, "torch_max_pool2d", torch_max_pool2d);
-  define(module, "torch_avg_pool2d", torch_avg_pool2d);
-  define(module, "torch_adaptive_max_pool2d", torch_adaptive_max_pool2d);
-  define(module, "torch_adaptive_avg_pool2d", torch_adaptive_avg_pool2d);
-  define(module, "torch_max_unpool2d", torch_max_unpool2d);
+  define(module, "torch_conv", torch_conv);
+  define(module, "torch_conv_transpose", torch_conv_transpose);
+  define(module, "torch_max_pool", torch_max_pool);
+  define(module, "torch_avg_pool", torch_avg_pool);
+  define(module, "torch_adaptive_max_pool", torch_adaptive_max_pool);
+  define(module, "torch_adaptive_avg_pool", torch_adaptive_avg_pool);
+  define(module, "torch_max_unpool", torch_max_unpool);
   define(module, "torch_dropout_rate", torch_dropout_rate);
   define(module, "torch_dropout", torch_dropout);
-  define(module, "tf_conv2d", tf_conv2d);
+  define(module, "tf_conv", tf_conv);
   define(module, "tf_depthwise_conv2d", tf_depthwise_conv2d);
-  define(module, "tf_conv2d_transpose", tf_conv2d_transpose);
+  define(module, "tf_conv_transpose", tf_conv_transpose);
   define(module, "tf_max_pool", tf_max_pool);
   define(module, "tf_avg_pool", tf_avg_pool);
   define(module, "tf_max_pool_with_argmax", tf_max_pool_with_argmax);

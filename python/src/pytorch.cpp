@@ -88,13 +88,14 @@ bool has_tangent(const Torch& torch, nb::handle tensor) {
 }
 
 /// Some versions of PyTorch export every axis of size 1 with stride 1, which would make any grey
-/// image look like channels_last.
+/// image look like channels_last. The channels are the first axis or the second.
 Tensor with_true_channel_stride(Tensor images, nb::handle torch_tensor) {
-  const int axis = images.rank() - 3;
-  if (axis < 0 || images.shape()[axis] != 1 || images.strides()[axis] != 1) return images;
   Strides strides = images.strides();
-  strides[axis] = nb::cast<int64_t>(torch_tensor.attr("stride")(axis));
-  if (strides[axis] == 1) return images;
+  for (int axis = 0; axis < std::min(images.rank() - 1, 2); ++axis) {
+    if (images.shape()[axis] == 1 && strides[axis] == 1)
+      strides[axis] = nb::cast<int64_t>(torch_tensor.attr("stride")(axis));
+  }
+  if (strides == images.strides()) return images;
   auto owner = std::make_shared<Tensor>(std::move(images));
   return Tensor::wrap(owner->raw_data(), owner->dtype(), owner->shape(), strides, owner->device(),
                       owner);

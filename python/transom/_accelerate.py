@@ -28,8 +28,14 @@ _EXACT = "_transom_exact"
 # In PyTorch 2.4 and 2.6, torch.compile cannot follow a weak reference to a layer. This is the first
 # version that is known to.
 _COMPILES_WEAK_REFERENCES = (2, 13)
+_CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 # Beside `forward`, PyTorch's layers compute their result through these methods.
-_INNER_METHODS = {nn.Conv2d: "_conv_forward", nn.ConvTranspose2d: "_output_padding"}
+_INNER_METHODS: dict[type[nn.Module], str] = {
+    **dict.fromkeys(_CONVOLUTIONS, "_conv_forward"),
+    **dict.fromkeys(
+        (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d), "_output_padding"
+    ),
+}
 # PyTorch's convolutions and poolings of any rank, by their class names.
 _WINDOW_LAYER = re.compile(r"\w*(Conv|ConvTranspose|Pool|Unpool)\w*[123]d")
 
@@ -219,7 +225,7 @@ def _reason_to_skip(layer: nn.Module) -> str | None:
         return f"it has its own {method}"
     if _EXACT not in vars(layer):
         return "it has its own forward" if _has_foreign_forward(layer) else "it is not accelerated"
-    if isinstance(layer, nn.Conv2d) and not pads_as_it_says(layer):
+    if isinstance(layer, _CONVOLUTIONS) and not pads_as_it_says(layer):
         return "its padding was changed after it was made"
     if not all(nn.parameter.is_lazy(p) or is_plain_float(p) for p in layer.parameters()):
         return "its parameters are not plain float32 tensors on the CPU"

@@ -40,17 +40,23 @@ def _autocasts(tensor: Tensor) -> bool:
     return is_eligible and not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 
+def _widened(tensor: Tensor) -> Tensor:
+    """On the CPU, PyTorch's autocast runs unpooling and most poolings of volumes in float32."""
+    return tensor.float() if tensor.is_cpu and _autocasts(tensor) else tensor
+
+
 @uncompiled
-def _convolve(op: str, input: Tensor, weight: Any, bias: Any, options: tuple[Any, ...]) -> Any:
+def _convolve(op: str, axes: int, input: Tensor, weight: Any, bias: Any, *options: Any) -> Any:
     given = {} if bias is None else {"bias": bias}
     input, weight, *biases = (
         tensor.to(torch.get_autocast_dtype(tensor.device.type)) if _autocasts(tensor) else tensor
-        for tensor in _as_tensors(op, input=input, weight=weight, **given)
+        for tensor in _as_tensors(f"{op}{axes}d", input=input, weight=weight, **given)
     )
     operator = getattr(core, f"torch_{op}")
-    gradients = getattr(core, f"torch_{op}_gradients")(input, weight, *options)
+    gradients = getattr(core, f"torch_{op}_gradients")(axes, input, weight, *options)
     kernels = ConvKernels(
-        lambda *tensors: operator(*tensors, *options),
+        axes,
+        lambda *tensors: operator(axes, *tensors, *options),
         gradients.of_input,
         gradients.of_weight,
         gradients.of_bias,
@@ -58,19 +64,15 @@ def _convolve(op: str, input: Tensor, weight: Any, bias: Any, options: tuple[Any
     return Convolution.call(kernels, input, weight, None, biases[0] if biases else None)
 
 
-def torch_conv2d(input: Tensor, weight: Any, bias: Any, *options: Any) -> Any:
-    return _convolve("conv2d", input, weight, bias, options)
-
-
-def torch_conv_transpose2d(input: Tensor, weight: Any, bias: Any, *options: Any) -> Any:
-    return _convolve("conv_transpose2d", input, weight, bias, options)
-
-
 @uncompiled
-def _take_maxima(operator: Kernel, resolve: Kernel, input: Tensor, *arguments: Any) -> Any:
+def _take_maxima(
+    operator: Kernel, resolve: Kernel, axes: int, input: Tensor, *arguments: Any
+) -> Any:
     *options, return_indices = arguments
-    scatter = resolve(input, *options).of_input
-    pair = MaxPool.call(lambda images: operator(images, *options, True), scatter, input)
+    if axes == 3 and not (return_indices and operator is core.torch_max_pool):
+        input = _widened(input)
+    scatter = resolve(axes, input, *options).of_input
+    pair = MaxPool.call(lambda images: operator(axes, images, *options, True), scatter, axes, input)
     return pair if return_indices else pair[0]
 
 
@@ -80,29 +82,35 @@ def _map(kernel: Kernel, transposed: Kernel, input: Tensor, indices: None = None
 
 
 @uncompiled
-def _average(operator: Kernel, resolve: Kernel, input: Tensor, *options: Any) -> Any:
-    share_out = resolve(input, *options).of_input
-    return _map(lambda images, _: operator(images, *options), share_out, input)
+def _average(operator: Kernel, resolve: Kernel, axes: int, input: Tensor, *options: Any) -> Any:
+    if axes == 3:
+        input = _widened(input)
+    share_out = resolve(axes, input, *options).of_input
+    return _map(lambda images, _: operator(axes, images, *options), share_out, input)
 
 
-torch_max_pool2d = partial(_take_maxima, core.torch_max_pool2d, core.torch_max_pool2d_gradients)
-torch_adaptive_max_pool2d = partial(
-    _take_maxima, core.torch_adaptive_max_pool2d, core.torch_adaptive_max_pool2d_gradients
+torch_conv = partial(_convolve, "conv")
+torch_conv_transpose = partial(_convolve, "conv_transpose")
+torch_max_pool = partial(_take_maxima, core.torch_max_pool, core.torch_max_pool_gradients)
+torch_adaptive_max_pool = partial(
+    _take_maxima, core.torch_adaptive_max_pool, core.torch_adaptive_max_pool_gradients
 )
-torch_avg_pool2d = partial(_average, core.torch_avg_pool2d, core.torch_avg_pool2d_gradients)
-torch_adaptive_avg_pool2d = partial(
-    _average, core.torch_adaptive_avg_pool2d, core.torch_adaptive_avg_pool2d_gradients
+torch_avg_pool = partial(_average, core.torch_avg_pool, core.torch_avg_pool_gradients)
+torch_adaptive_avg_pool = partial(
+    _average, core.torch_adaptive_avg_pool, core.torch_adaptive_avg_pool_gradients
 )
 
 
 @uncompiled
-def torch_max_unpool2d(input: Tensor, indices: Any, *options: Any) -> Any:
-    input, indices = _as_tensors("max_unpool2d", input=input, indices=indices)
-    if input.is_cpu and _autocasts(input):
-        input = input.float()  # As PyTorch's autocast does.
+def torch_max_unpool(axes: int, input: Tensor, indices: Any, *options: Any) -> Any:
+    input, indices = _as_tensors(f"max_unpool{axes}d", input=input, indices=indices)
+    input = _widened(input)
     # As in PyTorch, a value that a later one overwrote gets the gradient too.
     return LinearMap.call(
-        lambda *tensors: core.torch_max_unpool2d(*tensors, *options), gather, input, indices
+        lambda *tensors: core.torch_max_unpool(axes, *tensors, *options),
+        partial(gather, axes),
+        input,
+        indices,
     )
 
 

@@ -6,6 +6,7 @@ Their derivatives are made of the same functions, so they can be differentiated 
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -95,22 +96,25 @@ class LinearMap(_Function):
         return LinearMap.call(ctx.kernel, ctx.transpose, tangents[2], *ctx.saved_tensors)
 
 
-def gather(images: Tensor, indices: Tensor) -> Tensor:
-    """Reads each plane at its `indices`. A window of padding alone has -1, and reads 0."""
-    values = images.flatten(-2).gather(-1, indices.flatten(-2).clamp(min=0)).view_as(indices)
-    return torch.where(indices < 0, 0, values)
+def gather(axes: int, images: Tensor, indices: Tensor) -> Tensor:
+    """Reads each channel at its `indices`. A window of padding alone has -1, and reads 0."""
+    values = images.flatten(-axes).gather(-1, indices.flatten(-axes).clamp(min=0))
+    return torch.where(indices < 0, 0, values.view_as(indices))
 
 
 class MaxPool(_Function):
-    """`kernel(input)` gives values and indices; `scatter(gradient, indices)` adds up gradients."""
+    """`kernel(input)` gives values and indices; `scatter(gradient, indices)` adds up gradients.
+
+    `axes` is the number of spatial axes.
+    """
 
     @staticmethod
-    def forward(kernel: Kernel, scatter: Kernel, input: Tensor) -> Any:
+    def forward(kernel: Kernel, scatter: Kernel, axes: int, input: Tensor) -> Any:
         return kernel(input)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.scatter = inputs[1]
+        ctx.scatter, ctx.gather = inputs[1], partial(gather, inputs[2])
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(output[1])
         ctx.save_for_backward(output[1])
@@ -120,16 +124,22 @@ class MaxPool(_Function):
     @uncompiled
     def backward(ctx: Any, gradient: Tensor | None, _: None) -> Any:
         if gradient is None:
-            return None, None, None
-        return None, None, LinearMap.call(ctx.scatter, gather, gradient, *ctx.saved_tensors)
+            return None, None, None, None
+        return (
+            None,
+            None,
+            None,
+            LinearMap.call(ctx.scatter, ctx.gather, gradient, *ctx.saved_tensors),
+        )
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return gather(tangents[2], *ctx.saved_tensors), None
+        return ctx.gather(tangents[3], *ctx.saved_tensors), None
 
 
 @dataclass(frozen=True)
 class ConvKernels:
+    spatial_axes: int
     output: Kernel
     input_gradient: Kernel
     weight_gradient: Kernel
@@ -141,6 +151,9 @@ class ConvKernels:
         if input is None:
             return _in_float32(self.input_gradient, output, weight)
         return _in_float32(self.weight_gradient, output, input)
+
+    def spread(self, per_channel: Tensor, shape: torch.Size) -> Tensor:
+        return per_channel.reshape(-1, *[1] * self.spatial_axes).expand(shape)
 
 
 class Convolution(_Function):
@@ -174,7 +187,7 @@ class Convolution(_Function):
             if needed:
                 results[place] = _convolve(ctx.kernels, _replaced(factors, place, None))
         if needs_bias:
-            results[3] = _sum_channels(ctx.kernels.bias_gradient, gradient)
+            results[3] = _sum_channels(ctx.kernels, gradient)
         return None, *results
 
     @staticmethod
@@ -186,7 +199,7 @@ class Convolution(_Function):
             if tangent is not None
         ]
         if of_bias is not None:
-            terms.append(of_bias[:, None, None].expand(ctx.shape).clone())
+            terms.append(ctx.kernels.spread(of_bias, ctx.shape).clone())
         return sum(terms[1:], terms[0])
 
 
@@ -202,13 +215,14 @@ def _convolve(kernels: ConvKernels, factors: list[Any]) -> Any:
     return kernels.compute(*map(with_memory, factors))
 
 
-def _sum_channels(kernel: Kernel, images: Tensor) -> Any:
+def _sum_channels(kernels: ConvKernels, images: Tensor) -> Any:
+    kernel = kernels.bias_gradient
     if not core.torch_follows(images, None, None):
         return _in_float32(kernel, with_memory(images))
     shape = images.shape
     return LinearMap.call(
         lambda terms, _: _in_float32(kernel, terms),
-        lambda sums, _: sums[:, None, None].expand(shape),
+        lambda sums, _: kernels.spread(sums, shape),
         images,
         None,
     )

@@ -1,16 +1,19 @@
 """The forward passes of PyTorch's layers on Transom's operators.
 
-Each takes the layer, `exact` and the arguments of the layer's own `forward`. It returns None for a
-call that PyTorch should run instead.
+Each of `FORWARDS` takes the layer, `exact` and the arguments of the layer's own `forward`. It
+returns None for a call that PyTorch should run instead.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 import transom.torch as functional
+
+_Function = Callable[..., Any]
 
 
 def is_plain_float(value: object) -> TypeGuard[Tensor]:
@@ -32,124 +35,168 @@ def _packed(tensor: Tensor) -> Tensor:
 
 def _is_channels_last(tensor: Tensor) -> bool:
     """PyTorch's rule, which admits gaps between elements and reads a tie as contiguous."""
-    steps = tensor.stride()
-    if len(steps) != 4 or steps[1] > steps[3]:
+    image_step, channel_step, *pixel_steps = tensor.stride()
+    if not 0 < channel_step <= pixel_steps[-1]:
         return False
-    image_step, channel_step, row_step, column_step = steps
-    images, channels, rows, columns = tensor.shape
-    return (
-        images > 0
-        and 0 < channel_step * channels <= column_step
-        and 0 < column_step * columns <= row_step
-        and channel_step < row_step * rows <= image_step
-    )
+    images, channels, *sizes = tensor.shape
+    span = channel_step * channels
+    for size, step in zip(reversed(sizes), reversed(pixel_steps), strict=True):
+        if not 0 < span <= step:
+            return False
+        span = step * size
+    return images > 0 and channel_step < span <= image_step
 
 
-def _arranged(input: Tensor, *weights: Tensor) -> Tensor:
+def _laid_out(input: Tensor, axes: int, channels_last: bool) -> Tensor:
     """The input in the memory format that PyTorch's result would have, which Transom's follows.
 
-    A model's later `view` may rely on it. PyTorch takes channels_last from the weights too, but not
-    from a single picture that was permuted from (H, W, C).
+    A model's later `view` may rely on it.
     """
-    if input.dim() not in (3, 4):
+    if input.dim() - axes not in (1, 2):
         return input
-    channel_step, *pixel_steps = input.stride()[-3:]
-    if input.dim() == 4 and any(map(_is_channels_last, (input, *weights))):
-        return input if channel_step == 1 else _packed(input.movedim(1, 3)).movedim(3, 1)
-    return input if channel_step > max(pixel_steps) else _packed(input)
+    channels = -axes - 1
+    channel_step, *pixel_steps = input.stride()[channels:]
+    if not channels_last:
+        return input if channel_step > max(pixel_steps) else _packed(input)
+    if channel_step == 1:
+        return input
+    return _packed(input.movedim(channels, -1)).movedim(-1, channels)
 
 
-def _pair(size: Any) -> Any:
-    return (size, size) if isinstance(size, int) else size
+def _arranged(input: Tensor, axes: int, *weights: Tensor) -> Tensor:
+    """PyTorch's usual way, which takes channels_last from the weights too.
+
+    It does not take it from a single picture that was permuted from (H, W, C). To it, signals are
+    images of one row.
+    """
+    tensors = (input.unsqueeze(-2),) if axes == 1 and input.dim() == 3 else (input, *weights)
+    is_batch = all(tensor.dim() == axes + 2 for tensor in (input, *weights))
+    return _laid_out(input, axes, is_batch and any(map(_is_channels_last, tensors)))
 
 
-def pads_as_it_says(layer: nn.Conv2d) -> bool:
+def _arranged_for_convolution(input: Tensor, axes: int, weight: Tensor) -> Tensor:
+    return _laid_out(input, axes, False) if axes == 1 else _arranged(input, axes, weight)
+
+
+def _arranged_for_pooling(input: Tensor, axes: int) -> Tensor:
+    """Of PyTorch's poolings of volumes, only `max_pool3d` knows channels_last."""
+    return _laid_out(input, axes, False) if axes == 3 else _arranged(input, axes)
+
+
+def _arranged_for_maxima(input: Tensor, axes: int, with_indices: bool) -> Tensor:
+    if axes == 1 and not (with_indices or (input.requires_grad and torch.is_grad_enabled())):
+        return _laid_out(input, axes, False)
+    if axes == 3 and input.dim() == 4 and not input.is_contiguous():
+        return _laid_out(input, axes, input.movedim(0, -1).is_contiguous())
+    return _arranged(input, axes)
+
+
+def pads_as_it_says(layer: Any) -> bool:
     """Outside 'zeros' mode PyTorch pads as the constructor was told, whatever is assigned later."""
     if layer.padding_mode == "zeros":
         return True
+
+    def per_axis(size: Any) -> Any:
+        return (size,) * len(layer.kernel_size) if isinstance(size, int) else size
+
     if isinstance(layer.padding, str):
         same = layer.padding == "same"
-        sizes = zip(layer.kernel_size, _pair(layer.dilation), strict=True)
+        sizes = zip(layer.kernel_size, per_axis(layer.dilation), strict=True)
         totals = [same * (kernel - 1) * dilation for kernel, dilation in sizes]
     else:
-        totals = [2 * padding for padding in _pair(layer.padding)]
+        totals = [2 * padding for padding in per_axis(layer.padding)]
     sides = [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
     return sides == list(layer._reversed_padding_repeated_twice)
 
 
-def _parameters(layer: nn.Conv2d | nn.ConvTranspose2d) -> tuple[Tensor, Tensor | None] | None:
+def _parameters(layer: Any) -> tuple[Tensor, Tensor | None] | None:
     """Reads each once, as a parametrization computes it anew every time."""
     weight, bias = layer.weight, layer.bias
     suits = is_plain_float(weight) and (bias is None or is_plain_float(bias))
     return (weight, bias) if suits else None
 
 
-def _conv2d(layer: nn.Conv2d, exact: bool, input: Tensor) -> Any:
+def _conv(function: _Function, axes: int, layer: Any, exact: bool, input: Tensor) -> Any:
     if not pads_as_it_says(layer) or not (parameters := _parameters(layer)):
         return None
     weight, bias = parameters
     if isinstance(layer.padding, str) and weight.shape[2:] != layer.kernel_size:
         return None  # The padding was worked out for another kernel.
     options = layer.stride, layer.padding, layer.dilation, layer.groups
-    images = _arranged(input, weight)
-    return functional.conv2d(
-        images, weight, bias, *options, padding_mode=layer.padding_mode, exact=exact
-    )
+    input = _arranged_for_convolution(input, axes, weight)
+    return function(input, weight, bias, *options, padding_mode=layer.padding_mode, exact=exact)
 
 
-def _conv_transpose2d(
-    layer: nn.ConvTranspose2d, exact: bool, input: Tensor, output_size: list[int] | None = None
+def _conv_transpose(
+    function: _Function,
+    axes: int,
+    layer: Any,
+    exact: bool,
+    input: Tensor,
+    output_size: list[int] | None = None,
 ) -> Any:
     if not (parameters := _parameters(layer)):
         return None
     weight, bias = parameters
-    options: Any = layer.stride, layer.padding, layer.output_padding, layer.groups, layer.dilation
-    return functional.conv_transpose2d(
-        _arranged(input, weight), weight, bias, *options, output_size=output_size, exact=exact
-    )
+    options = layer.stride, layer.padding, layer.output_padding, layer.groups, layer.dilation
+    input = _arranged_for_convolution(input, axes, weight)
+    return function(input, weight, bias, *options, output_size=output_size, exact=exact)
 
 
-def _max_pool2d(layer: nn.MaxPool2d, exact: bool, input: Tensor) -> Any:
-    window = layer.kernel_size, layer.stride, layer.padding, layer.dilation
-    return functional.max_pool2d(_arranged(input), *window, layer.ceil_mode, layer.return_indices)
+def _max_pool(function: _Function, axes: int, layer: Any, exact: bool, input: Tensor) -> Any:
+    window = layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.ceil_mode
+    input = _arranged_for_maxima(input, axes, layer.return_indices)
+    return function(input, *window, layer.return_indices)
 
 
-def _avg_pool2d(layer: nn.AvgPool2d, exact: bool, input: Tensor) -> Any:
+def _avg_pool(function: _Function, axes: int, layer: Any, exact: bool, input: Tensor) -> Any:
     window = layer.kernel_size, layer.stride, layer.padding, layer.ceil_mode
-    return functional.avg_pool2d(
-        _arranged(input), *window, layer.count_include_pad, layer.divisor_override
-    )
+    divisor = [layer.divisor_override] if axes > 1 else []
+    return function(_arranged_for_pooling(input, axes), *window, layer.count_include_pad, *divisor)
 
 
-def _adaptive_max_pool2d(layer: nn.AdaptiveMaxPool2d, exact: bool, input: Tensor) -> Any:
-    size: Any = layer.output_size
-    return functional.adaptive_max_pool2d(_arranged(input), size, layer.return_indices)
+def _adaptive_max_pool(
+    function: _Function, axes: int, layer: Any, exact: bool, input: Tensor
+) -> Any:
+    return function(_arranged_for_pooling(input, axes), layer.output_size, layer.return_indices)
 
 
-def _adaptive_avg_pool2d(layer: nn.AdaptiveAvgPool2d, exact: bool, input: Tensor) -> Any:
-    size: Any = layer.output_size
-    return functional.adaptive_avg_pool2d(_arranged(input), size)
+def _adaptive_avg_pool(
+    function: _Function, axes: int, layer: Any, exact: bool, input: Tensor
+) -> Any:
+    return function(_arranged_for_pooling(input, axes), layer.output_size)
 
 
-def _max_unpool2d(
-    layer: nn.MaxUnpool2d,
+def _max_unpool(
+    function: _Function,
+    axes: int,
+    layer: Any,
     exact: bool,
     input: Tensor,
     indices: Tensor,
     output_size: list[int] | None = None,
 ) -> Any:
     window = layer.kernel_size, layer.stride, layer.padding
-    return functional.max_unpool2d(_arranged(input), indices, *window, output_size)
+    input = _arranged(input, axes) if axes == 2 else _laid_out(input, axes, False)
+    return function(input, indices, *window, output_size)
 
 
-FORWARDS: dict[type[nn.Module], Callable[..., Any]] = {
-    nn.Conv2d: _conv2d,
-    nn.ConvTranspose2d: _conv_transpose2d,
-    nn.MaxPool2d: _max_pool2d,
-    nn.AvgPool2d: _avg_pool2d,
-    nn.AdaptiveMaxPool2d: _adaptive_max_pool2d,
-    nn.AdaptiveAvgPool2d: _adaptive_avg_pool2d,
-    nn.MaxUnpool2d: _max_unpool2d,
+# By the names of a layer and of its function, without their "1d", "2d" or "3d".
+_FAMILIES: dict[tuple[str, str], _Function] = {
+    ("Conv", "conv"): _conv,
+    ("ConvTranspose", "conv_transpose"): _conv_transpose,
+    ("MaxPool", "max_pool"): _max_pool,
+    ("AvgPool", "avg_pool"): _avg_pool,
+    ("AdaptiveMaxPool", "adaptive_max_pool"): _adaptive_max_pool,
+    ("AdaptiveAvgPool", "adaptive_avg_pool"): _adaptive_avg_pool,
+    ("MaxUnpool", "max_unpool"): _max_unpool,
+}
+FORWARDS: dict[type[nn.Module], _Function] = {
+    getattr(nn, f"{layer}{axes}d"): partial(
+        forward, getattr(functional, f"{function}{axes}d"), axes
+    )
+    for (layer, function), forward in _FAMILIES.items()
+    for axes in (1, 2, 3)
 }
 
 

@@ -1,10 +1,10 @@
 """TensorFlow's window operators, with the signatures and results of `tf.nn`.
 
-Inputs have four axes in the order of `data_format`, "NHWC" or "NCHW". `strides`, `dilations` and
-`ksize` are one number, [height, width], or one number for each axis. `padding` is "SAME", "VALID"
-or, for convolutions and `max_pool`, a pair for each axis. The result is a PyTorch tensor for a
-PyTorch tensor and otherwise a NumPy array. `name` is ignored, and keyword-only arguments are
-Transom's additions.
+Inputs are signals, images or volumes, with their axes in the order of `data_format`: "NWC", "NHWC"
+and "NDHWC", or "NCW", "NCHW" and "NCDHW". `strides`, `dilations` and `ksize` are one number, one
+for each spatial axis, or one for each axis. `padding` is "SAME", "VALID" or, where TensorFlow takes
+that, a pair for each axis. The result is a PyTorch tensor for a PyTorch tensor and otherwise a
+NumPy array. `name` is ignored, and keyword-only arguments are Transom's additions.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,12 @@ from transom._types import Array, Ints
 __all__ = [
     "MaxPoolWithArgmax",
     "avg_pool",
+    "conv1d",
+    "conv1d_transpose",
     "conv2d",
     "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
     "depthwise_conv2d",
     "dropout",
     "max_pool",
@@ -25,6 +29,24 @@ __all__ = [
 ]
 
 _Padding: TypeAlias = str | Sequence[Sequence[SupportsIndex]]
+
+
+def conv1d(
+    input: Array,
+    filters: Array,
+    stride: Ints | None,
+    padding: str,
+    data_format: str | None = "NWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    exact: bool = False,
+    allow_tf32: bool = False,
+) -> Array:
+    """`conv2d` for signals. `filters` are [width, in_channels, out_channels]."""
+    return core.tf_conv(
+        1, input, filters, stride, padding, data_format, dilations, exact, allow_tf32
+    )
 
 
 def conv2d(
@@ -44,8 +66,26 @@ def conv2d(
     An input with a multiple of `in_channels` is convolved in groups. `exact` allows direct sums
     only, and so no Winograd. `allow_tf32` lets a GPU round float32 operands to TF32.
     """
-    return core.tf_conv2d(
-        input, filters, strides, padding, data_format, dilations, exact, allow_tf32
+    return core.tf_conv(
+        2, input, filters, strides, padding, data_format, dilations, exact, allow_tf32
+    )
+
+
+def conv3d(
+    input: Array,
+    filters: Array,
+    strides: Ints | None,
+    padding: str,
+    data_format: str | None = "NDHWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    exact: bool = False,
+    allow_tf32: bool = False,
+) -> Array:
+    """`conv2d` for volumes. `filters` are [depth, height, width, in_channels, out_channels]."""
+    return core.tf_conv(
+        3, input, filters, strides, padding, data_format, dilations, exact, allow_tf32
     )
 
 
@@ -71,6 +111,28 @@ def depthwise_conv2d(
     )
 
 
+def conv1d_transpose(
+    input: Array,
+    filters: Array,
+    output_shape: Sequence[SupportsIndex],
+    strides: Ints | None,
+    padding: str = "SAME",
+    data_format: str | None = "NWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    exact: bool = False,
+    allow_tf32: bool = False,
+) -> Array:
+    """`conv2d_transpose` for signals.
+
+    `filters` are [width, out_channels, in_channels].
+    """
+    return core.tf_conv_transpose(
+        1, input, filters, output_shape, strides, padding, data_format, dilations, exact, allow_tf32
+    )
+
+
 def conv2d_transpose(
     input: Array,
     filters: Array,
@@ -89,8 +151,30 @@ def conv2d_transpose(
     `output_shape` is any shape that `conv2d` would turn into the input's; the error for another
     lists the possible sizes. `exact` and `allow_tf32` are as in `conv2d`.
     """
-    return core.tf_conv2d_transpose(
-        input, filters, output_shape, strides, padding, data_format, dilations, exact, allow_tf32
+    return core.tf_conv_transpose(
+        2, input, filters, output_shape, strides, padding, data_format, dilations, exact, allow_tf32
+    )
+
+
+def conv3d_transpose(
+    input: Array,
+    filters: Array,
+    output_shape: Sequence[SupportsIndex],
+    strides: Ints | None,
+    padding: str = "SAME",
+    data_format: str | None = "NDHWC",
+    dilations: Ints | None = None,
+    name: str | None = None,
+    *,
+    exact: bool = False,
+    allow_tf32: bool = False,
+) -> Array:
+    """`conv2d_transpose` for volumes.
+
+    `filters` are [depth, height, width, out_channels, in_channels].
+    """
+    return core.tf_conv_transpose(
+        3, input, filters, output_shape, strides, padding, data_format, dilations, exact, allow_tf32
     )
 
 
@@ -104,7 +188,8 @@ def max_pool(
 ) -> Array:
     """Takes each window's maximum; NaN wins, and padding never does.
 
-    With `ksize` and `strides` both [1, 1, 1, k], it pools runs of k channels, and with both
+    As in TensorFlow, three axes are a batch of signals, four of images and five of volumes. With
+    `ksize` and `strides` both [1, 1, 1, k], it pools runs of k channels, and with both
     [k, 1, 1, 1], runs of k images.
     """
     return core.tf_max_pool(input, ksize, strides, padding, data_format)
@@ -148,7 +233,7 @@ def avg_pool(
     data_format: str | None = None,
     name: str | None = None,
 ) -> Array:
-    """Takes each window's average, in which padding is not counted."""
+    """Takes each window's average, without counting padding. Axes are as in `max_pool`."""
     return core.tf_avg_pool(input, ksize, strides, padding, data_format)
 
 

@@ -120,6 +120,56 @@ def test_any_strides_give_pytorchs_memory_format(seed):
             ), (x.shape, x.stride())
 
 
+def layers_for(axes):
+    def make(name, *arguments, **keywords):
+        return getattr(nn, f"{name}{axes}d")(*arguments, **keywords)
+
+    return [
+        make("Conv", 4, 4, 3, padding="same", padding_mode="circular"),
+        make("ConvTranspose", 4, 4, 3, 2, 1, 1, groups=2),
+        make("MaxPool", 3, 2, 1, ceil_mode=True),
+        make("AvgPool", 3, 1, 1, count_include_pad=False),
+        make("AdaptiveMaxPool", 3),
+        make("AdaptiveAvgPool", 2),
+    ]
+
+
+@pytest.mark.parametrize("axes", [1, 3])
+def test_signals_and_volumes_give_pytorchs_outputs_and_gradients(axes):
+    class Unpooled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pool = getattr(nn, f"MaxPool{axes}d")(2, return_indices=True)
+            self.unpool = getattr(nn, f"MaxUnpool{axes}d")(2)
+
+        def forward(self, x):
+            return self.unpool(*self.pool(x), output_size=x.shape)
+
+    torch.manual_seed(0)
+    plain = nn.Sequential(Unpooled(), *layers_for(axes))
+    fast = accelerate(copy.deepcopy(plain))
+    x = torch.randn(2, 4, *(7, 6, 5)[:axes], requires_grad=True)
+    results = []
+    for model in (fast, plain):
+        y = model(x)
+        results.append([y, *torch.autograd.grad(y.square().sum(), [x, *model.parameters()])])
+    torch.testing.assert_close(*results)
+    assert not skipped_layers(fast) and not pytorchs_window_operators(fast, x)
+    assert pytorchs_window_operators(restore(fast), x)
+
+
+@pytest.mark.parametrize("axes", [1, 3])
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_signals_and_volumes_have_pytorchs_strides(axes, needs_gradient):
+    batch = torch.randn(2, *(7, 6, 5)[:axes], 4, requires_grad=needs_gradient).movedim(-1, 1)
+    for plain in layers_for(axes):
+        if hasattr(plain, "padding_mode"):
+            plain = type(plain)(4, 4, 3)
+        fast = accelerate(copy.deepcopy(plain))
+        for x in (batch, batch.contiguous(), batch[0], batch[..., 1:]):
+            torch.testing.assert_close(fast(x), plain(x), check_stride=True, msg=f"{plain}")
+
+
 def test_gradients_for_each_sample(x):
     def gradients(model):
         def loss(parameters, picture):
@@ -177,7 +227,7 @@ def test_skipped_layers_are_named_with_reasons():
         nn.Conv2d(3, 3, 1),
         nn.ReLU(),
         Doubled(3, 3, 1),
-        nn.Sequential(Centred(3, 3, 1), nn.Conv3d(1, 1, 1), nn.LPPool2d(2, 2)),
+        nn.Sequential(Centred(3, 3, 1), nn.FractionalMaxPool3d(2, 1), nn.LPPool2d(2, 2)),
         nn.Conv2d(3, 3, 1).double(),
         torch.jit.script(nn.MaxPool2d(2)),
         nn.LazyConv2d(3, 1),

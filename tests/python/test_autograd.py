@@ -17,6 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
 
 FORMATS = [torch.contiguous_format, torch.channels_last]
 X, W, B = (2, 4, 5, 6), (4, 2, 3, 2), (4,)
+SIGNALS, VOLUMES = (2, 4, 7), (2, 4, 4, 5, 3)
+W1, W3 = (4, 2, 3), (4, 2, 2, 3, 2)
 
 
 def padded_conv2d(library, x, w, b, stride, padding, dilation, groups, mode):
@@ -34,6 +36,14 @@ def in_mode(mode):
 def pool_and_unpool(f, x, stride=2):
     values, indices = f.max_pool2d(x, 2, stride, return_indices=True)
     return f.max_unpool2d(values, indices, 2, stride, output_size=x.shape[-2:])
+
+
+def unpooled(axes):
+    def call(f, x):
+        pair = getattr(f, f"max_pool{axes}d")(x, 2, return_indices=True)
+        return getattr(f, f"max_unpool{axes}d")(*pair, 2, output_size=x.shape[-axes:])
+
+    return call
 
 
 def dropout(f, x):
@@ -56,6 +66,19 @@ CASES = {
     "adaptive average": (lambda f, x: f.adaptive_avg_pool2d(x, (3, None)), X),
     "unpool": (pool_and_unpool, X),
     "dropout": (dropout, X),
+    "1-D": (lambda f, x, w, b: f.conv1d(x, w, b, 2, 1, 2, 2), SIGNALS, W1, B),
+    "1-D transposed": (lambda f, *t: f.conv_transpose1d(*t, 2, 1, 1, 2), SIGNALS[1:], W1, B),
+    "1-D max": (lambda f, x: f.max_pool1d(x, 3, 2, 1, ceil_mode=True), SIGNALS),
+    "1-D average": (lambda f, x: f.avg_pool1d(x, 3, 2, 1, True, False), SIGNALS),
+    "1-D adaptive": (lambda f, x: f.adaptive_avg_pool1d(f.adaptive_max_pool1d(x, 5), 3), SIGNALS),
+    "1-D unpool": (unpooled(1), SIGNALS),
+    "3-D": (lambda f, x, w, b: f.conv3d(x, w, b, (2, 1, 1), (1, 0, 1), 1, 2), VOLUMES, W3, B),
+    "3-D transposed": (lambda f, *t: f.conv_transpose3d(*t, 2, 1, (1, 0, 1), 2), VOLUMES, W3, B),
+    "3-D max": (lambda f, x: f.max_pool3d(x, 3, 2, 1, ceil_mode=True), VOLUMES),
+    "3-D average": (lambda f, x: f.avg_pool3d(x, 3, 2, 1, True, False), VOLUMES),
+    "3-D adaptive max": (lambda f, x: f.adaptive_max_pool3d(x, (3, None, 2)), VOLUMES),
+    "3-D adaptive average": (lambda f, x: f.adaptive_avg_pool3d(x, 2), VOLUMES),
+    "3-D unpool": (unpooled(3), VOLUMES),
 }
 each_case = pytest.mark.parametrize("case", CASES)
 
@@ -69,9 +92,15 @@ def leaves(shapes, dtype=torch.float64):
     return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
 
 
+def format_for(rank, memory_format):
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    is_last = memory_format == torch.channels_last
+    return formats[rank] if is_last and rank in formats else torch.contiguous_format
+
+
 def with_ties(shape, memory_format=torch.contiguous_format):
     tensor = torch.randint(-2, 3, shape).float()
-    return tensor.contiguous(memory_format=memory_format) if len(shape) == 4 else tensor
+    return tensor.contiguous(memory_format=format_for(len(shape), memory_format))
 
 
 def assert_gradients_match(call, tensors):
@@ -96,7 +125,9 @@ def test_gradients_are_pytorchs_and_keep_the_memory_format(case, memory_format):
     results = assert_gradients_match(call, tensors)
     # Dropout's gradient is elementwise, and lies as the gradient that it was given.
     for result in results[: 1 if case == "dropout" else None]:
-        assert result.dim() != 4 or result.is_contiguous(memory_format=memory_format)
+        assert result.dim() < 4 or result.is_contiguous(
+            memory_format=format_for(result.dim(), memory_format)
+        )
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -191,7 +222,7 @@ def test_autocast_gives_pytorchs_types_and_values(case):
 @pytest.mark.parametrize("wanted", ["input", "weight", "bias"])
 def test_only_the_needed_gradient_is_computed(wanted, monkeypatch):
     asked = []
-    resolve = transom._loader.core.torch_conv2d_gradients
+    resolve = transom._loader.core.torch_conv_gradients
 
     class Recorder:
         def __init__(self, *arguments):
@@ -200,7 +231,7 @@ def test_only_the_needed_gradient_is_computed(wanted, monkeypatch):
         def __getattr__(self, name):
             return lambda *tensors: asked.append(name) or getattr(self.gradients, name)(*tensors)
 
-    monkeypatch.setattr(transom._loader.core, "torch_conv2d_gradients", Recorder)
+    monkeypatch.setattr(transom._loader.core, "torch_conv_gradients", Recorder)
     tensors = {"input": torch.randn(X), "weight": torch.randn(W), "bias": torch.randn(B)}
     tensors[wanted].requires_grad_()
     T.conv2d(**tensors, groups=2).sum().backward()
