@@ -27,6 +27,7 @@ class Layer:
     groups: int = 1
     ceil_mode: int = 0
     set: str = "extra"
+    axes: int = 2
 
     @property
     def pools(self) -> bool:
@@ -41,8 +42,8 @@ class Layer:
         return slack // self.stride + 1
 
     @property
-    def output_shape(self) -> tuple[int, int, int, int]:
-        return (self.batch, self.output_size, self.output_size, self.out_channels)
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.batch, *[self.output_size] * self.axes, self.out_channels)
 
     @property
     def multiply_adds(self) -> int:
@@ -51,7 +52,7 @@ class Layer:
             return 0
         size = self.size if self.op == "conv_transpose" else self.output_size
         filters = self.in_channels * self.out_channels // self.groups
-        return self.batch * size**2 * self.kernel**2 * filters
+        return self.batch * (size * self.kernel) ** self.axes * filters
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ class Tensors:
     bias: Floats
 
 
-def read_layers() -> list[Layer]:
-    with (Path(__file__).parent / "layers.csv").open(newline="") as file:
+def read_layers(name: str = "layers.csv") -> list[Layer]:
+    with (Path(__file__).parent / name).open(newline="") as file:
         rows = list(csv.DictReader(file))
     return [Layer(**{k: int(v) if v.isdigit() else v for k, v in row.items()}) for row in rows]  # type: ignore[arg-type]
 
@@ -74,6 +75,7 @@ def tensors_for(layer: Layer) -> Tensors:
     outer, inner = layer.out_channels, layer.in_channels
     if layer.op == "conv_transpose":
         outer, inner = inner, outer
-    filters = (0,) if layer.pools else (outer, inner // layer.groups, layer.kernel, layer.kernel)
-    shapes = (layer.batch, layer.size, layer.size, layer.in_channels), filters, layer.out_channels
+    filters = (0,) if layer.pools else (outer, inner // layer.groups, *[layer.kernel] * layer.axes)
+    images = (layer.batch, *[layer.size] * layer.axes, layer.in_channels)
+    shapes = images, filters, layer.out_channels
     return Tensors(*(random.standard_normal(shape, dtype=np.float32) for shape in shapes))

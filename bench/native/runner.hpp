@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace transom::bench {
 
@@ -13,10 +14,17 @@ struct Layer {
 
   Op op;
   int64_t batch, size, in_channels, out_channels, kernel, stride, pad, dilation, groups, ceil_mode;
-  int64_t output_size;
+  int64_t axes, output_size;
   const float* input;
   const float* weights;
   const float* bias;
+
+  /// These two sizes, and then `each` for every spatial axis.
+  std::vector<int64_t> dims(int64_t first, int64_t second, int64_t each) const {
+    std::vector<int64_t> sizes{first, second};
+    sizes.resize(2 + axes, each);
+    return sizes;
+  }
 };
 
 /// One library, prepared for one layer: weights packed, tensors allocated.

@@ -13,6 +13,13 @@ bool take_word(std::string& words, const std::string& word) {
   return true;
 }
 
+Tensor channels_last(const Tensor& images) {
+  Shape order{0};
+  for (int axis = 2; axis < images.rank(); ++axis) order.push_back(axis);
+  order.push_back(1);
+  return images.permute(order);
+}
+
 class TransomRunner final : public Runner {
  public:
   TransomRunner(const Layer& layer, std::string variant)
@@ -21,11 +28,13 @@ class TransomRunner final : public Runner {
         weight_gradient_(take_word(variant, "weights")),
         input_gradient_(take_word(variant, "input")),
         options_{.memory_order = order_, .one_shot = once_, .algorithm = variant} {
-    const Shape shape{layer.batch, layer.in_channels, layer.size, layer.size};
-    input_ = empty_images(shape, Layout::nchw, order_);
-    input_.copy_from(
-        Tensor::borrow(layer.input, {layer.batch, layer.size, layer.size, layer.in_channels})
-            .permute({0, 3, 1, 2}));
+    const Shape shape(layer.dims(layer.batch, layer.in_channels, layer.size));
+    const auto images = [&](const Shape& size) {
+      return empty_images(size, Layout::nchw, order_, DType::float32, {},
+                          static_cast<int>(layer.axes));
+    };
+    input_ = images(shape);
+    channels_last(input_).copy_from(Tensor::borrow(layer.input, channels_last(input_).shape()));
     if (layer.op == Layer::kMaxPool || layer.op == Layer::kAvgPool) {
       pool_.emplace(pooling_of(layer, shape),
                     PoolPlanOptions{.memory_order = order_, .algorithm = variant});
@@ -36,8 +45,7 @@ class TransomRunner final : public Runner {
       conv_.emplace(convolution, weights_, bias_, options_);
       gradient_ = (weight_gradient_ ? weights_ : input_).to(DType::float64).to(DType::float32);
     }
-    output_ =
-        empty_images(pool_ ? pool_->output_shape() : conv_->output_shape(), Layout::nchw, order_);
+    output_ = images(pool_ ? pool_->output_shape() : conv_->output_shape());
     output_.copy_from(Tensor::random(output_.shape(), 0));
   }
 
@@ -54,7 +62,7 @@ class TransomRunner final : public Runner {
   }
 
   void read(float* output) override {
-    const Tensor nhwc = output_.permute({0, 2, 3, 1});
+    const Tensor nhwc = channels_last(output_);
     Tensor::borrow(output, nhwc.shape()).copy_from(nhwc);
   }
 
@@ -68,19 +76,22 @@ class TransomRunner final : public Runner {
   static Pooling pooling_of(const Layer& l, const Shape& input) {
     const bool ceil_mode = l.ceil_mode != 0;
     if (l.op == Layer::kAvgPool) {
-      return torch::resolve_avg_pool2d(input, {l.kernel, l.stride, l.pad, ceil_mode});
+      return torch::resolve_avg_pool(static_cast<int>(l.axes), input,
+                                     {l.kernel, l.stride, l.pad, ceil_mode});
     }
-    return torch::resolve_max_pool2d(input, {l.kernel, l.stride, l.pad, l.dilation, ceil_mode});
+    return torch::resolve_max_pool(static_cast<int>(l.axes), input,
+                                   {l.kernel, l.stride, l.pad, l.dilation, ceil_mode});
   }
 
   static Convolution convolution_of(const Layer& l, const Shape& input) {
     if (l.op == Layer::kConv) {
-      return torch::resolve_conv2d(input,
-                                   {l.out_channels, l.in_channels / l.groups, l.kernel, l.kernel},
-                                   {l.stride, l.pad, l.dilation, l.groups});
+      return torch::resolve_conv(static_cast<int>(l.axes), input,
+                                 Shape(l.dims(l.out_channels, l.in_channels / l.groups, l.kernel)),
+                                 {l.stride, l.pad, l.dilation, l.groups});
     }
-    return torch::resolve_conv_transpose2d(
-        input, {l.in_channels, l.out_channels / l.groups, l.kernel, l.kernel},
+    return torch::resolve_conv_transpose(
+        static_cast<int>(l.axes), input,
+        Shape(l.dims(l.in_channels, l.out_channels / l.groups, l.kernel)),
         {.stride = l.stride, .padding = l.pad, .groups = l.groups, .dilation = l.dilation});
   }
 

@@ -67,6 +67,11 @@ constexpr Window taps_within(const Axis& axis, int64_t index, int64_t begin, int
   return {axis.position(index, first_tap), end_tap - first_tap, axis.dilation};
 }
 
+/// Which tap of output `index` is the first of these.
+constexpr int64_t first_tap_of(const Axis& axis, int64_t index, const Window& taps) {
+  return taps.count == 0 ? 0 : (taps.first - axis.position(index, 0)) / axis.dilation;
+}
+
 /// The inputs that output `index` of a pooling reads; padding is left out.
 constexpr Window pool_window(const Axis& axis, bool adaptive, int64_t index) {
   if (!adaptive) return taps_within(axis, index, 0, axis.input);

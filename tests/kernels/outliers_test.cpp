@@ -150,6 +150,44 @@ TEST_P(Outliers, StayInTheirWindowsForEachFilter) {
   RecordProperty("worst", std::to_string(worst));
 }
 
+TEST_P(Outliers, StayInTheirWindowsInSignalsAndVolumes) {
+  double worst = 0;
+  for (int seed = 0; seed < case_count(12) && !HasFailure(); ++seed) {
+    Dice dice(seed);
+    const int64_t inputs = dice.one_of({16, 32, 70});
+    const Convolution layer =
+        dice.one_in(3) ? with_axes(square_layer(1, 7, inputs, 8, 3), 3)
+                       : with_axes(square_layer(1, 200, inputs, 19,
+                                                dice.one_of({3, 4, 5, 7, 7, 9, 11, 11, 16}), 1,
+                                                dice.one_of({1, 1, 3})),
+                                   1);
+    // Filters of one sign add an outlier up over its channels, and pruned ones are selective.
+    const int64_t kind = dice.between(0, 2);
+    const Tensor weights = mapped(bell_curve(layer.weight_shape(), dice.seed()), [&](float w) {
+      return kind == 0 ? w : kind == 1 ? std::abs(w) : w * (std::abs(w) > 1.8F ? 1 : 0);
+    });
+    const Tensor clean = bell_curve(layer.input_shape(), dice.seed());
+    const int64_t pixels = clean.elements() / inputs;
+    const int64_t channels = dice.one_in(3) ? 1 : inputs;
+    const Tensor marks = Tensor::zeros(clean.shape());
+    for (int count = 0; count < 3; ++count)
+      std::fill_n(marks.data<float>() + dice.between(0, pixels - 1) * inputs, channels, 1.0F);
+    const Tensor ones = Tensor::full(weights.shape(), 1);
+    const auto reached = convolve(layer, marks, ones, {}, /*exact=*/true).to_vector();
+    const auto wanted = convolve(layer, wide(clean), wide(weights)).to_vector<double>();
+    const ConvPlan plan(layer, weights, {}, {.algorithm = "winograd"});
+    for (int round = 0; round < 8; ++round) {
+      const float outlier = round == 0 ? NAN : random_outlier(dice);
+      const double error =
+          error_outside(plan(with_outlier(clean, marks, outlier)).to_vector(), wanted, reached);
+      worst = std::max(worst, error);
+      ASSERT_LT(error, kBound) << "seed " << seed << ", " << outlier << ", " << plan.algorithm()
+                               << ", " << describe(layer);
+    }
+  }
+  RecordProperty("worst", std::to_string(worst));
+}
+
 /// The other operand of a weight gradient. It is zero in some or all channels wherever `met` is
 /// not.
 Tensor partner_of_outliers(const Tensor& met, Dice& dice) {

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "geometry/layout.hpp"
 #include "runtime/integer_math.hpp"
 #include "runtime/poison.hpp"
 #include "transom/size_rules.hpp"
@@ -61,6 +62,13 @@ Convolution square_layer(int64_t batch, int64_t size, int64_t inputs, int64_t ou
   return {.geometry = {batch, inputs, outputs, 1, axis, axis}, .layout = Layout::nhwc};
 }
 
+Convolution with_axes(Convolution layer, int spatial_axes) {
+  Axes axes;
+  for (int i = 0; i < spatial_axes; ++i) axes.push_back(layer.geometry.width);
+  set_axes(layer.geometry, axes);
+  return layer;
+}
+
 Memory random_memory(Dice& dice) {
   return dice.one_of({Memory::nhwc, Memory::nhwc, Memory::nhwc, Memory::nchw, Memory::nchw,
                       Memory::strided, Memory::reversed});
@@ -71,11 +79,19 @@ Tensor fenced(const Tensor& values, Memory memory, Dice& dice) {
   const auto block = [&](const Shape& size) {
     return fenced_block(size, values.dtype(), dice.one_in(2));
   };
+  const int last = shape.rank() - 1;
   Tensor tensor;
   if (memory == Memory::nchw) {
-    tensor = block({shape[0], shape[3], shape[1], shape[2]}).permute({0, 2, 3, 1});
+    const int spatial_axes = last - 1;
+    const auto reordered = [&](const Shape& of, Layout from, Layout to) {
+      return order_axes(name_axes(of, from, spatial_axes), to, spatial_axes);
+    };
+    Shape axes;
+    for (int axis = 0; axis <= last; ++axis) axes.push_back(axis);
+    tensor = block(reordered(shape, Layout::nhwc, Layout::nchw))
+                 .permute(reordered(axes, Layout::nchw, Layout::nhwc));
   } else if (memory == Memory::strided) {
-    const int axis = static_cast<int>(dice.between(1, 3));
+    const int axis = static_cast<int>(dice.between(1, last));
     const int64_t step = dice.between(1, 2);
     Shape larger = shape;
     larger[axis] = shape[axis] * step + 1;
@@ -84,7 +100,7 @@ Tensor fenced(const Tensor& values, Memory memory, Dice& dice) {
     tensor = block(shape);
   }
   if (memory == Memory::reversed) {
-    const int axis = static_cast<int>(dice.between(0, 3));
+    const int axis = static_cast<int>(dice.between(0, last));
     Strides strides = tensor.strides();
     strides[axis] = -strides[axis];
     tensor = Tensor::wrap(tensor.slice(axis, shape[axis] - 1, shape[axis]).raw_data(),

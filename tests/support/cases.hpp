@@ -11,7 +11,8 @@
 #include "support/dice.hpp"
 #include "transom/ops.hpp"
 
-// Seeded random layers and tensors. All tensors have the axes N, H, W, C, whatever their strides.
+// Seeded random layers and tensors. Every tensor has its batch axis first and its channels last,
+// whatever its strides.
 
 namespace transom::test {
 
@@ -26,6 +27,9 @@ Axis fitted(Axis axis, bool ceil_mode = false);
 /// A square NHWC layer whose padding keeps the size at stride 1.
 Convolution square_layer(int64_t batch, int64_t size, int64_t inputs, int64_t outputs,
                          int64_t kernel, int64_t stride = 1, int64_t dilation = 1);
+
+/// The same layer with so many axes, each like its width.
+Convolution with_axes(Convolution layer, int spatial_axes);
 
 enum class Memory : uint8_t { nhwc, nchw, strided, reversed };
 Memory random_memory(Dice& dice);

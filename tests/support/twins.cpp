@@ -15,7 +15,7 @@ Fusion random_fusion(Dice& dice, const Shape& output) {
   return {.residual = dice.one_in(2),
           .min = dice.one_of({Fusion{}.min, 0.0F}),
           .max = dice.one_of({Fusion{}.max, 6.0F}),
-          .max_pool_2x2 = output[1] > 1 && output[2] > 1 && dice.one_in(2)};
+          .max_pool_2x2 = output.rank() == 4 && output[1] > 1 && output[2] > 1 && dice.one_in(2)};
 }
 
 /// Mostly ties, with zeros of both signs, and sometimes infinities and NaNs.
@@ -42,8 +42,9 @@ void check_conv(const Convolution& layer, const std::string& algorithm, Dice& di
   const Tensor input = fenced(small_integers(layer.input_shape(), dice), memory, dice);
   const Tensor weights =
       fenced(small_integers(layer.weight_shape(), dice), random_memory(dice), dice);
-  const Tensor bias =
-      dice.one_in(2) ? fenced(small_integers({shape[3]}, dice), dice.one_in(2)) : Tensor();
+  const Tensor bias = dice.one_in(2)
+                          ? fenced(small_integers({shape[shape.rank() - 1]}, dice), dice.one_in(2))
+                          : Tensor();
   const Tensor residual =
       fusion.residual ? fenced(small_integers(shape, dice), output_memory, dice) : Tensor();
   const ConvPlan twin(layer, weights, bias, {.fusion = fusion, .algorithm = "reference"});
@@ -134,7 +135,8 @@ void check_weight_gradient(const Convolution& layer, Dice& dice) {
   const Tensor gradient =
       fenced(small_integers(layer.output_shape(), dice), random_memory(dice), dice);
   const Tensor weights = blank(layer.weight_shape(), dice);
-  const Tensor bias = fenced(Tensor::full({gradient.shape()[3]}, NAN), dice.one_in(2));
+  const Tensor bias =
+      fenced(Tensor::full({gradient.shape()[gradient.rank() - 1]}, NAN), dice.one_in(2));
   Workspace workspace;
   ConvWeightGradientPlan(layer, {.exact = true}).run(gradient, input, weights, workspace, bias);
   ASSERT_EQ(relative_error(weights, conv_weight_gradient(layer, gradient.to(DType::float64),

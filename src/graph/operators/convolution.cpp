@@ -47,7 +47,7 @@ bool joins_rows(const Convolution& op, NodeRef node) {
     return value.role != Role::input && value.role != Role::output &&
            strides[rows] == whole[rows + 1] * strides[rows + 1];
   };
-  if (op.transposed || op.geometry.spatial_axes != 2 || !is_pointwise(op.geometry.height) ||
+  if (op.transposed || op.geometry.spatial_axes == 1 || !is_pointwise(op.geometry.height) ||
       !is_pointwise(op.geometry.width) || node.output().shape != shape ||
       !follow(node.input(), node.input().shape) || !follow(node.output(), shape))
     return false;
@@ -92,8 +92,8 @@ std::shared_ptr<const cpu::ConvWithPostOps> plan_convolution(const Convolution& 
 
 bool has_vector_kernel(const Convolution& convolution) {
   const ConvGeometry& g = convolution.geometry;
-  return g.spatial_axes < 3 &&
-         (!convolution.transposed || g.height.stride * g.width.stride <= cpu::kPhasesAlwaysTaken);
+  return !convolution.transposed ||
+         1.0 * g.depth.stride * g.height.stride * g.width.stride <= cpu::kPhasesAlwaysTaken;
 }
 
 template <>
@@ -159,14 +159,16 @@ struct Rules<Convolution> {
     const auto run = [joins, op, shape = op.output_shape()](const cpu::ConvWithPostOps& conv,
                                                             const Operands& t) {
       const auto images = [&](const Tensor& tensor) {
-        ImageView<float> view = image_view<float>(nhwc_view(tensor, op));
-        if (joins) view.columns *= std::exchange(view.rows, 1);
+        VolumeView<float> view = cpu::stacks_of<float>(nhwc_view(tensor, op));
+        if (joins) view.planes.columns *= std::exchange(view.planes.rows, 1);
         return view;
       };
-      cpu::PostOperands operands;
+      std::array<VolumeView<const float>, kMaxPostOperands> operands;
+      size_t count = 0;
       for (const Tensor& operand : t.post_ops.operands)
-        operands.push_back(images(broadcast(operand, shape)));
-      conv.run_with(images(t.inputs[kImages]), images(t.outputs[0]), operands, t.workspace);
+        operands[count++] = images(broadcast(operand, shape));
+      conv.run_with(images(t.inputs[kImages]), images(t.outputs[0]), {operands.data(), count},
+                    t.workspace);
     };
     if (has_constant_weights(node)) {
       Convolution planned = op;

@@ -42,8 +42,9 @@ class BiasOnly final : public BlockKernel {
 
 std::string BlockKernel::packing_key() const {
   const ConvGeometry& g = geometry();
-  return fmt::format("{} {} {} {} {}x{} {}x{};", name(), lanes(), task_.flush_denormals, g.groups,
-                     g.height.kernel, g.width.kernel, g.height.stride, g.width.stride);
+  return fmt::format("{} {} {} {} {}x{}x{} {}x{};", name(), lanes(), task_.flush_denormals,
+                     g.groups, g.depth.kernel, g.height.kernel, g.width.kernel, g.height.stride,
+                     g.width.stride);
 }
 
 Range BlockKernel::input_rows(Range rows) const {
@@ -54,7 +55,7 @@ Range BlockKernel::input_rows(Range rows) const {
 }
 
 double BlockKernel::packing_cycles() const {
-  return (cost::kTranspose + cost::kCopy) * correlation().depth() * geometry().out_channels;
+  return (cost::kTranspose + cost::kCopy) * correlation().terms() * geometry().out_channels;
 }
 
 float* BlockKernel::take_result(const BlockSize& size, Arena& scratch) const {
@@ -76,7 +77,7 @@ double BlockKernel::channels_last_result_cycles(const BlockSize& size) const {
 }
 
 double BlockKernel::weight_fetch_cycles(const BlockSize& size) const {
-  const auto depth = static_cast<double>(correlation().depth());
+  const auto depth = static_cast<double>(correlation().terms());
   return depth * units_.most_channels(size.units) *
          cost::weight_stream(depth * geometry().out_channels * task_.phases * sizeof(float),
                              task_.surroundings.weight_bytes);

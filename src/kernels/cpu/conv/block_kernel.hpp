@@ -60,9 +60,10 @@ struct BlockSize {
   int64_t pixels() const { return images * rows * columns; }
 };
 
-/// A box of a correlation's outputs: the work of one thread at one time.
+/// A box of a correlation's outputs in one stack: the work of one thread at one time.
 struct Block {
   Range images, rows, columns, units;
+  int64_t stack = 0;
 
   BlockSize size() const { return {images.size(), rows.size(), columns.size(), units.size()}; }
 };
@@ -90,8 +91,10 @@ class BlockKernel {
 
   const Correlation& correlation() const { return task_.correlation; }
   const ChannelUnits& units() const { return units_; }
+  /// Of one stack.
   BlockSize whole() const {
-    return {geometry().batch, geometry().height.output, geometry().width.output, units_.count()};
+    return {geometry().depth.output, geometry().height.output, geometry().width.output,
+            units_.count()};
   }
 
   virtual std::string name() const = 0;
@@ -113,8 +116,8 @@ class BlockKernel {
   /// It has a value for each output channel, then zeros for a vector, and outlives the kernel.
   void set_bias(const float* bias) { bias_ = bias; }
 
-  /// Computes a block from the whole `input`, and returns where the result lies: in `destination`
-  /// if its data is not null and its layout suits the kernel, else in scratch memory.
+  /// Computes a block from its whole stack `input`, and returns where the result lies: in
+  /// `destination` if its data is not null and its layout suits the kernel, else in scratch memory.
   virtual ImageView<float> compute(const Block& block, const ImageView<const float>& input,
                                    const ImageView<float>& destination, Arena& scratch) const = 0;
 

@@ -26,9 +26,9 @@ Tensor scaled_weights(const ConvProblem& problem, const Tensor& scale) {
   const Shape& shape = problem.weights.shape();
   const int64_t groups = problem.geometry.groups;
   // A transposed convolution's results are the inputs of the forward one, a group at a time.
-  const Shape grouped{groups, shape[0] / groups, shape[1], shape[2], shape[3]};
-  const Tensor factors = scale.reshape(problem.transposed ? Shape{groups, 1, shape[1], 1, 1}
-                                                          : Shape{groups, grouped[1], 1, 1, 1});
+  const Shape grouped{groups, shape[0] / groups, shape[1], shape.elements() / shape[0] / shape[1]};
+  const Tensor factors = scale.reshape(problem.transposed ? Shape{groups, 1, shape[1], 1}
+                                                          : Shape{groups, grouped[1], 1, 1});
   const Tensor scaled = Tensor::empty(grouped);
   layer_kernels().elementwise(problem.weights.reshape(grouped),
                               {std::array{PostOp::of(Binary::multiply)}, {&factors, 1}}, scaled);
@@ -57,10 +57,10 @@ std::vector<PostOp> post_ops_of(const Fusion& fusion) {
 /// Each phase of a transposed convolution keeps a kernel of about 1 KiB, so a huge stride would
 /// make a plan that is far larger than the weights.
 bool has_too_many_phases(const ConvProblem& problem) {
-  const auto phases = [](const Axis& axis) { return std::min(axis.stride, axis.input); };
+  double phases = 1;
+  for (const Axis& axis : axes_of(problem.geometry)) phases *= std::min(axis.stride, axis.input);
   return problem.transposed &&
-         phases(problem.geometry.height) * phases(problem.geometry.width) >
-             std::max<int64_t>(kPhasesAlwaysTaken, problem.weights.elements() / 256);
+         phases > std::max<int64_t>(kPhasesAlwaysTaken, problem.weights.elements() / 256);
 }
 
 class BlockedConv final : public ConvWithPostOps {
@@ -96,9 +96,10 @@ class BlockedConv final : public ConvWithPostOps {
     pack(problem, extras);
     // Each phase costs about as much as the first, for its taps.
     const BlockKernel& first = *kernels_.front();
-    const BlockSize row{1, first.granule().rows, first.whole().columns, first.whole().units};
-    cycles_ = first.cycles(row) * first.whole().images * ceil_div(first.whole().rows, row.rows) *
-              static_cast<double>(kernels_.size());
+    const BlockSize whole = first.whole();
+    const BlockSize row{1, first.granule().rows, whole.columns, whole.units};
+    cycles_ = first.cycles(row) * first.correlation().geometry.batch * whole.images *
+              ceil_div(whole.rows, row.rows) * static_cast<double>(kernels_.size());
     partition_.emplace(first, threads_for(cycles_), post_ops_.pools() && !pools_afterwards_);
     scratch_bytes_ = most_scratch_bytes();
     if (scratch_bytes_ > kMostScratchBytes) {
@@ -109,24 +110,26 @@ class BlockedConv final : public ConvWithPostOps {
 
   void run(const Tensor& input, const Tensor& output, const Tensor& residual,
            Workspace& workspace) const override {
-    PostOperands operands;
-    if (residual.defined()) operands.push_back(image_view<const float>(residual));
-    run_with(image_view<const float>(input), image_view<float>(output), operands, workspace);
+    const VolumeView<const float> operand = stacks_of<const float>(residual);
+    run_with(stacks_of<const float>(input), stacks_of<float>(output),
+             {&operand, residual.defined() ? 1U : 0U}, workspace);
   }
 
-  void run_with(const ImageView<const float>& input, const ImageView<float>& output,
-                const PostOperands& post_operands, Workspace& workspace) const override {
+  void run_with(const VolumeView<const float>& input, const VolumeView<float>& output,
+                std::span<const VolumeView<const float>> post_operands,
+                Workspace& workspace) const override {
     const int threads =
         static_cast<int>(std::min<int64_t>(threads_for(cycles_), partition_->blocks()));
     const int64_t unpooled_bytes =
         pools_afterwards_ ? checked_mul(unpooled_.elements(), sizeof(float)) : 0;
     std::byte* scratch = workspace.reserve(checked_add(threads * scratch_bytes_, unpooled_bytes));
-    const Operands operands{input, output, post_operands};
-    if (!pools_afterwards_) return run_blocks(operands, threads, scratch);
+    const Stacks stacks{input, output, post_operands};
+    if (!pools_afterwards_) return run_blocks(stacks, threads, scratch);
 
     const ImageView<float> unpooled = image_view<float>(
         Tensor::borrow(reinterpret_cast<float*>(scratch + threads * scratch_bytes_), unpooled_));
-    run_blocks({operands.input, unpooled}, threads, scratch);
+    run_blocks({input, {unpooled}}, threads, scratch);
+    const Operands operands = stacks[0];
     parallel_for(unpooled.images, threads, [&](int64_t image, int /*worker*/) {
       const auto one = [&](const auto& view) {
         return crop(view, {image, image + 1}, {0, view.rows}, {0, view.columns},
@@ -160,7 +163,7 @@ class BlockedConv final : public ConvWithPostOps {
 
   Shape output_shape() const override {
     const ConvGeometry& g = sole_kernel().correlation().geometry;
-    return {g.batch, g.height.output, g.width.output, g.out_channels};
+    return {g.depth.output, g.height.output, g.width.output, g.out_channels};
   }
   int64_t row_granule() const override { return sole_kernel().granule().rows; }
   Range input_rows(Range rows) const override { return sole_kernel().input_rows(rows); }
@@ -196,6 +199,18 @@ class BlockedConv final : public ConvWithPostOps {
     ImageView<const float> input;
     ImageView<float> output;
     PostOperands post;
+  };
+
+  struct Stacks {
+    VolumeView<const float> input;
+    VolumeView<float> output;
+    std::span<const VolumeView<const float>> post;
+
+    Operands operator[](int64_t stack) const {
+      Operands own{input[stack], output[stack]};
+      for (const VolumeView<const float>& operand : post) own.post.push_back(operand[stack]);
+      return own;
+    }
   };
 
   /// Halves a block of a band until its scratch memory is within the limit, or it is one granule.
@@ -261,8 +276,9 @@ class BlockedConv final : public ConvWithPostOps {
     std::string key = transposed_ ? "transposed " : "";
     for (const auto& kernel : kernels_) {
       const FilterView& taps = kernel->correlation().weights;
-      key += fmt::format("{} {} {} {}", taps.data - problem.weights.data<const float>(),
-                         taps.row_stride, taps.column_stride, kernel->packing_key());
+      key += fmt::format("{} {} {} {} {}", taps.data - problem.weights.data<const float>(),
+                         taps.plane_stride, taps.row_stride, taps.column_stride,
+                         kernel->packing_key());
     }
     const auto form = std::static_pointer_cast<const BlockKernels>(extras.packed->get(key, [&] {
       auto holders = std::make_shared<BlockKernels>();
@@ -273,13 +289,14 @@ class BlockedConv final : public ConvWithPostOps {
     for (size_t i = 0; i < kernels_.size(); ++i) kernels_[i]->share_weights(*(*form)[i]);
   }
 
-  void run_blocks(const Operands& operands, int threads, std::byte* scratch) const {
+  void run_blocks(const Stacks& stacks, int threads, std::byte* scratch) const {
     parallel_for(partition_->blocks(), threads, [&](int64_t index, int worker) {
       const DenormalMode mode(/*flush=*/!options_.exact);
       // The phases of a block read the same inputs and write the same cache lines.
       for (const auto& kernel : kernels_) {
         Arena arena(scratch + worker * scratch_bytes_, scratch_bytes_);
-        run_block(*kernel, partition_->block(*kernel, index), operands, arena);
+        const Block block = partition_->block(*kernel, index);
+        run_block(*kernel, block, stacks[block.stack], arena);
       }
     });
   }
@@ -326,9 +343,7 @@ class BlockedConv final : public ConvWithPostOps {
 
 std::shared_ptr<const ConvWithPostOps> plan_conv(const ConvProblem& problem,
                                                  const ConvExtras& extras) {
-  if (problem.weights.dtype() != DType::float32 || problem.geometry.spatial_axes > 2 ||
-      has_too_many_phases(problem))
-    return nullptr;
+  if (problem.weights.dtype() != DType::float32 || has_too_many_phases(problem)) return nullptr;
   return std::make_shared<BlockedConv>(problem, extras);
 }
 

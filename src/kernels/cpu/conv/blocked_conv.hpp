@@ -23,13 +23,14 @@ struct ConvExtras {
   Surroundings surroundings;
 };
 
-/// It can be a stage of a chain unless it is transposed, pools, or is dilated.
+/// It can be a stage of a chain unless it is transposed, pools, is dilated, or takes volumes.
 class ConvWithPostOps : public ConvKernel, public BandStage {
  public:
-  /// The post-ops' operands have the shape of the result before any pooling, and may have strides
-  /// of 0. One may be the output itself.
-  virtual void run_with(const ImageView<const float>& input, const ImageView<float>& output,
-                        const PostOperands& post_operands, Workspace& workspace) const = 0;
+  /// Takes views from `stacks_of`. The post-ops' operands have the shape of the result before any
+  /// pooling, and may have strides of 0. One may be the output itself.
+  virtual void run_with(const VolumeView<const float>& input, const VolumeView<float>& output,
+                        std::span<const VolumeView<const float>> post_operands,
+                        Workspace& workspace) const = 0;
 };
 
 /// A float32 layer is never left to the plain loops, unless it is transposed and its stride has

@@ -52,7 +52,7 @@ Offer offer_in_each_width(const Algorithm& algorithm, const Task& task) {
   if (task.simd->half_width != nullptr &&
       (wastes(layer.group_outputs()) || layer.group_inputs() < lanes) &&
       layer.geometry.height.output * layer.geometry.width.output >=
-          ceil_div(kLeastPixels, layer.geometry.batch)) {
+          ceil_div(kLeastPixels, layer.geometry.depth.output)) {
     Task halved = task;
     halved.simd = task.simd->half_width;
     Offer narrower = algorithm.offer(halved);
@@ -71,7 +71,8 @@ bool is_priced_as_one_row(const Task& task) {
   };
   const bool is_in_network = task.surroundings.weight_bytes > 0;
   return is_in_network && task.memory_order == Layout::nhwc && task.phases == 1 &&
-         is_pointwise(layer.geometry.height) && is_pointwise(layer.geometry.width);
+         layer.geometry.depth.kernel == 1 && is_pointwise(layer.geometry.height) &&
+         is_pointwise(layer.geometry.width);
 }
 
 /// For the whole layer, on one core of a usual kind, so that the choice repeats on all.
@@ -81,18 +82,26 @@ double layer_cycles(const BlockKernel& kernel, bool as_one_row) {
   constexpr double kUsualCacheBytes = 1 << 20;
   BlockSize sample = kernel.whole();
   if (as_one_row) sample.columns *= std::exchange(sample.rows, 1);
-  const double pixels = static_cast<double>(sample.images) * sample.rows * sample.columns;
+  const ConvGeometry& geometry = kernel.correlation().geometry;
+  const double pixels =
+      static_cast<double>(geometry.batch) * sample.images * sample.rows * sample.columns;
+  // Thinner blocks of a volume would mostly stage the planes that they share with their neighbours.
+  const int64_t least_images = std::min(sample.images, 3 * geometry.depth.kernel - 2);
   sample.columns = std::min(sample.columns, kEnoughPixels >> 6);
   sample.rows = std::min(sample.rows, kEnoughPixels >> 6);
-  sample.images = std::min(sample.images, ceil_div(kEnoughPixels, sample.rows * sample.columns));
+  sample.images = std::clamp(ceil_div(kEnoughPixels, sample.rows * sample.columns), least_images,
+                             sample.images);
   // Each block reads the weights. Large ones do so less often, but spill from the cache.
   const auto bytes = static_cast<double>(kernel.scratch_bytes(sample));
   const auto cycles_in_blocks_of = [&](double most_bytes) {
     const auto blocks = static_cast<int64_t>(std::ceil(std::max(bytes / most_bytes, 1.0)));
     BlockSize block = sample;
-    block.images = ceil_div(sample.images, blocks);
-    block.rows =
-        piece_of(sample.rows, kernel.granule().rows, ceil_div(blocks, sample.images), 0).size();
+    block.images = std::max(ceil_div(sample.images, blocks), least_images);
+    const BlockSize granule = kernel.granule();
+    const int64_t bands = ceil_div(blocks * least_images, sample.images);
+    block.rows = piece_of(sample.rows, granule.rows, bands, 0).size();
+    const int64_t pieces = ceil_div(bands, ceil_div(sample.rows, granule.rows));
+    block.columns = piece_of(sample.columns, granule.columns, pieces, 0).size();
     const double spilled =
         std::max(bytes * block.pixels() / sample.pixels() - kUsualCacheBytes, 0.0);
     return (kernel.cycles(block) + cost::kSpillPerByte * spilled) * pixels / block.pixels();

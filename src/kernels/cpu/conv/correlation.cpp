@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "geometry/windows.hpp"
 #include "runtime/integer_math.hpp"
@@ -51,8 +52,7 @@ std::vector<Phase> stretches_of(const Axis& axis) {
   std::vector<Phase> stretches;
   for (int64_t output = 0; output < axis.output; ++output) {
     const Window inside = taps_within(axis, output, 0, axis.input);
-    const int64_t first_tap =
-        inside.count == 0 ? 0 : (inside.first - axis.position(output, 0)) / axis.dilation;
+    const int64_t first_tap = first_tap_of(axis, output, inside);
     if (stretches.empty() || stretches.back().axis.kernel != inside.count ||
         stretches.back().first_tap != first_tap) {
       stretches.push_back({{.input = axis.input,
@@ -78,7 +78,7 @@ bool is_mostly_padding(const ConvGeometry& geometry) {
   constexpr int64_t kMaxOutputs = 1024;
   // Winograd saves less than this, since a tile's outputs lie a dilation apart and few fit the map.
   constexpr double kMaxShare = 0.6;
-  if (geometry.pad_mode != PadMode::zeros ||
+  if (geometry.pad_mode != PadMode::zeros || geometry.spatial_axes == 3 ||
       std::max(geometry.height.dilation, geometry.width.dilation) == 1)
     return false;
   double share = 1;
@@ -92,26 +92,30 @@ bool is_mostly_padding(const ConvGeometry& geometry) {
   return share <= kMaxShare;
 }
 
-/// One for each pair of a row's and a column's phase. `layer` gives the batch and the channels.
-std::vector<Correlation> cross(const Correlation& layer, const std::vector<Phase>& row_phases,
+/// One for each choice of a phase along every axis. `layer` gives the batch and the channels.
+std::vector<Correlation> cross(const Correlation& layer, const std::vector<Phase>& plane_phases,
+                               const std::vector<Phase>& row_phases,
                                const std::vector<Phase>& column_phases, int64_t columns) {
-  const ConvGeometry& g = layer.geometry;
-  const FilterView& weights = layer.weights;
   // A row that no tap reaches needs no cutting into phases.
   const std::vector<Phase> whole_row{
       {.axis = {.input = column_phases[0].axis.input, .kernel = 0, .output = columns}}};
 
   std::vector<Correlation> parts;
-  for (const Phase& row : row_phases) {
-    for (const Phase& column : row.axis.kernel > 0 ? column_phases : whole_row) {
-      FilterView taps = weights;
-      taps.data += row.first_tap * weights.row_stride + column.first_tap * weights.column_stride;
-      taps.row_stride *= row.tap_step;
-      taps.column_stride *= column.tap_step;
-      parts.push_back({{g.batch, g.in_channels, g.out_channels, g.groups, row.axis, column.axis},
-                       taps,
-                       row.placement,
-                       column.placement});
+  for (const Phase& plane : plane_phases) {
+    for (const Phase& row : row_phases) {
+      const bool is_reached = plane.axis.kernel > 0 && row.axis.kernel > 0;
+      for (const Phase& column : is_reached ? column_phases : whole_row) {
+        Correlation& part = parts.emplace_back(layer);
+        const auto take = [&](const Phase& phase, Axis& axis, Placement& placement, int64_t& step) {
+          axis = phase.axis;
+          placement = phase.placement;
+          part.weights.data += phase.first_tap * step;
+          step *= phase.tap_step;
+        };
+        take(plane, part.geometry.depth, part.planes, part.weights.plane_stride);
+        take(row, part.geometry.height, part.rows, part.weights.row_stride);
+        take(column, part.geometry.width, part.columns, part.weights.column_stride);
+      }
     }
   }
   std::iter_swap(parts.begin(),
@@ -123,8 +127,15 @@ std::vector<Correlation> cross(const Correlation& layer, const std::vector<Phase
 
 }  // namespace
 
-ImageView<const float> Correlation::filters(int64_t group, Range outputs) const {
-  return {weights.data + group * weights.group_stride + outputs.begin * weights.out_stride,
+ConvGeometry stacked(ConvGeometry geometry) {
+  if (geometry.spatial_axes < 3)
+    geometry.depth.input = geometry.depth.output = std::exchange(geometry.batch, 1);
+  return geometry;
+}
+
+ImageView<const float> Correlation::filters(int64_t group, Range outputs, int64_t plane) const {
+  return {weights.data + group * weights.group_stride + outputs.begin * weights.out_stride +
+              plane * weights.plane_stride,
           outputs.size(),
           geometry.height.kernel,
           geometry.width.kernel,
@@ -137,10 +148,12 @@ ImageView<const float> Correlation::filters(int64_t group, Range outputs) const 
 
 Correlation whole_filters(const ConvProblem& problem) {
   const Strides& strides = problem.weights.strides();
-  Correlation whole{problem.geometry,
-                    {problem.weights.data<const float>(),
-                     problem.geometry.out_channels / problem.geometry.groups * strides[0],
-                     strides[0], strides[1], strides[2], strides[3]}};
+  const int rows = strides.rank() - 2;
+  Correlation whole{
+      stacked(problem.geometry),
+      {problem.weights.data<const float>(),
+       problem.geometry.out_channels / problem.geometry.groups * strides[0], strides[0], strides[1],
+       rows > 2 ? strides[2] : 0, strides[rows], strides[rows + 1]}};
   if (problem.transposed) {
     std::swap(whole.geometry.in_channels, whole.geometry.out_channels);
     std::swap(whole.weights.out_stride, whole.weights.in_stride);
@@ -149,19 +162,20 @@ Correlation whole_filters(const ConvProblem& problem) {
 }
 
 std::vector<Correlation> correlations_of(const ConvProblem& problem, bool pooled) {
-  ConvGeometry geometry = problem.geometry;
   const Correlation whole = whole_filters(problem);
-  if (problem.transposed)
-    return cross(whole, phases_of(geometry.height), phases_of(geometry.width),
-                 geometry.width.input);
+  ConvGeometry geometry = whole.geometry;
+  if (problem.transposed) {
+    return cross(whole, phases_of(geometry.depth), phases_of(geometry.height),
+                 phases_of(geometry.width), geometry.width.input);
+  }
   if (!pooled && problem.options.algorithm.empty() && is_mostly_padding(geometry)) {
-    return cross(whole, stretches_of(geometry.height), stretches_of(geometry.width),
-                 geometry.width.output);
+    return cross(whole, {{geometry.depth}}, stretches_of(geometry.height),
+                 stretches_of(geometry.width), geometry.width.output);
   }
 
-  for (Axis* axis : {&geometry.height, &geometry.width}) {
+  for (Axis* axis : {&geometry.depth, &geometry.height, &geometry.width}) {
     if (axis->kernel == 1) axis->dilation = 1;
-    if (pooled) axis->output -= axis->output % 2;
+    if (pooled && axis != &geometry.depth) axis->output -= axis->output % 2;
   }
   return {{geometry, whole.weights}};
 }

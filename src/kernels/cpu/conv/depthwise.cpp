@@ -24,10 +24,11 @@ class Depthwise final : public BlockKernel {
     const int64_t group = correlation().group_inputs();
     const double term = group == 1 || group == lanes() ? 0.7 : 1;
     const double pixel =
-        vectors * (std::max(term, cost::multiply_add(lanes())) * correlation().depth() + 2) +
+        vectors * (std::max(term, cost::multiply_add(lanes())) * correlation().terms() + 2) +
         stretch + 3;
     // Each row of the filter is a stream of its own, and both ends of a row take the slower tile.
-    const double row = pixel * (size.columns + 4) + cost::kRow * geometry().height.kernel;
+    const double row = pixel * (size.columns + 4) +
+                       cost::kRow * geometry().depth.kernel * geometry().height.kernel;
     return row * size.images * size.rows +
            (reads_in_place(task().memory_order == Layout::nhwc)
                 ? 0
@@ -50,15 +51,18 @@ class Depthwise final : public BlockKernel {
     const int64_t channels = geometry().out_channels;
     const int64_t inputs = correlation().group_inputs();
     const Axis& width = geometry().width;
-    weights_ = Tensor::empty({correlation().depth(), channels});
+    weights_ = Tensor::empty({correlation().terms(), channels});
     // One output of every group at a time.
-    for (int64_t output = 0; output < inputs; ++output) {
-      ImageView<const float> filters = source.filters(0, {output, output + geometry().groups});
-      filters.image_stride = source.weights.group_stride;
-      simd().passes.copy(
-          filters,
-          {weights_.data<float>() + output, geometry().groups, filters.rows, filters.columns,
-           inputs, inputs, inputs * width.kernel * channels, channels, width.kernel * channels});
+    for (int64_t plane = 0; plane < geometry().depth.kernel; ++plane) {
+      float* packed = weights_.data<float>() + plane * source.plane_taps() * inputs * channels;
+      for (int64_t output = 0; output < inputs; ++output) {
+        ImageView<const float> filters =
+            source.filters(0, {output, output + geometry().groups}, plane);
+        filters.image_stride = source.weights.group_stride;
+        simd().passes.copy(
+            filters, {packed + output, geometry().groups, filters.rows, filters.columns, inputs,
+                      inputs, inputs * width.kernel * channels, channels, width.kernel * channels});
+      }
     }
   }
 
@@ -88,7 +92,7 @@ class Depthwise final : public BlockKernel {
     const Windows windows = reads_in_place(has_consecutive_channels(input))
                                 ? unpadded_windows(block, channels, input)
                                 : stage_windows(task(), block, channels, input, staged);
-    simd().depthwise({windows.view, result, windows.height, windows.width,
+    simd().depthwise({windows.view, result, windows.depth, windows.height, windows.width,
                       static_cast<int>(correlation().group_inputs()),
                       weights_.data<const float>() + channels.begin, geometry().out_channels,
                       bias() + channels.begin, bounds});
@@ -106,8 +110,9 @@ class Depthwise final : public BlockKernel {
 
   Windows unpadded_windows(const Block& block, Range channels,
                            const ImageView<const float>& input) const {
-    Windows windows{crop(input, block.images, {0, input.rows}, {0, input.columns}, channels),
-                    geometry().height, geometry().width};
+    Windows windows{some_channels(input, channels), geometry().depth, geometry().height,
+                    geometry().width};
+    windows.depth.pad_before = -geometry().depth.position(block.images.begin, 0);
     windows.height.pad_before = -geometry().height.position(block.rows.begin, 0);
     windows.width.pad_before = -geometry().width.position(block.columns.begin, 0);
     return windows;
@@ -125,7 +130,7 @@ Offer offer_depthwise(const Task& task) {
     return Offer::refuse("a group's inputs and outputs are not the same part of a vector");
   if (inputs > 1 && !takes_groups(layer.geometry.width))
     return Offer::refuse("no kernel for groups is compiled for this width and stride");
-  if (layer.depth() > kLongestLaneSum) return Offer::refuse("its sums would be too long");
+  if (layer.terms() > kLongestLaneSum) return Offer::refuse("its sums would be too long");
   return Offer::of<Depthwise>(task);
 }
 

@@ -118,7 +118,7 @@ class OffsetKernel : public BlockKernel {
   int64_t pixels_at_once(const BlockSize& size) const {
     constexpr int64_t kCachedFloats = 32 << 10;
     constexpr int64_t kFewPixels = 48;  // Whole tiles of every height.
-    const int64_t weights = correlation().depth() * units().most_channels(size.units);
+    const int64_t weights = correlation().terms() * units().most_channels(size.units);
     return size.units > 1 && weights <= kCachedFloats ? kFewPixels : size.pixels();
   }
 
@@ -131,7 +131,8 @@ class OffsetKernel : public BlockKernel {
     int64_t* outputs = scratch.output_offsets;
     for (int64_t image = 0; image < result.images; ++image) {
       for (int64_t row = 0; row < result.rows; ++row) {
-        int64_t from = image * view.image_stride + row * windows.height.stride * view.row_stride;
+        int64_t from = image * windows.depth.stride * view.image_stride +
+                       row * windows.height.stride * view.row_stride;
         int64_t to = image * result.image_stride + row * result.row_stride;
         for (int64_t left = result.columns; left > 0;
              --left, from += input_step, to += output_step) {
@@ -148,9 +149,10 @@ class OffsetKernel : public BlockKernel {
     const int64_t tap_step = windows.width.dilation * windows.view.column_stride;
     const int64_t joined = tap_step == inputs && joins_taps() ? windows.width.kernel : 1;
     int64_t runs = 0;
-    for (int64_t row = 0; row < windows.height.kernel; ++row) {
-      for (int64_t tap = 0; tap < windows.width.kernel; tap += joined) {
-        offsets[runs++] = windows.tap_offset(row, tap);
+    for (int64_t plane = 0; plane < windows.depth.kernel; ++plane) {
+      for (int64_t row = 0; row < windows.height.kernel; ++row) {
+        for (int64_t tap = 0; tap < windows.width.kernel; tap += joined)
+          offsets[runs++] = windows.tap_offset(plane, row, tap);
       }
     }
     return {.run_offsets = offsets, .runs = runs, .run_length = joined * inputs};
@@ -162,7 +164,7 @@ class Direct final : public OffsetKernel {
  public:
   explicit Direct(const Task& task)
       : OffsetKernel(task, Panels::units_of(task)),
-        panels_(task, units(), task.correlation.depth()) {}
+        panels_(task, units(), task.correlation.terms()) {}
 
   std::string name() const override { return "direct"; }
 
@@ -182,14 +184,15 @@ class Direct final : public OffsetKernel {
 
  private:
   double product_cycles(const BlockSize& size) const override {
-    const int64_t runs = geometry().groups == 1 ? geometry().height.kernel : correlation().taps();
+    const int64_t runs =
+        correlation().taps() / (geometry().groups == 1 ? geometry().width.kernel : 1);
     double computing = panels_.tile_cycles(size.pixels(), runs, size.units);
     if (task().surroundings.input_is_rectified && may_skip_zeros()) {
       const int64_t panels = std::min(size.units, units().per_group());
       const double term =
           ZeroSkipper::cycles(simd(), ZeroSkipper::usual_density(simd(), size.pixels()),
                               size.pixels(), panels, units().width());
-      computing = std::min(computing, term * correlation().depth() * size.units / panels);
+      computing = std::min(computing, term * correlation().terms() * size.units / panels);
     }
     return cost::overlapped(computing, panels_.fetch_cycles(size.units));
   }
@@ -205,7 +208,7 @@ class Direct final : public OffsetKernel {
     parallel_for(units().count(), threads_for(packing_cycles()), [&](int64_t unit, int /*worker*/) {
       panels_.pack_filters(source, unit);
       if (is_finite &&
-          !all_finite(simd(), panels_.panel(unit), panels_.width(unit) * source.depth()))
+          !all_finite(simd(), panels_.panel(unit), panels_.width(unit) * source.terms()))
         is_finite = false;
     });
     is_finite_ = is_finite;
@@ -256,7 +259,7 @@ class Narrow final : public OffsetKernel {
         static_cast<double>(correlation().taps() * ceil_div(correlation().group_inputs(), lanes()));
     // A tile has few pixels, so it soon waits for weights that outgrow the first-level cache.
     constexpr double kCachedFloats = 4096;
-    const double slowdown = outputs * correlation().depth() > kCachedFloats ? 1.5 : 1.15;
+    const double slowdown = outputs * correlation().terms() > kCachedFloats ? 1.5 : 1.15;
     const double step = std::max(slowdown * outputs * cost::multiply_add(lanes()), 1.0);
     const double pixel = vectors * step + correlation().taps() + outputs * kSumOfLanesCycles;
     return (pixel * size.pixels() + cost::kCall) * size.units + weight_fetch_cycles(size);
@@ -268,14 +271,17 @@ class Narrow final : public OffsetKernel {
 
   void pack(const Correlation& source) override {
     weights_ = std::static_pointer_cast<float>(
-        allocate(correlation().depth() * geometry().out_channels * sizeof(float)));
+        allocate(correlation().terms() * geometry().out_channels * sizeof(float)));
     for (int64_t unit = 0; unit < units().count(); ++unit) {
-      const ImageView<const float> filters =
-          source.filters(units().group_of(unit), units().within_group(unit));
-      const int64_t tap = filters.images * filters.channels;
-      simd().passes.copy(
-          filters, {weights_.get() + offset_of(unit), filters.images, filters.rows, filters.columns,
-                    filters.channels, filters.channels, filters.columns * tap, tap, 1});
+      for (int64_t plane = 0; plane < geometry().depth.kernel; ++plane) {
+        const ImageView<const float> filters =
+            source.filters(units().group_of(unit), units().within_group(unit), plane);
+        const int64_t tap = filters.images * filters.channels;
+        float* packed = weights_.get() + offset_of(unit) + plane * source.plane_taps() * tap;
+        simd().passes.copy(filters,
+                           {packed, filters.images, filters.rows, filters.columns, filters.channels,
+                            filters.channels, filters.columns * tap, tap, 1});
+      }
     }
   }
 
@@ -294,7 +300,7 @@ class Narrow final : public OffsetKernel {
   bool joins_taps() const override { return false; }
 
   int64_t offset_of(int64_t unit) const {
-    return units().channels({unit, unit}).begin * correlation().depth();
+    return units().channels({unit, unit}).begin * correlation().terms();
   }
 
   std::shared_ptr<float> weights_;
@@ -313,7 +319,7 @@ Offer offer_narrow(const Task& task) {
   if (task.correlation.group_outputs() > 4 * kFewChannels) {
     return Offer::refuse("a group has more than 16 output channels");
   }
-  if (task.correlation.depth() > kLongestLaneSum * task.simd->tiles.lanes) {
+  if (task.correlation.terms() > kLongestLaneSum * task.simd->tiles.lanes) {
     return Offer::refuse("its sums would be too long");
   }
   return Offer::of<Narrow>(task);

@@ -74,12 +74,19 @@ int64_t Panels::width(int64_t unit) const {
 }
 
 void Panels::pack_filters(const Correlation& correlation, int64_t unit) const {
-  const ImageView<const float> filters =
-      correlation.filters(units_.group_of(unit), units_.within_group(unit));
+  const Range outputs = units_.within_group(unit);
   const int64_t row = width(unit);
+  if (row != outputs.size()) std::fill_n(panel(unit), row * depth_, 0.0F);
+  const int64_t planes = correlation.geometry.depth.kernel;
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    pack_plane(correlation.filters(units_.group_of(unit), outputs, plane),
+               panel(unit) + plane * (depth_ / planes) * row, row);
+  }
+}
+
+void Panels::pack_plane(const ImageView<const float>& filters, float* rows, int64_t row) const {
   const int64_t inputs = filters.channels;
-  if (row != filters.images) std::fill_n(panel(unit), row * depth_, 0.0F);
-  const ImageView<float> packed{panel(unit),
+  const ImageView<float> packed{rows,
                                 filters.images,
                                 filters.rows,
                                 filters.columns,
@@ -89,7 +96,7 @@ void Panels::pack_filters(const Correlation& correlation, int64_t unit) const {
                                 inputs * row,
                                 row};
 
-  const int64_t taps = correlation.taps();
+  const int64_t taps = filters.rows * filters.columns;
   const int64_t step = kReorderFloats / (taps * filters.images);
   if (filters.image_stride == 1 || filters.channel_stride == 1 || taps == 1 || inputs == 1 ||
       step == 0) {
@@ -133,7 +140,7 @@ void Panels::multiply(PixelProduct product, Range units, bool is_first_use) cons
 }
 
 void Panels::multiply_each(PixelProduct product, Range units, int64_t input_stride,
-                           int64_t output_stride) const {
+                           int64_t output_stride, int64_t last_runs) const {
   const int64_t channels = round_up(units_.channels(units).size(), simd_->tiles.lanes);
   const int64_t full_width = round_up(units_.width(), simd_->tiles.lanes);
   const bool fetches_ahead = layer_bytes() > kCachedBytes;
@@ -143,6 +150,7 @@ void Panels::multiply_each(PixelProduct product, Range units, int64_t input_stri
   for (int64_t matrix = 0; matrix < matrices_; ++matrix) {
     const float* own = weights + matrix * matrix_floats_;
     product.input = input + matrix * input_stride;
+    if (matrix + 1 == matrices_) product.runs = last_runs;
     for (int64_t first = 0; first < channels; first += full_width) {
       product.channels = static_cast<int>(std::min(channels - first, full_width));
       product.weights = own + first * depth_;

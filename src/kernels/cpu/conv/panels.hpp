@@ -28,7 +28,7 @@ class Panels {
   /// The size of such panels for the whole layer.
   double layer_bytes() const { return floats() * sizeof(float) * phases_; }
 
-  /// Writes a unit's panel from the caller's weights: rows by kernel row, kernel column, input.
+  /// Writes a unit's panel from the caller's weights: a row for each tap and input.
   void pack_filters(const Correlation& correlation, int64_t unit) const;
 
   /// Whether `multiply` cuts the sums into pieces. The cuts follow the runs, so a caller must then
@@ -40,9 +40,10 @@ class Panels {
   /// panel is fetched while the one before it is multiplied.
   void multiply(PixelProduct product, Range units, bool is_first_use = false) const;
   /// The same with every matrix, for outputs with room for whole vectors. The input and the output
-  /// move on by these strides from one matrix to the next.
-  void multiply_each(PixelProduct product, Range units, int64_t input_stride,
-                     int64_t output_stride) const;
+  /// move on by these strides from one matrix to the next. Of the last matrix, only the first
+  /// `last_runs` runs are not zero.
+  void multiply_each(PixelProduct product, Range units, int64_t input_stride, int64_t output_stride,
+                     int64_t last_runs) const;
 
   /// The multiply-adds of `pixels` pixels in `runs` runs against `units` units of every matrix.
   double tile_cycles(int64_t pixels, int64_t runs, int64_t units) const;
@@ -50,6 +51,7 @@ class Panels {
   double fetch_cycles(int64_t units) const;
 
  private:
+  void pack_plane(const ImageView<const float>& filters, float* rows, int64_t row) const;
   void multiply_in_pieces(const PixelProduct& product) const;
 
   const Simd* simd_;

@@ -31,7 +31,8 @@ int64_t more_pieces(int64_t pieces, int64_t granules) {
 
 }  // namespace
 
-Partition::Partition(const BlockKernel& kernel, int threads, bool pooled) : pooled_(pooled) {
+Partition::Partition(const BlockKernel& kernel, int threads, bool pooled)
+    : stacks_(kernel.correlation().geometry.batch), pooled_(pooled) {
   const BlockSize whole = kernel.whole();
   const BlockSize granule = granule_of(kernel);
   // Cuts that any block within the scratch limit needs; they also keep sizes far from overflow.
@@ -53,8 +54,8 @@ Partition::Partition(const BlockKernel& kernel, int threads, bool pooled) : pool
     const auto bytes = static_cast<double>(kernel.scratch_bytes(size));
     const double block = kernel.cycles(size) + cost::kBlock +
                          cost::kSpillPerByte * std::max(bytes - own_cache_bytes(), 0.0);
-    const double blocks = static_cast<double>(cut.pixels()) * cut.units;
-    double full_blocks = 1;
+    const double blocks = static_cast<double>(cut.pixels()) * cut.units * stacks_;
+    auto full_blocks = static_cast<double>(stacks_);
     for (const auto axis : kAxes) {
       full_blocks *= static_cast<double>(ceil_div(whole.*axis, granule.*axis)) /
                      ceil_div(size.*axis, granule.*axis);
@@ -131,6 +132,8 @@ Block Partition::block(const BlockKernel& kernel, int64_t index) const {
   block.columns = next(&BlockSize::columns);
   block.rows = next(&BlockSize::rows);
   block.images = next(&BlockSize::images);
+  block.stack = index % stacks_;
+  index /= stacks_;
   block.units = next(&BlockSize::units);
   return block;
 }

@@ -15,7 +15,7 @@ class Partition {
   /// Cuts further until the blocks of another phase's kernel are within the scratch limit too.
   void make_room_for(const BlockKernel& kernel);
 
-  int64_t blocks() const { return pieces_.images * pieces_.rows * pieces_.columns * pieces_.units; }
+  int64_t blocks() const { return stacks_ * pieces_.pixels() * pieces_.units; }
   /// A partition serves all phases of a transposed convolution, so a block may be empty.
   Block block(const BlockKernel& kernel, int64_t index) const;
   BlockSize largest_block(const BlockKernel& kernel) const { return largest(kernel, pieces_); }
@@ -24,7 +24,9 @@ class Partition {
   BlockSize granule_of(const BlockKernel& kernel) const;
   BlockSize largest(const BlockKernel& kernel, const BlockSize& pieces) const;
 
+  /// Of each stack.
   BlockSize pieces_;
+  int64_t stacks_;
   bool pooled_;
 };
 

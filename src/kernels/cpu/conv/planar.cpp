@@ -32,6 +32,7 @@ class Planar final : public BlockKernel {
   explicit Planar(const Task& task)
       : BlockKernel(task, {task.correlation.geometry.groups, task.correlation.group_outputs(),
                            unit_width(task.correlation.group_outputs())}),
+        image_phases_(phases(geometry().depth)),
         row_phases_(phases(geometry().height)),
         column_phases_(phases(geometry().width)) {}
 
@@ -50,7 +51,7 @@ class Planar final : public BlockKernel {
     const double load = lanes() > 8 ? 3.5 : 0.9;
     const double step = std::max(1.15 * outputs * cost::multiply_add(lanes()), load);
     const double product =
-        (correlation().depth() * step + 2 * outputs) * planes.length / lanes() + cost::kCall;
+        (correlation().terms() * step + 2 * outputs) * planes.length / lanes() + cost::kCall;
 
     const bool planar_tensors = task().memory_order == Layout::nchw;
     const int64_t inputs = staged_channels(size);
@@ -78,24 +79,8 @@ class Planar final : public BlockKernel {
 
   void pack(const Correlation& source) override {
     weights_ = std::static_pointer_cast<float>(
-        allocate(correlation().depth() * geometry().out_channels * sizeof(float)));
-    // Whole groups at once where each is one unit: a depthwise layer has thousands.
-    if (correlation().group_inputs() == 1 && correlation().group_outputs() == 1) {
-      ImageView<const float> filters = source.filters(0, {0, geometry().groups});
-      filters.image_stride = source.weights.group_stride;
-      simd().passes.copy(filters, {weights_.get(), filters.images, filters.rows, filters.columns, 1,
-                                   correlation().taps(), filters.columns, 1, 1});
-      return;
-    }
-    for (int64_t unit = 0; unit < units().count(); ++unit) {
-      const ImageView<const float> filters =
-          source.filters(units().group_of(unit), units().within_group(unit));
-      const int64_t outputs = filters.images;
-      simd().passes.copy(
-          filters, {weights_.get() + units().channels({unit, unit}).begin * correlation().depth(),
-                    outputs, filters.rows, filters.columns, filters.channels, 1,
-                    filters.columns * outputs, outputs, correlation().taps() * outputs});
-    }
+        allocate(correlation().terms() * geometry().out_channels * sizeof(float)));
+    for (int64_t plane = 0; plane < geometry().depth.kernel; ++plane) pack_plane(source, plane);
   }
 
   ImageView<float> compute(const Block& block, const ImageView<const float>& input,
@@ -108,7 +93,7 @@ class Planar final : public BlockKernel {
     list_taps(planes, scratch.tap_offsets);
 
     const Range channels = units().channels(block.units);
-    const int64_t depth = correlation().depth();
+    const int64_t depth = correlation().terms();
     const int64_t group_stride = correlation().group_inputs() * planes.channel_stride;
     for (int64_t unit = block.units.begin; unit < block.units.end; ++unit) {
       const Range own = units().channels({unit, unit + 1});
@@ -136,6 +121,7 @@ class Planar final : public BlockKernel {
  private:
   /// The images of a block lie one below another in each plane.
   struct Planes {
+    int64_t images;
     int64_t rows, columns;  ///< Of one image.
     int64_t phase_stride, channel_stride;
     int64_t length;  ///< The outputs computed for each channel.
@@ -149,12 +135,41 @@ class Planar final : public BlockKernel {
   /// Three channels a tile use every register as well as four do, and leave fewer over.
   static int64_t unit_width(int64_t outputs) { return outputs == 4 || outputs == 8 ? 4 : 3; }
 
+  void pack_plane(const Correlation& source, int64_t plane) const {
+    const int64_t first_tap = plane * source.plane_taps();
+    // Whole groups at once where each is one unit: a depthwise layer has thousands.
+    if (correlation().group_inputs() == 1 && correlation().group_outputs() == 1) {
+      ImageView<const float> filters = source.filters(0, {0, geometry().groups}, plane);
+      filters.image_stride = source.weights.group_stride;
+      simd().passes.copy(
+          filters, {weights_.get() + first_tap, filters.images, filters.rows, filters.columns, 1,
+                    correlation().taps(), filters.columns, 1, 1});
+      return;
+    }
+    for (int64_t unit = 0; unit < units().count(); ++unit) {
+      const ImageView<const float> filters =
+          source.filters(units().group_of(unit), units().within_group(unit), plane);
+      const int64_t outputs = filters.images;
+      simd().passes.copy(
+          filters, {weights_.get() + units().channels({unit, unit}).begin * correlation().terms() +
+                        first_tap * outputs,
+                    outputs, filters.rows, filters.columns, filters.channels, 1,
+                    filters.columns * outputs, outputs, correlation().taps() * outputs});
+    }
+  }
+
   Planes planes_of(const BlockSize& size) const {
+    const int64_t images = size.images + halo(geometry().depth);
     const int64_t rows = size.rows + halo(geometry().height);
     const int64_t columns = size.columns + halo(geometry().width);
-    const int64_t plane = size.images * rows * columns;
-    return {rows, columns, plane, plane * row_phases_ * column_phases_,
-            round_up(plane - (rows - size.rows) * columns - (columns - size.columns), lanes())};
+    const int64_t plane = images * rows * columns;
+    const int64_t length = ((size.images - 1) * rows + size.rows - 1) * columns + size.columns;
+    return {images,
+            rows,
+            columns,
+            plane,
+            plane * image_phases_ * row_phases_ * column_phases_,
+            round_up(length, lanes())};
   }
 
   int64_t staged_channels(const BlockSize& size) const {
@@ -166,47 +181,49 @@ class Planar final : public BlockKernel {
     // The last vector of the last plane reads on beyond it.
     return {arena.take<float>(staged_channels(size) * planes.channel_stride + lanes()),
             arena.take<float>(units().most_channels(size.units) * planes.length),
-            arena.take<int64_t>(correlation().depth())};
+            arena.take<int64_t>(correlation().terms())};
   }
 
   void stage(const Block& block, Range groups, const ImageView<const float>& input,
              const Planes& planes, float* staged) const {
     const int64_t inputs = correlation().group_inputs();
     const ImageView<const float> source =
-        crop(input, block.images, {0, input.rows}, {0, input.columns},
-             {groups.begin * inputs, groups.end * inputs});
+        some_channels(input, {groups.begin * inputs, groups.end * inputs});
     const auto positions = [](const Axis& axis, int64_t first_output, int64_t phase) {
       return Positions{axis.position(first_output, 0) + phase * axis.dilation % axis.stride,
                        axis.stride};
     };
-    for (int64_t down = 0; down < row_phases_; ++down) {
-      for (int64_t across = 0; across < column_phases_; ++across) {
-        copy_padded(simd().passes, source, positions(geometry().height, block.rows.begin, down),
-                    positions(geometry().width, block.columns.begin, across), geometry().pad_mode,
-                    {staged + (down * column_phases_ + across) * planes.phase_stride, source.images,
-                     planes.rows, planes.columns, source.channels, planes.rows * planes.columns,
-                     planes.columns, 1, planes.channel_stride});
-      }
-    }
+    for_each_point(box_of(phase_counts()), [&](const Point& phase) {
+      copy_padded(simd().passes, source, positions(geometry().depth, block.images.begin, phase[0]),
+                  positions(geometry().height, block.rows.begin, phase[1]),
+                  positions(geometry().width, block.columns.begin, phase[2]), geometry().pad_mode,
+                  {staged + index_of(phase, phase_counts()) * planes.phase_stride, planes.images,
+                   planes.rows, planes.columns, source.channels, planes.rows * planes.columns,
+                   planes.columns, 1, planes.channel_stride});
+    });
   }
 
+  Point phase_counts() const { return {image_phases_, row_phases_, column_phases_}; }
+
   void list_taps(const Planes& planes, int64_t* offsets) const {
-    const Axis& height = geometry().height;
-    const Axis& width = geometry().width;
+    const auto axes = all_axes(geometry());
     int64_t count = 0;
-    for (int64_t row = 0; row < height.kernel; ++row) {
-      for (int64_t tap = 0; tap < width.kernel; ++tap) {
-        offsets[count++] =
-            (row % row_phases_ * column_phases_ + tap % column_phases_) * planes.phase_stride +
-            row * height.dilation / height.stride * planes.columns +
-            tap * width.dilation / width.stride;
+    for_each_point(box_of({axes[0].kernel, axes[1].kernel, axes[2].kernel}), [&](const Point& tap) {
+      Point phase;
+      Point shift;
+      for (int i = 0; i < kMaxSpatialAxes; ++i) {
+        phase[i] = tap[i] % phase_counts()[i];
+        shift[i] = tap[i] * axes[i].dilation / axes[i].stride;
       }
-    }
-    for (int64_t i = count, depth = correlation().depth(); i < depth; ++i) {
+      offsets[count++] = index_of(phase, phase_counts()) * planes.phase_stride +
+                         index_of(shift, {planes.images, planes.rows, planes.columns});
+    });
+    for (int64_t i = count, depth = correlation().terms(); i < depth; ++i) {
       offsets[i] = offsets[i - count] + planes.channel_stride;
     }
   }
 
+  int64_t image_phases_;
   int64_t row_phases_;
   int64_t column_phases_;
   std::shared_ptr<float> weights_;
@@ -217,7 +234,8 @@ class Planar final : public BlockKernel {
 Offer offer_planar(const Task& task) {
   const auto span = [](const Axis& axis) { return (halo(axis) + 2.0) * phases(axis); };
   const ConvGeometry& geometry = task.correlation.geometry;
-  if (span(geometry.height) * span(geometry.width) * task.correlation.group_inputs() *
+  const double planes = geometry.depth.kernel == 1 ? 1 : span(geometry.depth);
+  if (planes * span(geometry.height) * span(geometry.width) * task.correlation.group_inputs() *
           sizeof(float) >
       kMostScratchBytes / 2.0) {
     return Offer::refuse("one window spans too many inputs");

@@ -28,50 +28,46 @@ Window next_stretch(Positions positions, int64_t index, int64_t count, int64_t s
   return stretch;
 }
 
-int64_t span_of(const Axis& axis, int64_t outputs) {
-  return (outputs - 1) * axis.stride + axis.extent();
-}
-
-/// Calls `body(positions, range)` for the pieces of a staged axis: one, or one for each tap.
+/// Calls `body(stretch, range)` for the stretches that make up `count` positions.
 template <class Body>
-void for_each_piece(const Axis& axis, Range outputs, const Body& body) {
-  const int64_t count = outputs.size();
-  const int64_t size = staged_axis(axis, count).input;
-  if (size == span_of(axis, count)) return body({axis.position(outputs.begin, 0), 1}, {0, size});
-  for (int64_t tap = 0; tap < axis.kernel; ++tap) {
-    body({axis.position(outputs.begin, tap), axis.stride}, {tap * count, (tap + 1) * count});
+void for_each_stretch(Positions positions, int64_t count, int64_t size, PadMode mode,
+                      const Body& body) {
+  for (int64_t index = 0; index < count;) {
+    const Window stretch = next_stretch(positions, index, count, size, mode);
+    body(stretch, Range{index, index + stretch.count});
+    index += stretch.count;
   }
 }
 
 }  // namespace
 
-void copy_padded(const PassKernels& passes, const ImageView<const float>& source, Positions rows,
-                 Positions columns, PadMode mode, const ImageView<float>& destination) {
+void copy_padded(const PassKernels& passes, const ImageView<const float>& source, Positions images,
+                 Positions rows, Positions columns, PadMode mode,
+                 const ImageView<float>& destination) {
   static constexpr float kZero = 0;
-  for (int64_t row = 0; row < destination.rows;) {
-    const Window down = next_stretch(rows, row, destination.rows, source.rows, mode);
-    for (int64_t column = 0; column < destination.columns;) {
-      const Window across =
-          down.first == kZeroPadding
-              ? Window{kZeroPadding, destination.columns}
-              : next_stretch(columns, column, destination.columns, source.columns, mode);
-      ImageView<const float> from{.data = &kZero};
-      if (across.first != kZeroPadding) {
-        from = source;
-        from.data = source.at(0, down.first, across.first);
+  const ImageView<float>& to = destination;
+  const auto fill = [&](const ImageView<const float>& from, Range z, Range y, Range x) {
+    passes.copy(from, crop(to, z, y, x, {0, to.channels}));
+  };
+  for_each_stretch(images, to.images, source.images, mode, [&](Window back, Range z) {
+    if (back.first == kZeroPadding) return fill({.data = &kZero}, z, {0, to.rows}, {0, to.columns});
+    for_each_stretch(rows, to.rows, source.rows, mode, [&](Window down, Range y) {
+      if (down.first == kZeroPadding) return fill({.data = &kZero}, z, y, {0, to.columns});
+      for_each_stretch(columns, to.columns, source.columns, mode, [&](Window across, Range x) {
+        if (across.first == kZeroPadding) return fill({.data = &kZero}, z, y, x);
+        ImageView<const float> from = source;
+        from.data = source.at(back.first, down.first, across.first);
+        from.image_stride *= back.step;
         from.row_stride *= down.step;
         from.column_stride *= across.step;
-      }
-      passes.copy(from, crop(destination, {0, destination.images}, {row, row + down.count},
-                             {column, column + across.count}, {0, destination.channels}));
-      column += across.count;
-    }
-    row += down.count;
-  }
+        fill(from, z, y, x);
+      });
+    });
+  });
 }
 
 Axis staged_axis(const Axis& axis, int64_t outputs) {
-  const int64_t span = span_of(axis, outputs);
+  const int64_t span = (outputs - 1) * axis.stride + axis.extent();
   if (span <= outputs * axis.kernel) {
     return {span, axis.kernel, axis.stride, axis.dilation, 0, 0, outputs};
   }
@@ -79,7 +75,8 @@ Axis staged_axis(const Axis& axis, int64_t outputs) {
 }
 
 int64_t staged_pixels(const ConvGeometry& geometry, const BlockSize& size) {
-  return size.images * staged_axis(geometry.height, size.rows).input *
+  return staged_axis(geometry.depth, size.images).input *
+         staged_axis(geometry.height, size.rows).input *
          staged_axis(geometry.width, size.columns).input;
 }
 
@@ -90,13 +87,17 @@ Windows stage_windows(const Task& task, const Block& block, Range channels,
     return Range{axis.position(outputs.begin, 0),
                  axis.position(outputs.end - 1, axis.kernel - 1) + 1};
   };
+  const auto lies_within = [](Range range, int64_t size) {
+    return range.begin >= 0 && range.end <= size;
+  };
+  const Range images = inputs_of(geometry.depth, block.images);
   const Range rows = inputs_of(geometry.height, block.rows);
   const Range columns = inputs_of(geometry.width, block.columns);
-  if (has_consecutive_channels(input) && rows.begin >= 0 && rows.end <= input.rows &&
-      columns.begin >= 0 && columns.end <= input.columns) {
-    Windows in_place{crop(input, block.images, rows, columns, channels), geometry.height,
+  if (has_consecutive_channels(input) && lies_within(images, input.images) &&
+      lies_within(rows, input.rows) && lies_within(columns, input.columns)) {
+    Windows in_place{crop(input, images, rows, columns, channels), geometry.depth, geometry.height,
                      geometry.width};
-    in_place.height.pad_before = in_place.width.pad_before = 0;
+    in_place.depth.pad_before = in_place.height.pad_before = in_place.width.pad_before = 0;
     return in_place;
   }
   return copy_windows(task, block, channels, input, scratch);
@@ -105,21 +106,21 @@ Windows stage_windows(const Task& task, const Block& block, Range channels,
 Windows copy_windows(const Task& task, const Block& block, Range channels,
                      const ImageView<const float>& input, float* scratch) {
   const ConvGeometry& geometry = task.correlation.geometry;
-
+  const Axis depth = staged_axis(geometry.depth, block.images.size());
   const Axis height = staged_axis(geometry.height, block.rows.size());
   const Axis width = staged_axis(geometry.width, block.columns.size());
-  const ImageView<const float> source =
-      crop(input, block.images, {0, input.rows}, {0, input.columns}, channels);
+  const ImageView<const float> source = some_channels(input, channels);
   const ImageView<float> staged =
-      channels_last_view(scratch, source.images, height.input, width.input, source.channels);
-  for_each_piece(geometry.height, block.rows, [&](Positions down, Range staged_rows) {
-    for_each_piece(geometry.width, block.columns, [&](Positions across, Range staged_columns) {
-      copy_padded(
-          task.simd->passes, source, down, across, geometry.pad_mode,
-          crop(staged, {0, staged.images}, staged_rows, staged_columns, {0, staged.channels}));
+      channels_last_view(scratch, depth.input, height.input, width.input, source.channels);
+  for_each_staged_piece(geometry.depth, block.images, [&](Positions back, Range z) {
+    for_each_staged_piece(geometry.height, block.rows, [&](Positions down, Range y) {
+      for_each_staged_piece(geometry.width, block.columns, [&](Positions across, Range x) {
+        copy_padded(task.simd->passes, source, back, down, across, geometry.pad_mode,
+                    crop(staged, z, y, x, {0, staged.channels}));
+      });
     });
   });
-  return {staged, height, width};
+  return {staged, depth, height, width};
 }
 
 double staging_cycles(const Task& task, const BlockSize& size, int64_t channels) {

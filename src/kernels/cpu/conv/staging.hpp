@@ -33,24 +33,45 @@ struct Positions {
   int64_t step;
 };
 
-/// Fills `destination` from those rows and columns of the padded `source`, which has the same
-/// images and channels.
-void copy_padded(const PassKernels& passes, const ImageView<const float>& source, Positions rows,
-                 Positions columns, PadMode mode, const ImageView<float>& destination);
+/// Fills `destination` from those images, rows and columns of the padded `source`, which has the
+/// same channels.
+void copy_padded(const PassKernels& passes, const ImageView<const float>& source, Positions images,
+                 Positions rows, Positions columns, PadMode mode,
+                 const ImageView<float>& destination);
+
+template <class T>
+ImageView<T> some_channels(const ImageView<T>& view, Range channels) {
+  return crop(view, {0, view.images}, {0, view.rows}, {0, view.columns}, channels);
+}
 
 /// The inputs that some consecutive outputs read, as an axis without padding. Windows that are
 /// sparse (a huge stride or dilation) are gathered tap by tap, so the size is at most
 /// `outputs * kernel`.
 Axis staged_axis(const Axis& axis, int64_t outputs);
 
+/// Calls `body(positions, range)` for the pieces of a staged axis: one, or one for each tap.
+template <class Body>
+void for_each_staged_piece(const Axis& axis, Range outputs, const Body& body) {
+  const int64_t count = outputs.size();
+  const int64_t size = staged_axis(axis, count).input;
+  if (size == (count - 1) * axis.stride + axis.extent())
+    return body(Positions{axis.position(outputs.begin, 0), 1}, Range{0, size});
+  for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+    body(Positions{axis.position(outputs.begin, tap), axis.stride},
+         Range{tap * count, (tap + 1) * count});
+  }
+}
+
 /// The inputs of a block with consecutive channels, and how its windows step through them.
 struct Windows {
   ImageView<const float> view;
+  Axis depth;
   Axis height;
   Axis width;
 
-  int64_t tap_offset(int64_t row, int64_t column) const {
-    return row * height.dilation * view.row_stride + column * width.dilation * view.column_stride;
+  int64_t tap_offset(int64_t plane, int64_t row, int64_t column) const {
+    return plane * depth.dilation * view.image_stride + row * height.dilation * view.row_stride +
+           column * width.dilation * view.column_stride;
   }
 };
 

@@ -1,4 +1,5 @@
 #include "kernels/cpu/gradient/gradients.hpp"
+#include "tensor/broadcast.hpp"
 
 namespace transom::cpu {
 namespace {
@@ -7,34 +8,35 @@ class BackEnd final : public GradientBackEnd {
  public:
   std::shared_ptr<const WeightGradientKernel> plan_weight_gradient(
       const ConvGeometry& geometry, const GradientPlanOptions& options) const override {
-    if (options.dtype == DType::float32 && geometry.spatial_axes < 3)
-      return cpu::plan_weight_gradient(geometry, options.exact);
+    if (options.dtype == DType::float32) return cpu::plan_weight_gradient(geometry, options.exact);
     return reference::gradients().plan_weight_gradient(geometry, options);
   }
 
   std::shared_ptr<const PoolGradientKernel> plan_pool_gradient(
       const Pooling& pooling, const GradientPlanOptions& options) const override {
     auto plain = reference::gradients().plan_pool_gradient(pooling, options);
-    return options.dtype == DType::float32 && pooling.geometry.spatial_axes < 3
-               ? cpu::plan_pool_gradient(pooling, std::move(plain))
-               : plain;
+    return options.dtype == DType::float32 ? cpu::plan_pool_gradient(pooling, std::move(plain))
+                                           : plain;
   }
 
   /// A bias is the weight of a 1x1 filter on an input that is always 1.
   void sum_channels(const Tensor& images, const Tensor& sums, Workspace& workspace) const override {
-    if (images.dtype() != DType::float32 || images.rank() > 4)
+    if (images.dtype() != DType::float32)
       return reference::gradients().sum_channels(images, sums, workspace);
     static constexpr float kOne = 1;
-    const Shape& size = images.shape();
-    const ConvGeometry geometry{size[0],
-                                1,
-                                size[3],
-                                1,
-                                {.input = size[1], .output = size[1]},
-                                {.input = size[2], .output = size[2]}};
+    const int channels = images.rank() - 1;
+    ConvGeometry geometry{.batch = images.shape()[0], .out_channels = images.shape()[channels]};
+    Axes axes;
+    for (int i = 1; i < channels; ++i)
+      axes.push_back({.input = images.shape()[i], .output = images.shape()[i]});
+    set_axes(geometry, axes);
+    Shape ones = images.shape();
+    ones[channels] = 1;
+    Shape filters = sums.shape();
+    std::swap(filters[0], filters[channels]);
     cpu::plan_weight_gradient(geometry, /*exact=*/true)
-        ->run(images, Tensor::borrow(&kOne, {size[0], size[1], size[2], 1}, {0, 0, 0, 0}),
-              sums.permute({3, 0, 1, 2}), workspace);
+        ->run(images, broadcast(Tensor::borrow(&kOne, {1}), ones), sums.reshape(filters),
+              workspace);
   }
 
   void fold_padding(const ConvGeometry& geometry, const Tensor& padded, const Tensor& images,

@@ -60,7 +60,7 @@ class StagedSums : public WeightSums {
 
   Windows stage_inputs(const Operands& operands, const Block& block, Range channels,
                        const Scratch& scratch) const {
-    return copy_windows(task_, block, channels, operands.input, scratch.inputs);
+    return copy_windows(task_, block, channels, operands.input[block.stack], scratch.inputs);
   }
 
   ImageView<float> stage_gradients(const Operands& operands, const Block& block, Range channels,
@@ -68,8 +68,9 @@ class StagedSums : public WeightSums {
     const BlockSize size = block.size();
     const ImageView<float> staged = channels_last_view(scratch.gradients, size.images, size.rows,
                                                        size.columns, channels.size(), pitch());
-    simd().passes.copy(crop(operands.gradient, block.images, block.rows, block.columns, channels),
-                       staged);
+    simd().passes.copy(
+        crop(operands.gradient[block.stack], block.images, block.rows, block.columns, channels),
+        staged);
     return staged;
   }
 
@@ -109,8 +110,8 @@ class DirectSums final : public StagedSums {
                          .weight_step = pitch()};
     for (int64_t image = 0; image < gradients.images; ++image) {
       for (int64_t row = 0; row < gradients.rows; ++row) {
-        scratch.run_offsets[product.runs++] =
-            image * view.image_stride + row * windows.height.stride * view.row_stride;
+        scratch.run_offsets[product.runs++] = image * windows.depth.stride * view.image_stride +
+                                              row * windows.height.stride * view.row_stride;
       }
     }
     if (taps() == 1) {
@@ -147,7 +148,7 @@ class DirectSums final : public StagedSums {
     for (int64_t channel = 0; channel < windows.view.channels; ++channel) {
       for (int64_t row = 0; row < windows.height.kernel; ++row) {
         for (int64_t tap = 0; tap < windows.width.kernel; ++tap, ++count) {
-          scratch.input_offsets[count] = windows.tap_offset(row, tap) + channel;
+          scratch.input_offsets[count] = windows.tap_offset(0, row, tap) + channel;
           scratch.sum_offsets[count] = count * pitch();
         }
       }
@@ -173,12 +174,13 @@ class DepthwiseSums final : public StagedSums {
     const ImageView<float> gradients = stage_gradients(operands, block, slice.outputs, scratch);
     if (first) std::fill_n(scratch.sums, taps() * pitch(), 0.0F);
     ImageView<const float> under_tap = windows.view;
+    under_tap.image_stride *= windows.depth.stride;
     under_tap.row_stride *= windows.height.stride;
     under_tap.column_stride *= windows.width.stride;
     float* sums = scratch.sums;
     for (int64_t row = 0; row < windows.height.kernel; ++row) {
       for (int64_t tap = 0; tap < windows.width.kernel; ++tap, sums += pitch()) {
-        under_tap.data = windows.view.data + windows.tap_offset(row, tap);
+        under_tap.data = windows.view.data + windows.tap_offset(0, row, tap);
         simd().passes.add_channel_products(under_tap, gradients, sums);
       }
     }

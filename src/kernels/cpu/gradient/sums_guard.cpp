@@ -49,14 +49,13 @@ class LineSums {
   /// For finding the terms of a line.
   double search_cycles() const {
     constexpr double kPixelCycles = 8;  // Each may be in another cache line.
-    return kPixelCycles * images_.gradient.images * images_.gradient.rows *
-           images_.gradient.columns;
+    return kPixelCycles * images_.gradient.volumes * images_.gradient.points();
   }
 
   /// Returns about how many cycles the terms took.
   int64_t write(const Line& line) const {
-    const ImageView<const float>& own = line.of_input ? images_.input : images_.gradient;
-    const ImageView<const float>& other = line.of_input ? images_.gradient : images_.input;
+    const ImageView<const float>& own = (line.of_input ? images_.input : images_.gradient).planes;
+    const ImageView<const float>& other = (line.of_input ? images_.gradient : images_.input).planes;
     const int64_t own_group = own.channels / layer_.geometry.groups;
     const int64_t length = other.channels / layer_.geometry.groups;
     const int64_t first = line.channel / own_group * length;
@@ -94,15 +93,14 @@ class LineSums {
     const auto source = [&](const Axis& axis, int64_t output, int64_t tap) {
       return padded_source(axis.position(output, tap), axis.input, geometry.pad_mode);
     };
-    for (int64_t image = 0; image < geometry.batch; ++image) {
-      for (int64_t y = 0; y < geometry.height.output; ++y) {
-        const int64_t row = source(geometry.height, y, tap_row);
-        for (int64_t x = 0; row != kZeroPadding && x < geometry.width.output; ++x) {
-          const int64_t column = source(geometry.width, x, tap_column);
-          if (column == kZeroPadding) continue;
-          body(images_.input.at(image, row, column), images_.gradient.at(image, y, x));
-        }
-      }
+    for (int64_t stack = 0; stack < geometry.batch; ++stack) {
+      for_each_point(box_of(images_.gradient.sizes()), [&](const Point& output) {
+        const Point input{source(geometry.depth, output[0], 0),
+                          source(geometry.height, output[1], tap_row),
+                          source(geometry.width, output[2], tap_column)};
+        if (input[0] != kZeroPadding && input[1] != kZeroPadding && input[2] != kZeroPadding)
+          body(images_.input.at(stack, input), images_.gradient.at(stack, output));
+      });
     }
   }
 

@@ -16,9 +16,10 @@
 
 namespace transom::cpu {
 
+/// Stacks of images, as `stacks_of` gives them.
 struct GradientImages {
-  ImageView<const float> input;
-  ImageView<const float> gradient;
+  VolumeView<const float> input;
+  VolumeView<const float> gradient;
 };
 
 /// Some of a group's input and output channels, counted over all groups.

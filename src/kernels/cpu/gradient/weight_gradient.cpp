@@ -33,20 +33,21 @@ class Schedule {
         outputs_(depthwise ? 1 : geometry().groups,
                  depthwise ? geometry().groups : task.correlation.group_outputs(), sizes_.outputs),
         slices_(depthwise ? outputs_.count() : outputs_.count() * inputs_.per_group()),
-        cuts_{ceil_div(geometry().batch, sizes_.block.images),
+        cuts_{ceil_div(geometry().depth.output, sizes_.block.images),
               ceil_div(geometry().height.output, sizes_.block.rows),
-              ceil_div(geometry().width.output, sizes_.block.columns)} {
+              ceil_div(geometry().width.output, sizes_.block.columns)},
+        blocks_(geometry().batch * cuts_.pixels()) {
     // A share has to outweigh its own start and finish.
     const double least_share = std::max(100'000.0, 20 * sums_->finish_cycles());
-    const double worthwhile = cuts_.pixels() * sums_->block_cycles() / least_share;
-    shares_ = std::min(cuts_.pixels(), ceil_div(kWantedTasks, slices_));
+    const double worthwhile = blocks_ * sums_->block_cycles() / least_share;
+    shares_ = std::min(blocks_, ceil_div(kWantedTasks, slices_));
     // Powers of two divide evenly among the usual numbers of threads.
     shares_ = static_cast<int64_t>(
         std::bit_floor(static_cast<uint64_t>(std::clamp<double>(worthwhile, 1, shares_))));
   }
 
   double cycles() const {
-    return slices_ * (cuts_.pixels() * sums_->block_cycles() + shares_ * sums_->finish_cycles());
+    return slices_ * (blocks_ * sums_->block_cycles() + shares_ * sums_->finish_cycles());
   }
 
   /// The axes of `result` are output channel, kernel row, kernel column, input channel.
@@ -76,7 +77,7 @@ class Schedule {
 
  private:
   const ConvGeometry& geometry() const { return task_.correlation.geometry; }
-  int64_t weight_count() const { return geometry().out_channels * task_.correlation.depth(); }
+  int64_t weight_count() const { return geometry().out_channels * task_.correlation.terms(); }
 
   int thread_count() const {
     return static_cast<int>(std::min<int64_t>(threads_for(cycles()), slices_ * shares_));
@@ -140,13 +141,15 @@ class Schedule {
                                                 slice_index % inputs_.per_group();
     const ChannelSlice slice{inputs_.channels({input_unit, input_unit + 1}),
                              outputs_.channels({output_unit, output_unit + 1})};
-    const Range blocks = piece_of(cuts_.pixels(), 1, shares_, share);
+    const Range blocks = piece_of(blocks_, 1, shares_, share);
     for (int64_t i = blocks.begin; i < blocks.end; ++i) {
-      const Block block{piece_of(geometry().batch, 1, cuts_.images, i / cuts_.columns / cuts_.rows),
-                        piece_of(geometry().height.output, sizes_.granule.rows, cuts_.rows,
-                                 i / cuts_.columns % cuts_.rows),
-                        piece_of(geometry().width.output, sizes_.granule.columns, cuts_.columns,
-                                 i % cuts_.columns)};
+      const Point at = point_at(i, {cuts_.images, cuts_.rows, cuts_.columns});
+      const ConvGeometry& g = geometry();
+      const Block block{
+          .images = piece_of(g.depth.output, 1, cuts_.images, at[0]),
+          .rows = piece_of(g.height.output, sizes_.granule.rows, cuts_.rows, at[1]),
+          .columns = piece_of(g.width.output, sizes_.granule.columns, cuts_.columns, at[2]),
+          .stack = i / cuts_.pixels()};
       sums_->add(operands, block, slice, i == blocks.begin, scratch);
     }
     const ImageView<const float> sums = sums_->finish(operands, slice, scratch);
@@ -163,13 +166,15 @@ class Schedule {
   ChannelUnits inputs_;
   ChannelUnits outputs_;
   int64_t slices_;
-  BlockSize cuts_;  ///< The number of blocks along each axis.
+  BlockSize cuts_;  ///< The number of blocks along each axis of a stack.
+  int64_t blocks_;
   int64_t shares_ = 1;
 };
 
-class TunedWeightGradient final : public WeightGradientKernel {
+/// The gradient of one plane of the filters.
+class PlaneGradient {
  public:
-  TunedWeightGradient(const Task& task, bool exact) : direct_(direct_schedule(task)) {
+  PlaneGradient(const Task& task, bool exact) : direct_(direct_schedule(task)) {
     if (exact) return;
     for (auto& sums : winograd_weight_sums(task)) {
       auto schedule = std::make_unique<Schedule>(task, std::move(sums), false);
@@ -178,11 +183,8 @@ class TunedWeightGradient final : public WeightGradientKernel {
     }
   }
 
-  void run(const Tensor& output_gradient, const Tensor& input, const Tensor& weight_gradient,
-           Workspace& workspace) const override {
-    const GradientImages images{image_view<const float>(input),
-                                image_view<const float>(output_gradient)};
-    const ImageView<float> result = image_view<float>(weight_gradient.permute({0, 2, 3, 1}));
+  void run(const GradientImages& images, const ImageView<float>& result,
+           Workspace& workspace) const {
     if (winograd_ && !are_whole(images) &&
         winograd_->run_guarded(images, result, direct_, workspace))
       return;
@@ -192,7 +194,8 @@ class TunedWeightGradient final : public WeightGradientKernel {
  private:
   /// The gradient is the filter of this correlation, and may be hand-made like any other.
   static bool are_whole(const GradientImages& images) {
-    return winograd::looks_hand_made(images.input) && winograd::looks_hand_made(images.gradient);
+    return winograd::looks_hand_made(images.input[0]) &&
+           winograd::looks_hand_made(images.gradient[0]);
   }
 
   static Schedule direct_schedule(const Task& task) {
@@ -206,6 +209,53 @@ class TunedWeightGradient final : public WeightGradientKernel {
   std::unique_ptr<Schedule> winograd_;
 };
 
+class TunedWeightGradient final : public WeightGradientKernel {
+ public:
+  TunedWeightGradient(ConvGeometry geometry, bool exact) {
+    const Axis depth = geometry.depth;
+    for (int64_t tap = 0; tap < depth.kernel; ++tap) {
+      const Range own = outputs_reached(depth, tap, geometry.pad_mode);
+      geometry.depth = {.input = depth.input,
+                        .stride = depth.stride,
+                        .pad_before = -depth.position(own.begin, tap),
+                        .output = own.size()};
+      planes_.push_back({own, {{{geometry}, &Simd::chosen(), Layout::nhwc, !exact, 1}, exact}});
+    }
+  }
+
+  void run(const Tensor& output_gradient, const Tensor& input, const Tensor& weight_gradient,
+           Workspace& workspace) const override {
+    const bool has_planes = weight_gradient.rank() == 5;
+    const auto result = stacks_of<float>(
+        weight_gradient.permute(has_planes ? Shape{2, 0, 3, 4, 1} : Shape{0, 2, 3, 1}));
+    for (int64_t tap = 0; const Plane& plane : planes_) {
+      GradientImages images{stacks_of<const float>(input), stacks_of<const float>(output_gradient)};
+      ImageView<const float>& gradient = images.gradient.planes;
+      gradient = crop(gradient, plane.outputs, {0, gradient.rows}, {0, gradient.columns},
+                      {0, gradient.channels});
+      plane.gradient.run(images, result[tap++], workspace);
+    }
+  }
+
+ private:
+  struct Plane {
+    Range outputs;
+    PlaneGradient gradient;
+  };
+
+  /// Leaves out the outputs for which a tap reads zeros, but not all of them.
+  static Range outputs_reached(const Axis& axis, int64_t tap, PadMode mode) {
+    if (mode != PadMode::zeros) return {0, axis.output};
+    const auto first_at = [&](int64_t input) {
+      return ceil_div(input - axis.position(0, tap), axis.stride);
+    };
+    const int64_t first = std::clamp<int64_t>(first_at(0), 0, axis.output - 1);
+    return {first, std::clamp(first_at(axis.input), first + 1, axis.output)};
+  }
+
+  std::vector<Plane> planes_;
+};
+
 }  // namespace
 
 BlockSize block_of_about(int64_t pixels, const ConvGeometry& geometry, const BlockSize& granule) {
@@ -217,18 +267,17 @@ BlockSize block_of_about(int64_t pixels, const ConvGeometry& geometry, const Blo
   block.columns = fit(geometry.width.output, granule.columns, pixels / granule.rows);
   const int64_t row = round_up(block.columns, granule.columns);
   block.rows = fit(geometry.height.output, granule.rows, pixels / row);
-  block.images = fit(geometry.batch, 1, pixels / (row * round_up(block.rows, granule.rows)));
+  block.images = fit(geometry.depth.output, 1, pixels / (row * round_up(block.rows, granule.rows)));
   return block;
 }
 
 std::shared_ptr<const WeightGradientKernel> plan_weight_gradient(const ConvGeometry& geometry,
                                                                  bool exact) {
-  Correlation layer{geometry};
-  for (Axis* axis : {&layer.geometry.height, &layer.geometry.width}) {
+  ConvGeometry stacks = stacked(geometry);
+  for (Axis* axis : {&stacks.height, &stacks.width}) {
     if (axis->kernel == 1) axis->dilation = 1;
   }
-  return std::make_shared<TunedWeightGradient>(
-      Task{layer, &Simd::chosen(), Layout::nhwc, !exact, 1}, exact);
+  return std::make_shared<TunedWeightGradient>(stacks, exact);
 }
 
 }  // namespace transom::cpu

@@ -10,7 +10,8 @@ namespace transom::cpu {
 
 /// An algorithm for a weight gradient: for every tap and pair of channels, the sum over all output
 /// pixels of input times gradient. A thread takes a slice of the channels through blocks of pixels.
-/// All sizes follow from the shape alone, so the order of every sum is fixed.
+/// All sizes follow from the shape alone, so the order of every sum is fixed. The filter has one
+/// plane.
 class WeightSums {
  public:
   struct Sizes {

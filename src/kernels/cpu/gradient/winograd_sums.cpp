@@ -164,23 +164,22 @@ class WinogradSums final : public WeightSums {
                        const Scratch& scratch) const {
     const ConvGeometry& geometry = task_.correlation.geometry;
     const BlockSize size = block.size();
-    const ImageView<const float>& input = operands.input;
     ImageView<float> staged = channels_last_view(scratch.staged, size.images, down_.span(size.rows),
                                                  across_.span(size.columns), slice.inputs.size());
-    copy_padded(task_.simd->passes,
-                crop(input, block.images, {0, input.rows}, {0, input.columns}, slice.inputs),
+    copy_padded(task_.simd->passes, some_channels(operands.input[block.stack], slice.inputs),
+                {geometry.depth.position(block.images.begin, 0), geometry.depth.stride},
                 {geometry.height.position(block.rows.begin, 0), 1},
                 {geometry.width.position(block.columns.begin, 0), 1}, geometry.pad_mode, staged);
     to_points(size, staged, /*are_inputs=*/true, scratch.buffer, scratch.inputs);
 
-    ImageView<const float> gradient =
-        crop(operands.gradient, block.images, block.rows, block.columns, slice.outputs);
+    ImageView<const float> gradient = crop(operands.gradient[block.stack], block.images, block.rows,
+                                           block.columns, slice.outputs);
     // The overhang of the last tiles has no gradient.
     staged = channels_last_view(scratch.staged, size.images, round_up(size.rows, down_.granule()),
                                 round_up(size.columns, across_.granule()), slice.outputs.size());
     if (!has_consecutive_channels(gradient) || staged.rows != size.rows ||
         staged.columns != size.columns) {
-      copy_padded(task_.simd->passes, gradient, {0, 1}, {0, 1}, PadMode::zeros, staged);
+      copy_padded(task_.simd->passes, gradient, {0, 1}, {0, 1}, {0, 1}, PadMode::zeros, staged);
       gradient = staged;
     }
     to_points(size, gradient, /*are_inputs=*/false, scratch.buffer, scratch.gradients);

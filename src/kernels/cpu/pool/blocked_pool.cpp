@@ -1,14 +1,18 @@
 // Runs a pooling: cuts the outputs into blocks that fit the cache, and each block into patches of
-// like windows.
+// like windows. A block of a volume is part of one output plane: the planes of its windows are
+// pooled as images, and then across each other.
 
 #include <array>
 #include <limits>
+#include <utility>
 
 #include "kernels/cpu/arena.hpp"
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/pool/separable.hpp"
 #include "kernels/kernel.hpp"
+#include "kernels/reference/arithmetic.hpp"
 #include "runtime/parallel.hpp"
+#include "tensor/volume_view.hpp"
 
 namespace transom::cpu {
 namespace {
@@ -26,6 +30,8 @@ constexpr int64_t kLongestSide = 16 << 10;
 // A longer sum is split into rows and columns even if no windows overlap: it is more accurate, and
 // reads fewer streams of memory at once.
 constexpr int64_t kLongestSum = 36;
+// The planes of a window that are pooled in one go. The usual windows have no more.
+constexpr int64_t kPlanesAtOnce = 4;
 
 enum AxisName : size_t { kImages, kChannels, kRows, kColumns };
 using Sizes = std::array<int64_t, 4>;
@@ -59,14 +65,16 @@ class BlockedPool final : public PoolKernel {
         kernels_(reduction_kernels<T>(chosen_target())),
         locates_(problem.options.indices),
         planar_(problem.options.memory_order == Layout::nchw),
+        is_volume_(geometry().spatial_axes == 3),
+        planes_(Reach(geometry().depth, geometry().adaptive).taps),
         down_(geometry().height, geometry().adaptive),
         across_(geometry().width, geometry().adaptive),
-        whole_{geometry().batch, geometry().channels, geometry().height.output,
-               geometry().width.output},
+        whole_{geometry().batch * geometry().depth.output, geometry().channels,
+               geometry().height.output, geometry().width.output},
         separable_(!locates_ && is_worth_separating()) {
     const double outputs =
         static_cast<double>(whole_[kImages]) * whole_[kChannels] * whole_[kRows] * whole_[kColumns];
-    const double taps = separable_ ? separable_taps() : direct_taps();
+    const double taps = planes_ * (separable_ ? separable_taps() : direct_taps());
     const bool fills_vectors = !planar_ && whole_[kChannels] >= kernels_.lanes;
     cycles_ =
         outputs * ((taps + 2) * (fills_vectors ? 1.5 : 3) / kernels_.lanes + (locates_ ? 2 : 0));
@@ -86,8 +94,6 @@ class BlockedPool final : public PoolKernel {
         pieces_[kImages] * pieces_[kChannels] * pieces_[kRows] * pieces_[kColumns];
     const int threads = static_cast<int>(std::min<int64_t>(threads_for(cycles_), blocks));
     std::byte* scratch = workspace.reserve(threads * scratch_bytes_);
-    const Operands operands{image_view<const T>(input), image_view<T>(output),
-                            locates_ ? image_view<int64_t>(indices) : ImageView<int64_t>{}};
     parallel_for(blocks, threads, [&](int64_t index, int worker) {
       std::array<Range, 4> block;
       for (const size_t axis : {kColumns, kRows, kChannels, kImages}) {
@@ -95,7 +101,8 @@ class BlockedPool final : public PoolKernel {
         index /= pieces_[axis];
       }
       Arena arena(scratch + worker * scratch_bytes_, scratch_bytes_);
-      run_block(block, operands, lay_out(arena));
+      if (is_volume_) return run_plane(block, input, output, indices, lay_out(arena));
+      run_images(block, input, output, indices, lay_out(arena));
     });
   }
 
@@ -108,11 +115,6 @@ class BlockedPool final : public PoolKernel {
   int64_t scratch_bytes() const override { return scratch_bytes_; }
 
  private:
-  struct Operands {
-    ImageView<const T> input;
-    ImageView<T> output;
-    ImageView<int64_t> indices;
-  };
   struct Scratch {
     Segment* down;
     Segment* across;
@@ -120,10 +122,15 @@ class BlockedPool final : public PoolKernel {
     T* padded;
     T* first_pass;
     int32_t* places;
+    /// For a volume: the results of each plane of the windows.
+    T* of_planes;
+    int64_t* pixels_of_planes;
   };
 
   const PoolGeometry& geometry() const { return pooling_.geometry; }
   bool averages() const { return pooling_.kind == Pooling::Kind::average; }
+
+  int64_t planes_at_once() const { return std::min(planes_, kPlanesAtOnce); }
 
   double direct_taps() const { return static_cast<double>(down_.taps) * across_.taps; }
   bool pads_columns() const {
@@ -159,8 +166,10 @@ class BlockedPool final : public PoolKernel {
 
   /// It can exceed both the input and the output, and so 64 bits.
   double footprint(const Sizes& size) const {
-    return static_cast<double>(size[kImages]) * size[kChannels] * down_.span(size[kRows]) *
-           across_.span(size[kColumns]);
+    const double inputs = static_cast<double>(planes_at_once()) * down_.span(size[kRows]) *
+                          across_.span(size[kColumns]);
+    const double of_planes = static_cast<double>(planes_) * size[kRows] * size[kColumns];
+    return std::max(inputs, of_planes) * size[kImages] * size[kChannels];
   }
 
   void halve(size_t axis) {
@@ -170,6 +179,7 @@ class BlockedPool final : public PoolKernel {
 
   void choose_blocks() {
     block_ = whole_;
+    if (is_volume_) pieces_[kImages] = std::exchange(block_[kImages], 1);
     const int threads = threads_for(cycles_);
     // Several blocks a thread let the others make up for one that is held up.
     const double limit = std::min<double>(double{kBlockBytes} / sizeof(T),
@@ -206,7 +216,9 @@ class BlockedPool final : public PoolKernel {
   }
 
   Scratch lay_out(Arena& arena) const {
-    const int64_t planes = block_[kImages] * block_[kChannels];
+    const int64_t planes = block_[kImages] * planes_at_once() * block_[kChannels];
+    const int64_t of_planes =
+        is_volume_ ? planes_ * block_[kChannels] * block_[kRows] * block_[kColumns] : 0;
     const int64_t rows = separable_ && !averages() ? down_.span(block_[kRows]) : block_[kRows];
     int64_t every_column = (block_[kColumns] - 1) * across_.spacing + 1;
     if (!pads_columns()) {
@@ -223,47 +235,160 @@ class BlockedPool final : public PoolKernel {
             arena.take<T>(pads_columns() ? planes * rows * (every_column + geometry().width.kernel)
                                          : 0),
             arena.take<T>(separable_ ? first_pass : 0),
-            arena.take<int32_t>(locates_ ? elements : 0)};
+            arena.take<int32_t>(locates_ ? elements : 0),
+            arena.take<T>(of_planes),
+            arena.take<int64_t>(locates_ ? of_planes : 0)};
   }
 
-  void run_block(const std::array<Range, 4>& block, const Operands& all,
-                 const Scratch& scratch) const {
-    const auto own = [&](const auto& view) {
-      return crop(view, block[kImages], block[kRows], block[kColumns], block[kChannels]);
-    };
-    Windowed<T> work{crop(all.input, block[kImages], {0, all.input.rows}, {0, all.input.columns},
-                          block[kChannels]),
-                     segments_of(pooling_, geometry().height, block[kRows], scratch.down),
+  /// Pools `input`, which has a block's channels, into the block's `output` and `pixels`.
+  template <class Divisor>
+  void pool_images(const std::array<Range, 4>& block, const ImageView<const T>& input,
+                   const ImageView<T>& output, const ImageView<int64_t>& pixels,
+                   const Scratch& scratch, const Divisor& divisor) const {
+    Windowed<T> work{input, segments_of(pooling_, geometry().height, block[kRows], scratch.down),
                      segments_of(pooling_, geometry().width, block[kColumns], scratch.across)};
     const PatchReducer<T> reducer(kernels_, scratch.rows);
     if (pads_columns())
       pad_columns(reducer, geometry().width, block[kColumns], work, scratch.padded);
     if (separable_) reduce_first_axis(reducer, averages(), work, scratch.first_pass);
 
-    work.for_each_patch(own(all.output), [&](const Patch<T>& patch) {
+    work.for_each_patch(output, [&](const Patch<T>& patch) {
       if (averages()) {
-        reducer.average(patch, static_cast<float>(divisor_of(pooling_, patch.down, patch.across)));
+        reducer.average(patch, divisor(patch));
       } else if (locates_) {
         reducer.locate_max(patch, scratch.places,
-                           crop(own(all.indices), {0, patch.output.images}, patch.down.outputs,
+                           crop(pixels, {0, patch.output.images}, patch.down.outputs,
                                 patch.across.outputs, {0, patch.output.channels}));
       } else {
         reducer.max(patch);
       }
     });
-    if (locates_ && pooling_.indexing != Indexing::plane) renumber(block, own(all.indices));
+  }
+
+  void run_images(const std::array<Range, 4>& block, const Tensor& input, const Tensor& output,
+                  const Tensor& indices, const Scratch& scratch) const {
+    const auto own = [&](const auto& view) {
+      return crop(view, block[kImages], block[kRows], block[kColumns], block[kChannels]);
+    };
+    const auto images = image_view<const T>(input);
+    const ImageView<int64_t> pixels = own(image_view<int64_t>(indices));
+    pool_images(
+        block,
+        crop(images, block[kImages], {0, images.rows}, {0, images.columns}, block[kChannels]),
+        own(image_view<T>(output)), pixels, scratch, [&](const Patch<T>& patch) {
+          return static_cast<float>(divisor_of(pooling_, patch.down, patch.across));
+        });
+    if (locates_) renumber(block[kImages].begin, block[kChannels].begin, pixels);
+  }
+
+  void run_plane(const std::array<Range, 4>& block, const Tensor& input, const Tensor& output,
+                 const Tensor& indices, const Scratch& scratch) const {
+    const Axis& depth = geometry().depth;
+    const int64_t volume = block[kImages].begin / depth.output;
+    const int64_t plane = block[kImages].begin % depth.output;
+    const auto own = [&](const auto& volumes) {
+      return crop(volumes[volume], {plane, plane + 1}, block[kRows], block[kColumns],
+                  block[kChannels]);
+    };
+    const ImageView<T> result = own(volume_view<T>(output));
+    const Window window = pool_window(depth, geometry().adaptive, plane);
+    ImageView<const T> planes = volume_view<const T>(input)[volume];
+    planes = crop(planes, {window.first, window.first + window.count}, {0, planes.rows},
+                  {0, planes.columns}, block[kChannels]);
+    planes.image_stride *= window.step;
+    const ImageView<T> pooled = stack_like(result, window.count, scratch.of_planes);
+    const ImageView<int64_t> pixels = stack_like(result, window.count, scratch.pixels_of_planes);
+    for (int64_t first = 0; first < window.count; first += kPlanesAtOnce) {
+      const auto some = [&](const auto& view) {
+        return crop(view, {first, std::min(first + kPlanesAtOnce, window.count)}, {0, view.rows},
+                    {0, view.columns}, {0, view.channels});
+      };
+      pool_images(block, some(planes), some(pooled), some(pixels), scratch,
+                  [](const Patch<T>& /*patch*/) { return 1.0F; });
+    }
+
+    if (locates_) {
+      const ImageView<int64_t> places = own(volume_view<int64_t>(indices));
+      pick_planes(window, pooled, pixels, result, places);
+      return renumber(volume, block[kChannels].begin, places);
+    }
+    const PatchReducer<T> reducer(kernels_, scratch.rows);
+    if (!averages()) return reducer.max(across_planes(pooled, result));
+    const int64_t counted = counted_taps(pooling_, depth, plane);
+    for_each_segment(pooling_, geometry().height, block[kRows], [&](const Segment& down) {
+      for_each_segment(pooling_, geometry().width, block[kColumns], [&](const Segment& across) {
+        const auto patch = [&](const ImageView<T>& view) {
+          return crop(view, {0, view.images}, down.outputs, across.outputs, {0, view.channels});
+        };
+        reducer.average(across_planes(patch(pooled), patch(result)),
+                        static_cast<float>(divisor_of(pooling_, down, across, counted)));
+      });
+    });
+  }
+
+  /// Dense images in the memory order of the plan.
+  template <class Element>
+  ImageView<Element> stack_like(const ImageView<T>& image, int64_t count, Element* data) const {
+    const int64_t pixels = image.rows * image.columns;
+    const int64_t column = planar_ ? 1 : image.channels;
+    return {data,
+            count,
+            image.rows,
+            image.columns,
+            image.channels,
+            pixels * image.channels,
+            image.columns * column,
+            column,
+            planar_ ? pixels : 1};
+  }
+
+  /// The windows that run through a stack, which they see with images and rows exchanged.
+  static Patch<T> across_planes(ImageView<T> stack, ImageView<T> result) {
+    for (ImageView<T>* view : {&stack, &result}) {
+      std::swap(view->images, view->rows);
+      std::swap(view->image_stride, view->row_stride);
+    }
+    return {stack, result, {{0, 1}, {0, stack.rows, 1}, 1, 1}, untouched({0, stack.columns})};
+  }
+
+  /// The maximum of each plane's maxima, and its number within the volume.
+  void pick_planes(const Window& window, const ImageView<T>& maxima,
+                   const ImageView<int64_t>& pixels, const ImageView<T>& result,
+                   const ImageView<int64_t>& places) const {
+    const int64_t plane_pixels = geometry().height.input * geometry().width.input;
+    const auto pick = [&](int64_t row, int64_t column, int64_t channel) {
+      T best = reference::least_value<T>();
+      int64_t place = -1;
+      for (int64_t i = 0; i < window.count; ++i) {
+        const T value = *maxima.at(i, row, column, channel);
+        const int64_t pixel = *pixels.at(i, row, column, channel);
+        const bool wins = pixel >= 0 && (place < 0 || reference::beats(value, best));
+        best = wins ? value : best;
+        place = wins ? (window.first + i * window.step) * plane_pixels + pixel : place;
+      }
+      *result.at(0, row, column, channel) = best;
+      *places.at(0, row, column, channel) = place;
+    };
+    if (planar_) {
+      for_each_point(box_of({result.channels, result.rows, result.columns}),
+                     [&](const Point& at) { pick(at[1], at[2], at[0]); });
+    } else {
+      for_each_point(box_of({result.rows, result.columns, result.channels}),
+                     [&](const Point& at) { pick(at[0], at[1], at[2]); });
+    }
   }
 
   /// From pixel numbers to TensorFlow's, which count the channels too.
-  void renumber(const std::array<Range, 4>& block, const ImageView<int64_t>& indices) const {
+  void renumber(int64_t first_image, int64_t first_channel,
+                const ImageView<int64_t>& indices) const {
+    if (pooling_.indexing == Indexing::plane) return;
     for (int64_t image = 0; image < indices.images; ++image) {
       for (int64_t row = 0; row < indices.rows; ++row) {
         for (int64_t column = 0; column < indices.columns; ++column) {
           for (int64_t channel = 0; channel < indices.channels; ++channel) {
             int64_t& index = *indices.at(image, row, column, channel);
             if (index < 0) continue;
-            index = element_index(pooling_, block[kImages].begin + image, 0, index,
-                                  block[kChannels].begin + channel);
+            index = element_index(pooling_, first_image + image, 0, index, first_channel + channel);
           }
         }
       }
@@ -274,6 +399,9 @@ class BlockedPool final : public PoolKernel {
   ReductionKernels<T> kernels_;
   bool locates_;
   bool planar_;
+  bool is_volume_;
+  /// The most in a window.
+  int64_t planes_;
   Reach down_;
   Reach across_;
   Sizes whole_;
@@ -284,11 +412,7 @@ class BlockedPool final : public PoolKernel {
   int64_t scratch_bytes_ = 0;
 };
 
-}  // namespace
-
-std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem) {
-  if (!problem.options.algorithm.empty() || problem.pooling.geometry.spatial_axes > 2)
-    return nullptr;
+std::shared_ptr<const PoolKernel> plan_for_type(const PoolProblem& problem) {
   const DType dtype = problem.options.dtype;
   const PoolGeometry& geometry = problem.pooling.geometry;
   if (problem.options.indices) {
@@ -303,6 +427,17 @@ std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem) {
   if (dtype == DType::uint8) return std::make_shared<BlockedPool<uint8_t>>(problem);
   if (dtype == DType::int8) return std::make_shared<BlockedPool<int8_t>>(problem);
   return nullptr;
+}
+
+}  // namespace
+
+std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem) {
+  if (!problem.options.algorithm.empty()) return nullptr;
+  auto kernel = plan_for_type(problem);
+  // Even the smallest block of a volume keeps something of each plane of its windows.
+  const bool is_too_deep = kernel != nullptr && problem.pooling.geometry.spatial_axes == 3 &&
+                           kernel->scratch_bytes() > 3 * kMostBlockBytes;
+  return is_too_deep ? nullptr : kernel;
 }
 
 }  // namespace transom::cpu

@@ -57,8 +57,10 @@ inline std::span<Segment> segments_of(const Pooling& pooling, const Axis& axis, 
   return {storage, count};
 }
 
-inline int64_t divisor_of(const Pooling& pooling, const Segment& down, const Segment& across) {
-  return pooling.divisor == Divisor::fixed ? pooling.fixed_divisor : down.counted * across.counted;
+inline int64_t divisor_of(const Pooling& pooling, const Segment& down, const Segment& across,
+                          int64_t counted_planes = 1) {
+  return pooling.divisor == Divisor::fixed ? pooling.fixed_divisor
+                                           : counted_planes * down.counted * across.counted;
 }
 
 /// The axis of a separable pass that is left as it is.

@@ -34,6 +34,10 @@ struct Row {
   int64_t first_column;  ///< Of the input; negative in the padding.
   const float* weights;
   int64_t filter_rows;
+  int64_t filter_planes;
+  /// From the end of those rows to their start in the next plane.
+  int64_t input_skip;
+  int64_t weight_skip;
   float* output;
   int64_t output_columns;
   int64_t output_stride;
@@ -105,17 +109,16 @@ HWY_NOINLINE void depthwise_tile(const DepthwiseProduct& p, const Row& row, int6
       }
     };
 
-    const float* input = r.input + first_column * r.column_stride + channel;
-    for (int64_t left = r.filter_rows; left > 0; --left, input += row_stride) {
+    const auto add_row = [&](const float* input) TRANSOM_VECTOR_LAMBDA {
       if constexpr (kGroup != Group::lane) {
         for (int member = 0; member < p.group_channels; ++member) {
           add_taps(std::integral_constant<int, kWidth>(), input, inside_at_start,
                    group_loader<kGroup>(d, channel, p.group_channels, member));
         }
-        continue;
+        return;
       } else if constexpr (kWidth != kAnyWidth) {
         add_taps(std::integral_constant<int, kWidth>(), input, inside_at_start, plainly);
-        continue;
+        return;
       }
       int64_t tap = 0;
       if constexpr (kWidth == kAnyWidth && kStride != kAnyStride) {
@@ -134,6 +137,12 @@ HWY_NOINLINE void depthwise_tile(const DepthwiseProduct& p, const Row& row, int6
           sums[i] = hn::MulAdd(hn::LoadU(d, input + column * r.column_stride), weight, sums[i]);
         }
       }
+    };
+
+    const float* input = r.input + first_column * r.column_stride + channel;
+    for (int64_t planes = r.filter_planes;; input += row.input_skip, weights += row.weight_skip) {
+      for (int64_t left = r.filter_rows; left > 0; --left, input += row_stride) add_row(input);
+      if (HWY_LIKELY(--planes <= 0)) break;
     }
     const V bias = hn::LoadU(d, p.bias + channel);
     TRANSOM_UNROLL for (V& sum : sums) sum = hn::Add(sum, bias);
@@ -153,6 +162,7 @@ void depthwise_rows(const DepthwiseProduct& p) {
   // Outputs that lie a dilation apart share their inputs as neighbours do without one.
   const int64_t phases = kStride == 1 ? p.width.dilation : 1;
   const int64_t span = (kPixels - 1) * p.width.stride + (p.width.extent() - 1) / phases + 1;
+  const int64_t weight_row = p.group_channels * p.width.kernel * p.tap_stride;
   for (int64_t phase = 0; phase < std::min(phases, p.output.columns); ++phase) {
     const int64_t position = p.width.position(phase, 0);
     const int64_t first_column = floor_div(position, phases);
@@ -163,13 +173,18 @@ void depthwise_rows(const DepthwiseProduct& p) {
             .output_columns = ceil_div(p.output.columns - phase, phases),
             .output_stride = p.output.column_stride * phases};
     for (int64_t image = 0; image < p.output.images; ++image) {
+      const Window planes = taps_within(p.depth, image, 0, p.input.images);
+      const int64_t first_plane = first_tap_of(p.depth, image, planes);
+      row.filter_planes = planes.count;
       for (int64_t y = 0; y < p.output.rows; ++y) {
         const Window rows = taps_within(p.height, y, 0, p.input.rows);
-        const int64_t first_tap =
-            rows.count == 0 ? 0 : (rows.first - p.height.position(y, 0)) / p.height.dilation;
-        row.input = p.input.at(image, rows.first, input_phase);
-        row.weights = p.weights + first_tap * p.group_channels * p.width.kernel * p.tap_stride;
-        row.filter_rows = rows.count;
+        const int64_t first_row = first_plane * p.height.kernel + first_tap_of(p.height, y, rows);
+        row.input = p.input.at(planes.first, rows.first, input_phase);
+        row.weights = p.weights + first_row * weight_row;
+        row.filter_rows = planes.count > 0 ? rows.count : 0;
+        row.input_skip =
+            planes.step * p.input.image_stride - rows.count * rows.step * p.input.row_stride;
+        row.weight_skip = (p.height.kernel - rows.count) * weight_row;
         row.output = p.output.at(image, y, phase);
         for (int64_t x = 0; x < row.output_columns; x += kPixels) {
           const int64_t column = first_column + x * p.width.stride;

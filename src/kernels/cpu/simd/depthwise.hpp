@@ -14,13 +14,15 @@ struct DepthwiseProduct {
   /// Both with consecutive channels.
   ImageView<const float> input;
   ImageView<float> output;
-  /// Only the kernel, stride, dilation and padding before are read.
+  /// Only the kernel, stride, dilation and padding before are read. The depth runs along the
+  /// images.
+  Axis depth;
   Axis height;
   Axis width;
   /// The inputs and the outputs of a group. If there are several, they divide the vector's lanes,
   /// and `takes_groups` holds.
   int group_channels;
-  /// [row][input][column][channel], with `tap_stride` floats from one tap to the next.
+  /// [plane][row][input][column][channel], with `tap_stride` floats from one tap to the next.
   const float* weights;
   int64_t tap_stride;
   const float* bias;

@@ -13,7 +13,7 @@
 
 namespace transom::cpu::winograd {
 
-/// With eight points, float32 misses the promised accuracy on deep layers.
+/// With eight points along both axes, float32 misses the promised accuracy on deep layers.
 constexpr int kMostPartPoints = 6;
 
 /// A filter along one axis, and how many outputs a tile makes of it.
@@ -21,18 +21,23 @@ struct Tiling {
   int outputs;
   int taps;
   int stride;
+  /// Only for filters of one row. The errors of two axes multiply, so one alone can have more
+  /// points.
+  bool is_long = false;
 
   constexpr int inputs() const { return (outputs - 1) * stride + taps; }
   /// A filter is the sum of dense parts. Those of a strided one each take every `stride`-th tap
   /// and input. One that would need more than `kMostPartPoints` is cut in the middle.
-  constexpr int parts() const { return stride == 1 && inputs() > kMostPartPoints ? 2 : stride; }
+  constexpr int parts() const {
+    return stride == 1 && !is_long && inputs() > kMostPartPoints ? 2 : stride;
+  }
   constexpr int part_taps(int part) const { return (taps - part + parts() - 1) / parts(); }
   constexpr int first_tap(int part) const { return stride == 1 ? part * part_taps(0) : part; }
   constexpr int points() const { return parts() * (outputs - 1) + taps; }
 };
 
-/// The tilings that are compiled, for either axis.
-inline constexpr std::array<Tiling, 10> kTilings{{
+/// The tilings that are compiled.
+inline constexpr std::array<Tiling, 14> kTilings{{
     {1, 1, 1},  // No transform, for the short side of a 1xN filter.
     {4, 2, 1},  // The phases of transposed convolutions.
     {2, 3, 1},
@@ -43,9 +48,14 @@ inline constexpr std::array<Tiling, 10> kTilings{{
     {4, 4, 2},
     {3, 5, 2},
     {3, 7, 1},
+    {6, 3, 1, true},
+    {4, 5, 1, true},
+    {4, 7, 1, true},
+    {5, 6, 1, true},
 }};
 
-constexpr int kMostOutputs = 4;
+/// Along one axis.
+constexpr int kMostOutputs = 6;
 constexpr int kMostPoints = 11;
 
 struct Matrix {
@@ -75,9 +85,12 @@ constexpr double magnitude(double value) {
 /// The finite ones of `count` interpolation points; the last point is infinity. Pairs of opposite
 /// points make the transforms cheap, and points near 1 keep their powers alike, which keeps the
 /// rounding error small: a third of that of 0, +-1, +-2.
-constexpr std::array<double, 5> finite_points(int count) {
+constexpr std::array<double, 9> finite_points(int count) {
   constexpr double kRoot2 = 1.4142135623730951;
   if (count == 6) return {0, kRoot2 / 2, -kRoot2 / 2, kRoot2, -kRoot2};
+  if (count == 8) return {0, 1, -1, 0.5, -0.5, 2, -2};
+  // The sixteenths nearest to the points with the least error, which a search found.
+  if (count == 10) return {0, 0.4375, -0.4375, 0.8125, -0.8125, 1.25, -1.25, 2.25, -2.25};
   return {0, 1, -1, 2};
 }
 

@@ -106,16 +106,25 @@ void transform(const From& source, const To& destination, int lines, int64_t cha
   }
 }
 
-template <size_t... kTiling>
-constexpr auto all_transforms(std::index_sequence<kTiling...> /*tilings*/) {
+template <size_t kTiling>
+constexpr AxisTransforms transforms_of() {
   using In = Grid<const float>;
   using Out = Grid<float>;
-  return std::array{AxisTransforms{
-      &transform<kInput<kTiling>, Gathered, Out>, &transform<kInput<kTiling>, In, Out>,
-      &transform<kFilter<kTiling>, In, Out>, &transform<kOutput<kTiling>, In, Out>,
-      &transform<kOutput<kTiling>, In, OutputRows, const float*>,
-      &transform<kOutputBackwards<kTiling>, In, Out>,
-      &transform<kFilterBackwards<kTiling>, In, Out>}...};
+  AxisTransforms all{.gather_input = &transform<kInput<kTiling>, Gathered, Out>,
+                     .filter = &transform<kFilter<kTiling>, In, Out>,
+                     .scatter_output = &transform<kOutput<kTiling>, In, OutputRows, const float*>};
+  if constexpr (!kTilings[kTiling].is_long) {
+    all.input = &transform<kInput<kTiling>, In, Out>;
+    all.output = &transform<kOutput<kTiling>, In, Out>;
+    all.output_backwards = &transform<kOutputBackwards<kTiling>, In, Out>;
+    all.filter_backwards = &transform<kFilterBackwards<kTiling>, In, Out>;
+  }
+  return all;
+}
+
+template <size_t... kTiling>
+constexpr auto all_transforms(std::index_sequence<kTiling...> /*tilings*/) {
+  return std::array{transforms_of<kTiling>()...};
 }
 
 }  // namespace

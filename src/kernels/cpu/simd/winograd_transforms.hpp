@@ -40,7 +40,8 @@ struct OutputRows {
 };
 
 /// One tiling's transforms along one axis. Each handles `lines` lines of `channels` channels; a
-/// two-dimensional transform is one along each axis.
+/// two-dimensional transform is one along each axis. A long tiling has only `gather_input`,
+/// `filter` and `scatter_output`.
 struct AxisTransforms {
   // Structs go by reference: a copy of what was just written would wait for every earlier store.
   template <class From = Grid<const float>, class To = Grid<float>, class... Bias>

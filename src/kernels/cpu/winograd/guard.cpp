@@ -21,8 +21,10 @@ constexpr float kMostEvenRatio = 4096;
 
 /// A pixel's outputs are kept if one reaches this share of what its tile has summed. The rounding
 /// errors of those sums grow with the root of their length, and stay under 1e-4 of that share.
-float least_output_share(int64_t channels) {
-  return std::sqrt(static_cast<float>(std::max<int64_t>(channels, 64))) / 192;
+float least_output_share(const Task& task, const Pass& pass) {
+  const int64_t length = task.correlation.group_inputs() * pass.depth.kernel * pass.across.segments;
+  return relative_noise(pass.across) *
+         std::sqrt(static_cast<float>(std::max<int64_t>(length, 64))) / 192;
 }
 
 // The largest of a tile's products is about this many times their usual size even where no terms
@@ -36,7 +38,8 @@ constexpr float kSelectiveShare = 1.0F / 12;
 // Outputs are recomputed this many at a time: a tile of the direct kernel.
 constexpr int kRecomputedAtOnce = 6;
 
-static_assert(kMostOutputs * kMostOutputs <= 16, "a verdict has a bit for each output");
+// Of a 4x4 tile; long ones have fewer. A verdict has a bit for each.
+constexpr int kMostTileOutputs = 16;
 
 /// The energies of a tile, from its first pixel on.
 struct TileEnergies {
@@ -46,8 +49,8 @@ struct TileEnergies {
 };
 
 Verdict judge(const TileEnergies& energies, const Pass& pass, int64_t channels) {
-  const Tiling down = pass.down;
-  const Tiling across = pass.across;
+  const TiledAxis& down = pass.down;
+  const TiledAxis& across = pass.across;
   const int64_t row_step = pass.down.dilation * pass.pixel_columns;
   const int64_t column_step = pass.across.dilation;
   const auto energy = [&](int row, int column) {
@@ -55,7 +58,7 @@ Verdict judge(const TileEnergies& energies, const Pass& pass, int64_t channels) 
   };
   float total = 0;
   float least = std::numeric_limits<float>::infinity();
-  for (int column = 0; column < across.inputs(); ++column) {
+  for (int column = 0, reach = across.reach(); column < reach; ++column) {
     total += energies.column_sums[column * column_step];
     least = std::min(least, energies.column_minima[column * column_step]);
   }
@@ -63,18 +66,20 @@ Verdict judge(const TileEnergies& energies, const Pass& pass, int64_t channels) 
   if (total == 0) return verdict;
 
   // Faint energies are not measurements, so a window needs more than all its pixels being faint.
-  const auto taps = static_cast<float>(down.taps * across.taps);
-  const float enough = std::isfinite(total)
-                           ? std::max(total / kMostEnergyRatio, 2 * taps * kFaintEnergy)
-                           : std::numeric_limits<float>::quiet_NaN();
-  const float even = total / kMostEvenRatio * channels;
+  const auto taps = static_cast<float>(down.filter_taps * across.filter_taps);
+  const float noise = total * relative_noise(across) * relative_noise(across);
+  const float faint = 2 * taps * static_cast<float>(pass.depth.kernel) * kFaintEnergy;
+  const float enough = std::isfinite(noise) ? std::max(noise / kMostEnergyRatio, faint)
+                                            : std::numeric_limits<float>::quiet_NaN();
+  const float even = noise / kMostEvenRatio * channels;
   if (least * taps >= std::max(enough, even)) return verdict;
 
   float row_sums[kMostPoints][kMostOutputs];
   for (int row = 0; row < down.inputs(); ++row) {
     for (int x = 0; x < across.outputs; ++x) {
       float sum = 0;
-      for (int tap = 0; tap < across.taps; ++tap) sum += energy(row, x * across.stride + tap);
+      for (int tap = 0; tap < across.filter_taps; ++tap)
+        sum += energy(row, x * across.stride + tap);
       row_sums[row][x] = sum;
     }
   }
@@ -102,15 +107,12 @@ class Recomputation {
         windows_(windows) {}
 
   void add(const Tile& tile, int y, int x) {
-    float* window = windows_ + waiting_ * correlation_.depth();
-    for (int tap_row = 0; tap_row < pass_.down.taps; ++tap_row) {
-      const float* const* row = pass_.pixels + pass_.first_pixel(tile, y, x) +
-                                tap_row * pass_.down.dilation * pass_.pixel_columns;
-      for (int tap = 0; tap < pass_.across.taps; ++tap) {
-        window = std::copy_n(row[tap * pass_.across.dilation], correlation_.group_inputs(), window);
-      }
-    }
-    window_offsets_[waiting_] = waiting_ * correlation_.depth();
+    float* window = windows_ + waiting_ * correlation_.terms();
+    pass_.for_each_tap(pass_.first_pixel(tile, y, x), [&](const float* pixel) {
+      window = std::copy_n(pixel, correlation_.group_inputs(), window);
+      return true;
+    });
+    window_offsets_[waiting_] = waiting_ * correlation_.terms();
     output_offsets_[waiting_++] = pass_.output(tile, y, x) - pass_.result.data;
     if (waiting_ == kRecomputedAtOnce) finish();
   }
@@ -124,7 +126,7 @@ class Recomputation {
                                 .input_offsets = window_offsets_,
                                 .run_offsets = &kOneRun,
                                 .runs = 1,
-                                .run_length = correlation_.depth(),
+                                .run_length = correlation_.terms(),
                                 .bias = pass_.bias + channel,
                                 .output = pass_.result.data + channel,
                                 .output_offsets = output_offsets_},
@@ -153,18 +155,32 @@ Guard::Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pi
       energies_(arena.take<float>(round_up(pixels, task.simd->tiles.lanes))),
       columns_(arena.take<float>(2 * pixel_columns)),
       verdicts_(arena.take<Verdict>(tiles)),
-      windows_(arena.take<float>(kRecomputedAtOnce * task.correlation.depth())),
-      faint_(arena.take<Faint>(weights.selective.empty() ? 0
-                                                         : kMostOutputs * kMostOutputs * channels)),
+      windows_(arena.take<float>(kRecomputedAtOnce * task.correlation.terms())),
+      faint_(arena.take<Faint>(weights.selective.empty() ? 0 : kMostTileOutputs * channels)),
       drowned_(arena.take<uint16_t>(
           weights.selective.empty() ? 0
                                     : tiles * ceil_div(channels, weights.direct.units().width()))) {
 }
 
-void Guard::measure(const Pass& pass, int64_t pixels) const {
+/// A column through the planes of a window then counts as one pixel with all their channels.
+void Guard::sum_planes(const Pass& pass) const {
+  const int64_t pixels = pass.image_pixels();
+  for (int64_t image = 0; image < pass.depth.output; ++image) {
+    float* sums = energies_ + pass.depth.position(image, 0) * pixels;
+    for (int64_t tap = 1; tap < pass.depth.kernel; ++tap) {
+      task_.simd->passes.add_scaled(
+          {energies_ + pass.depth.position(image, tap) * pixels, 1, 1, 1, pixels, 0, 0, 0, 1}, 1,
+          {sums, 1, 1, 1, pixels, 0, 0, 0, 1});
+    }
+  }
+}
+
+void Guard::measure(const Pass& pass) const {
+  const int64_t pixels = pass.depth.input * pass.image_pixels();
   const int64_t inputs = task_.correlation.group_inputs();
   task_.simd->surveys.energies(pass.pixels, pixels, &weights_.scales[pass.group * inputs], inputs,
                                energies_);
+  if (pass.depth.kernel > 1) sum_planes(pass);
   float* sums = columns_;
   float* minima = columns_ + pass.pixel_columns;
   const float* row = nullptr;
@@ -177,7 +193,8 @@ void Guard::measure(const Pass& pass, int64_t pixels) const {
                                     pass.down.dilation * pass.pixel_columns, pass.pixel_columns,
                                     sums, minima);
     }
-    verdicts_[i] = judge({first, sums + (first - row), minima + (first - row)}, pass, inputs);
+    verdicts_[i] = judge({first, sums + (first - row), minima + (first - row)}, pass,
+                         inputs * pass.depth.kernel);
   }
 }
 
@@ -208,7 +225,7 @@ void Guard::repair_cancelled(const Pass& pass, int64_t unit) const {
   const ChannelUnits& units = weights_.direct.units();
   const int64_t first = (unit - pass.units.begin) * units.width();
   const Range channels{first, first + units.within_group(unit).size()};
-  const float share = least_output_share(task_.correlation.group_inputs());
+  const float share = least_output_share(task_, pass);
   // A bias that cancels the sums tells how large they were.
   float largest_bias = 0;
   for (int64_t i = channels.begin; i < channels.end; ++i) {
@@ -268,8 +285,8 @@ void Guard::judge_selective(const Pass& pass, const WatchedProducts& watched, in
   struct Place {
     int index, y, x;
   };
-  const float* outputs[kMostOutputs * kMostOutputs];
-  Place places[kMostOutputs * kMostOutputs];
+  const float* outputs[kMostTileOutputs];
+  Place places[kMostTileOutputs];
   int count = 0;
   const int repaired = verdicts_[tile].bias_only | verdicts_[tile].drowned;
   pass.for_each_output([&](int index, int y, int x) {
@@ -282,7 +299,7 @@ void Guard::judge_selective(const Pass& pass, const WatchedProducts& watched, in
       {pass.products.at(0, static_cast<int>(tile)), pass.products.line_stride, watched.points,
        watched.count, pass.result.channels},
       outputs, count, &weights_.selective[units.channels(pass.units).begin],
-      kSelectiveShare * least_output_share(task_.correlation.group_inputs()), faint_);
+      kSelectiveShare * least_output_share(task_, pass), faint_);
   for (const Faint& faint : std::span(faint_, found)) {
     const int64_t unit = faint.channel / units.width();
     const auto [index, y, x] = places[faint.output];
@@ -308,23 +325,20 @@ bool Guard::terms_reach(const Pass& pass, int64_t first_pixel, int64_t unit, int
   constexpr int kSums = 4;
   const float inverse = 1 / least;
   float squares[kSums] = {};
-  for (int row = 0; row < pass.down.taps; ++row) {
-    for (int tap = 0; tap < pass.across.taps; ++tap, weights += inputs * width) {
-      const float* pixel = pass.pixels[first_pixel + row * pass.down.dilation * pass.pixel_columns +
-                                       tap * pass.across.dilation];
-      for (int64_t first = 0; first < inputs; first += kPiece) {
-        for (int64_t i = first; i + kSums <= std::min(first + kPiece, inputs); i += kSums) {
+  return !pass.for_each_tap(first_pixel, [&](const float* pixel) {
+    for (int64_t first = 0; first < inputs; first += kPiece) {
+      for (int64_t i = first; i + kSums <= std::min(first + kPiece, inputs); i += kSums) {
 #pragma GCC unroll 4
-          for (int k = 0; k < kSums; ++k) {
-            const float term = pixel[i + k] * weights[(i + k) * width] * inverse;
-            squares[k] += term * term;
-          }
+        for (int k = 0; k < kSums; ++k) {
+          const float term = pixel[i + k] * weights[(i + k) * width] * inverse;
+          squares[k] += term * term;
         }
-        if (std::accumulate(squares, squares + kSums, 0.0F) >= 1) return true;
       }
+      if (std::accumulate(squares, squares + kSums, 0.0F) >= 1) return false;
     }
-  }
-  return false;
+    weights += inputs * width;
+    return true;
+  });
 }
 
 float Guard::largest_product(const Pass& pass, int64_t tile, Range channels) const {

@@ -31,12 +31,13 @@ class Guard {
   Guard(const Task& task, const Weights& weights, int64_t tiles, int64_t pixels,
         int64_t pixel_columns, int64_t channels, Arena& arena);
 
-  /// Judges the tiles by the `pixels` inputs of the pass.
-  void measure(const Pass& pass, int64_t pixels) const;
+  /// Judges the tiles by their inputs.
+  void measure(const Pass& pass) const;
   /// Replaces the outputs that cannot be trusted.
   void repair(const Pass& pass) const;
 
  private:
+  void sum_planes(const Pass& pass) const;
   void repair_drowned(const Pass& pass) const;
   void repair_cancelled(const Pass& pass, int64_t unit) const;
   void repair_selective(const Pass& pass) const;

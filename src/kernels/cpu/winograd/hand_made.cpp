@@ -38,12 +38,15 @@ class BinaryFractions {
   uint64_t bits_ = 0;
 };
 
-bool is_hand_made(const ImageView<const float>& filter) {
+bool is_hand_made(const Correlation& correlation, int64_t group, int64_t output) {
   BinaryFractions weights;
-  for (int64_t row = 0; row < filter.rows; ++row) {
-    for (int64_t column = 0; column < filter.columns; ++column) {
-      for (int64_t channel = 0; channel < filter.channels; ++channel) {
-        if (!weights.add(*filter.at(0, row, column, channel))) return false;
+  for (int64_t plane = 0; plane < correlation.geometry.depth.kernel; ++plane) {
+    const ImageView<const float> filter = correlation.filters(group, {output, output + 1}, plane);
+    for (int64_t row = 0; row < filter.rows; ++row) {
+      for (int64_t column = 0; column < filter.columns; ++column) {
+        for (int64_t channel = 0; channel < filter.channels; ++channel) {
+          if (!weights.add(*filter.at(0, row, column, channel))) return false;
+        }
       }
     }
   }
@@ -55,7 +58,7 @@ bool is_hand_made(const ImageView<const float>& filter) {
 bool has_hand_made_filter(const Correlation& correlation) {
   for (int64_t group = 0; group < correlation.geometry.groups; ++group) {
     for (int64_t output = 0; output < correlation.group_outputs(); ++output) {
-      if (is_hand_made(correlation.filters(group, {output, output + 1}))) return true;
+      if (is_hand_made(correlation, group, output)) return true;
     }
   }
   return false;

@@ -1,5 +1,6 @@
 // Winograd's minimal filtering. A block's tiles go through the input transform, one matrix product
-// for each point, and the output transform, while they are in cache.
+// for each point, and the output transform, while they are in cache. The planes of a 3-D filter and
+// the segments of a long one are summed in those products, so they share the transforms.
 
 #include <fmt/format.h>
 
@@ -23,7 +24,8 @@ class Winograd final : public BlockKernel {
         across_(across),
         points_(down.points() * across.points()),
         inputs_(correlation().group_inputs()),
-        weights_(task, units(), points_) {}
+        runs_(geometry().depth.kernel * across.segments),
+        weights_(task, units(), points_, runs_) {}
 
   std::string name() const override {
     return fmt::format("winograd F({}x{},{}x{})", down_.outputs, across_.outputs, down_.taps,
@@ -44,16 +46,20 @@ class Winograd final : public BlockKernel {
     const auto input_vectors = static_cast<double>(groups * ceil_div(inputs_, lanes()));
     const auto output_vectors =
         static_cast<double>(ceil_div(units().most_channels(size.units), lanes()));
+    // A tile of one row takes one pass each way, and any other two.
+    const bool is_flat = down_.points() == 1;
+    const double input_moves = (is_flat ? 2.5 : 4) * points_;
     const double output_moves =
-        points_ + down_.outputs * (2.0 * across_.points() + across_.outputs);
-    const double tile = move * (input_vectors * 4 * points_ + output_vectors * output_moves) +
-                        kTileCyclesPerPoint * points_ * groups;
+        points_ + down_.outputs * ((is_flat ? 0 : 2.0 * across_.points()) + across_.outputs);
+    const double transforms = move * (input_vectors * input_moves * input_tile_count(size) +
+                                      output_vectors * output_moves * tiles) +
+                              kTileCyclesPerPoint * points_ * groups * tiles;
     const double pixel =
         1.5 * input_vectors + 6 +
         (task().memory_order == Layout::nchw ? cost::kTranspose * groups * inputs_ : 0);
-    return cost::overlapped(weights_.transformed.tile_cycles(tiles, 1, size.units),
+    return cost::overlapped(weights_.transformed.tile_cycles(tiles, runs_, size.units),
                             weights_.transformed.fetch_cycles(size.units)) +
-           tile * tiles + pixel * pixel_count(size) + channels_last_result_cycles(size);
+           transforms + pixel * pixel_count(size) + channels_last_result_cycles(size);
   }
 
   double packing_cycles() const override {
@@ -94,7 +100,9 @@ class Winograd final : public BlockKernel {
                       across_,
                       {scratch.tiles, scratch.tiles + tile_count(block.size())},
                       scratch.pixels,
+                      down_.span(result.rows),
                       across_.span(result.columns),
+                      staged_axis(geometry().depth, result.images),
                       group,
                       own,
                       bias() + channels.begin,
@@ -102,7 +110,7 @@ class Winograd final : public BlockKernel {
                       crop(result, {0, result.images}, {0, result.rows}, {0, result.columns},
                            {channels.begin - first_channel, channels.end - first_channel})};
       list_pixels(block, group, input, scratch);
-      scratch.guard.measure(pass, pixel_count(block.size()));
+      scratch.guard.measure(pass);
       transform_inputs(pass, inputs_, lanes(), scratch.buffer, scratch.inputs);
       multiply(pass, scratch);
       transform_outputs(pass, lanes(), scratch.buffer, scratch.overhang);
@@ -118,6 +126,7 @@ class Winograd final : public BlockKernel {
     Grid<float> products;
     int64_t* input_offsets;
     int64_t* product_offsets;
+    int64_t* run_offsets;
     Tile* tiles;
     const float** pixels;
     float* buffer;
@@ -130,8 +139,14 @@ class Winograd final : public BlockKernel {
   int64_t tile_count(const BlockSize& size) const {
     return size.images * down_.tiles(size.rows) * across_.tiles(size.columns);
   }
+  int64_t input_images(const BlockSize& size) const {
+    return staged_axis(geometry().depth, size.images).input;
+  }
+  int64_t input_tile_count(const BlockSize& size) const {
+    return input_images(size) * down_.tiles(size.rows) * across_.input_tiles(size.columns);
+  }
   int64_t pixel_count(const BlockSize& size) const {
-    return size.images * down_.span(size.rows) * across_.span(size.columns);
+    return input_images(size) * down_.span(size.rows) * across_.span(size.columns);
   }
 
   Scratch lay_out(const BlockSize& size, Arena& arena) const {
@@ -141,13 +156,15 @@ class Winograd final : public BlockKernel {
     const int64_t input_pitch = round_up(inputs_, lanes());
     const int64_t output_pitch = round_up(outputs, lanes());
     // An odd number of cache lines spreads the points of a tile over the cache's sets.
-    const int64_t point = round_up(tiles * std::max(input_pitch, output_pitch), 32) + 16;
+    const int64_t point =
+        round_up(std::max(input_tile_count(size) * input_pitch, tiles * output_pitch), 32) + 16;
     // A point's products replace the inputs of the point before, which are still in cache.
     float* points = arena.take<float>((points_ + 1) * point);
     return {{points != nullptr ? points + point : nullptr, input_pitch, point},
             {points, output_pitch, point},
             arena.take<int64_t>(tiles),
             arena.take<int64_t>(tiles),
+            arena.take<int64_t>(runs_),
             arena.take<Tile>(tiles),
             arena.take<const float*>(pixels),
             arena.take<float>(kBufferFloats),
@@ -162,16 +179,26 @@ class Winograd final : public BlockKernel {
     const int64_t columns = across_.span(size.columns);
     const int64_t tiles_down = down_.tiles(size.rows);
     const int64_t tiles_across = across_.tiles(size.columns);
+    const int64_t input_tiles_across = across_.input_tiles(size.columns);
+    const Axis depth = staged_axis(geometry().depth, size.images);
+    const int64_t pitch = scratch.inputs.element_stride;
+    for (int64_t run = 0; run < runs_; ++run) {
+      scratch.run_offsets[run] =
+          pitch * (across_.is_long ? (runs_ - 1 - run) * across_.dilation
+                                   : run * depth.dilation * tiles_down * input_tiles_across);
+    }
     int64_t index = 0;
     for (int64_t image = 0; image < size.images; ++image) {
+      const int64_t first_image = image * depth.stride;
       for (int64_t y = 0; y < tiles_down; ++y) {
         const int64_t row = down_.first_output(y);
         for (int64_t x = 0; x < tiles_across; ++x, ++index) {
           const int64_t column = across_.first_output(x);
           scratch.tiles[index] = {
               image, row, column,
-              (image * rows + row * down_.stride) * columns + column * across_.stride};
-          scratch.input_offsets[index] = index * scratch.inputs.element_stride;
+              (first_image * rows + row * down_.stride) * columns + column * across_.stride};
+          scratch.input_offsets[index] =
+              ((first_image * tiles_down + y) * input_tiles_across + x) * pitch;
           scratch.product_offsets[index] = index * scratch.products.element_stride;
         }
       }
@@ -180,27 +207,36 @@ class Winograd final : public BlockKernel {
 
   void list_pixels(const Block& block, int64_t group, const ImageView<const float>& input,
                    const Scratch& scratch) const {
-    ImageView<const float> source = crop(input, block.images, {0, input.rows}, {0, input.columns},
-                                         {group * inputs_, (group + 1) * inputs_});
+    const ImageView<const float> source =
+        some_channels(input, {group * inputs_, (group + 1) * inputs_});
     const int64_t rows = down_.span(block.rows.size());
     const int64_t columns = across_.span(block.columns.size());
-    int64_t top = geometry().height.position(block.rows.begin, 0);
-    int64_t left = geometry().width.position(block.columns.begin, 0);
+    const Positions down{geometry().height.position(block.rows.begin, 0), 1};
+    const Positions across{geometry().width.position(block.columns.begin, 0), 1};
+    for_each_staged_piece(geometry().depth, block.images, [&](Positions back, Range images) {
+      const int64_t first = images.begin * rows * columns;
+      const ImageView<float> staged = channels_last_view(
+          scratch.staged + first * pixel_pitch(inputs_), images.size(), rows, columns, inputs_);
+      if (has_consecutive_channels(source))
+        return list_addresses(source, back, down.first, across.first, staged,
+                              scratch.pixels + first);
+      copy_padded(simd().passes, source, back, down, across, geometry().pad_mode, staged);
+      list_addresses(staged, {0, 1}, 0, 0, staged, scratch.pixels + first);
+    });
+  }
+
+  /// Lists the addresses of as many pixels of the padded `source` as `size` has.
+  void list_addresses(const ImageView<const float>& source, Positions images, int64_t top,
+                      int64_t left, const ImageView<float>& size, const float** pixels) const {
     const PadMode mode = geometry().pad_mode;
-    if (!has_consecutive_channels(source)) {
-      const ImageView<float> staged =
-          channels_last_view(scratch.staged, source.images, rows, columns, inputs_);
-      copy_padded(simd().passes, source, {top, 1}, {left, 1}, mode, staged);
-      source = staged;
-      top = left = 0;
-    }
+    const int64_t columns = size.columns;
     const Range inside{std::clamp<int64_t>(-left, 0, columns),
                        std::clamp<int64_t>(source.columns - left, 0, columns)};
-    const float** pixels = scratch.pixels;
-    for (int64_t image = 0; image < source.images; ++image) {
-      for (int64_t y = 0; y < rows; ++y, pixels += columns) {
+    for (int64_t z = 0; z < size.images; ++z) {
+      const int64_t image = padded_source(images.first + z * images.step, source.images, mode);
+      for (int64_t y = 0; y < size.rows; ++y, pixels += columns) {
         const int64_t row = padded_source(top + y, source.rows, mode);
-        if (row == kZeroPadding) {
+        if (image == kZeroPadding || row == kZeroPadding) {
           std::fill_n(pixels, columns, zeros_.data());
           continue;
         }
@@ -218,26 +254,34 @@ class Winograd final : public BlockKernel {
   }
 
   void multiply(const Pass& pass, const Scratch& scratch) const {
-    static constexpr int64_t kOneRun = 0;
+    // The point at infinity takes only a tile's last tap, which no segment but the last one has.
+    const int64_t last_runs = across_.is_long ? 1 : runs_;
     weights_.transformed.multiply_each({.pixels = std::ssize(pass.tiles),
                                         .input = scratch.inputs.data,
                                         .input_offsets = scratch.input_offsets,
-                                        .run_offsets = &kOneRun,
-                                        .runs = 1,
+                                        .run_offsets = scratch.run_offsets,
+                                        .runs = runs_,
                                         .run_length = inputs_,
                                         .output = scratch.products.data,
                                         .output_offsets = scratch.product_offsets},
                                        pass.units, scratch.inputs.line_stride,
-                                       scratch.products.line_stride);
+                                       scratch.products.line_stride, last_runs);
   }
 
   TiledAxis down_;
   TiledAxis across_;
   int points_;
   int64_t inputs_;
+  int64_t runs_;
   Weights weights_;
   std::vector<float> zeros_;
 };
+
+/// The error of a sum grows with its length, and a noisy tile has less to spare.
+bool is_accurate(const TiledAxis& across, int64_t inputs) {
+  constexpr int64_t kLongestNoisySum = 1024;
+  return relative_noise(across) == 1 || across.segments * inputs <= kLongestNoisySum;
+}
 
 }  // namespace
 }  // namespace winograd
@@ -247,11 +291,14 @@ Offer offer_winograd(const Task& task) {
   if (correlation.group_inputs() < task.simd->tiles.lanes) {
     return Offer::refuse("a group's input channels do not fill a vector");
   }
-  if (correlation.taps() == 1) return Offer::refuse("a 1x1 filter leaves nothing to save");
+  if (correlation.plane_taps() == 1) return Offer::refuse("a 1x1 filter leaves nothing to save");
 
   Offer offer = Offer::refuse("no tile is compiled for this filter size, stride and dilation");
+  const bool is_one_row = correlation.taps() == correlation.geometry.width.kernel;
   for (const auto& down : winograd::tilings_for(*task.simd, correlation.geometry.height)) {
-    for (const auto& across : winograd::tilings_for(*task.simd, correlation.geometry.width)) {
+    for (const auto& across :
+         winograd::tilings_for(*task.simd, correlation.geometry.width, is_one_row)) {
+      if (!winograd::is_accurate(across, correlation.group_inputs())) continue;
       auto kernel = std::make_unique<winograd::Winograd>(task, down, across);
       // A fused pooling can double the granule along each axis.
       if (kernel->scratch_bytes(kernel->granule()) > kMostScratchBytes / 2) {

@@ -30,6 +30,21 @@ void transform_panel(const TiledAxis& down, const TiledAxis& across, const float
   }
 }
 
+/// The same for one segment of a filter of one row, filled up with zeros.
+void transform_segment(const TiledAxis& across, int segment, const float* taps, int64_t length,
+                       float* points, int64_t point_stride) {
+  alignas(kCacheLineBytes) float buffer[kMostPoints][kBufferChannels] = {};
+  const int first_tap = segment * across.outputs;
+  const int own = segment + 1 < across.segments ? across.outputs : across.filter_taps - first_tap;
+  for (int64_t first = 0; first < length; first += kBufferChannels) {
+    const int64_t count = std::min(kBufferChannels, length - first);
+    for (int tap = 0; tap < own; ++tap)
+      std::copy_n(taps + (first_tap + tap) * length + first, count, buffer[tap]);
+    across.transforms->filter({buffer[0], kBufferChannels, 0}, {points + first, point_stride, 0}, 1,
+                              count);
+  }
+}
+
 // A channel with tiny weights still counts a little, so that a NaN in it, or a value that would
 // overflow in the transform, is noticed.
 constexpr float kLeastScale = 0x1p-20F;
@@ -46,9 +61,9 @@ void scales_from_peaks(const Peak* peaks, int64_t channels, float* scales) {
 
 }  // namespace
 
-Weights::Weights(const Task& task, const ChannelUnits& units, int64_t points)
-    : transformed(task, units, task.correlation.group_inputs(), points),
-      direct(task, units, task.correlation.depth()) {}
+Weights::Weights(const Task& task, const ChannelUnits& units, int64_t points, int64_t runs)
+    : transformed(task, units, runs * task.correlation.group_inputs(), points),
+      direct(task, units, task.correlation.terms()) {}
 
 void Weights::pack(const Task& task, const TiledAxis& down, const TiledAxis& across, int threads) {
   const Correlation& correlation = task.correlation;
@@ -64,8 +79,17 @@ void Weights::pack(const Task& task, const TiledAxis& down, const TiledAxis& acr
   parallel_for(units.count(), threads, [&](int64_t unit, int worker) {
     const DenormalMode mode(task.flush_denormals);
     direct.pack_filters(correlation, unit);
-    transform_panel(down, across, direct.panel(unit), inputs * direct.width(unit),
-                    transformed.panel(unit), transformed.matrix_floats());
+    const int64_t length = inputs * direct.width(unit);
+    for (int run = 0; run < correlation.geometry.depth.kernel * across.segments; ++run) {
+      float* points = transformed.panel(unit) + run * length;
+      if (across.is_long) {
+        transform_segment(across, across.segments - 1 - run, direct.panel(unit), length, points,
+                          transformed.matrix_floats());
+      } else {
+        transform_panel(down, across, direct.panel(unit) + run * correlation.plane_taps() * length,
+                        length, points, transformed.matrix_floats());
+      }
+    }
     const float squares = task.simd->surveys.weigh(
         direct.panel(unit), correlation.taps(), inputs, direct.width(unit), tap_peaks.panel(unit),
         &peaks[worker * channels + units.group_of(unit) * inputs]);

@@ -9,10 +9,11 @@ namespace transom::cpu::winograd {
 
 /// Everything that the Winograd algorithm keeps of a layer's weights.
 struct Weights {
-  Weights(const Task& task, const ChannelUnits& units, int64_t points);
+  Weights(const Task& task, const ChannelUnits& units, int64_t points, int64_t runs);
   void pack(const Task& task, const TiledAxis& down, const TiledAxis& across, int threads);
 
-  /// One matrix for each point of a tile.
+  /// One matrix for each point of a tile. It has a run of rows for each plane of the filters, or
+  /// for each segment, the last one first.
   Panels transformed;
   /// For the outputs that the guard sends the direct way.
   Panels direct;
