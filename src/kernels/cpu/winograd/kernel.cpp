@@ -57,7 +57,9 @@ class Winograd final : public BlockKernel {
     const double pixel =
         1.5 * input_vectors + 6 +
         (task().memory_order == Layout::nchw ? cost::kTranspose * groups * inputs_ : 0);
-    return cost::overlapped(weights_.transformed.tile_cycles(tiles, runs_, size.units),
+    // Without this, blocks of a volume would be thin columns through all its planes.
+    const double rows = cost::kRow * (input_images(size) * down_.span(size.rows) + size.images * size.rows);
+    return rows + cost::overlapped(weights_.transformed.tile_cycles(tiles, runs_, size.units),
                             weights_.transformed.fetch_cycles(size.units)) +
            transforms + pixel * pixel_count(size) + channels_last_result_cycles(size);
   }
