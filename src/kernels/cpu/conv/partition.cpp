@@ -8,7 +8,6 @@
 
 #include "kernels/cpu/conv/costs.hpp"
 #include "runtime/machine.hpp"
-#define own_cache_bytes() (int64_t)KNOB("OWN", own_cache_bytes())
 
 namespace transom::cpu {
 namespace {
