@@ -94,9 +94,12 @@ class BlockedPool final : public PoolKernel {
         pieces_[kImages] * pieces_[kChannels] * pieces_[kRows] * pieces_[kColumns];
     const int threads = static_cast<int>(std::min<int64_t>(threads_for(cycles_), blocks));
     std::byte* scratch = workspace.reserve(threads * scratch_bytes_);
+    // The next plane's windows find the planes that they share with this one's in cache.
+    const auto order = is_volume_ ? std::array{kImages, kColumns, kRows, kChannels}
+                                  : std::array{kColumns, kRows, kChannels, kImages};
     parallel_for(blocks, threads, [&](int64_t index, int worker) {
       std::array<Range, 4> block;
-      for (const size_t axis : {kColumns, kRows, kChannels, kImages}) {
+      for (const size_t axis : order) {
         block[axis] = piece_of(whole_[axis], granule(axis), pieces_[axis], index % pieces_[axis]);
         index /= pieces_[axis];
       }

@@ -38,7 +38,11 @@ class Winograd final : public BlockKernel {
     // For each vector that a transform reads or writes. One of 512 bits is a whole cache line.
     // A strided tile has so many of those that its points do not stay in the first-level cache.
     const bool is_strided = down_.stride * across_.stride > 1;
-    const double move = lanes() <= 8 ? 1.3 : is_strided ? 5 : 2.4;
+    // A flat one moves fewer, but most of them come from the outer caches or go there.
+    const double move = (lanes() <= 8 ? 1.3
+                         : is_strided ? 5
+                                      : 2.4) *
+                        (is_flat() && !is_strided ? 2 : 1);
     // For each tile's tables and guard.
     constexpr double kTileCyclesPerPoint = 16;
     const int64_t tiles = tile_count(size);
@@ -47,10 +51,9 @@ class Winograd final : public BlockKernel {
     const auto output_vectors =
         static_cast<double>(ceil_div(units().most_channels(size.units), lanes()));
     // A tile of one row takes one pass each way, and any other two.
-    const bool is_flat = down_.points() == 1;
-    const double input_moves = (is_flat ? 2.5 : 4) * points_;
+    const double input_moves = (is_flat() ? 2.5 : 4) * points_;
     const double output_moves =
-        points_ + down_.outputs * ((is_flat ? 0 : 2.0 * across_.points()) + across_.outputs);
+        points_ + down_.outputs * ((is_flat() ? 0.5 : 2.0) * across_.points() + across_.outputs);
     const double transforms = move * (input_vectors * input_moves * input_tile_count(size) +
                                       output_vectors * output_moves * tiles) +
                               kTileCyclesPerPoint * points_ * groups * tiles;
@@ -58,8 +61,10 @@ class Winograd final : public BlockKernel {
         1.5 * input_vectors + 6 +
         (task().memory_order == Layout::nchw ? cost::kTranspose * groups * inputs_ : 0);
     // Without this, blocks of a volume would be thin columns through all its planes.
-    const double rows = cost::kRow * (input_images(size) * down_.span(size.rows) + size.images * size.rows);
-    return rows + cost::overlapped(weights_.transformed.tile_cycles(tiles, runs_, size.units),
+    const double rows =
+        cost::kRow * (input_images(size) * down_.span(size.rows) + size.images * size.rows);
+    return rows +
+           cost::overlapped(weights_.transformed.tile_cycles(tiles, runs_, size.units),
                             weights_.transformed.fetch_cycles(size.units)) +
            transforms + pixel * pixel_count(size) + channels_last_result_cycles(size);
   }
@@ -113,9 +118,15 @@ class Winograd final : public BlockKernel {
                            {channels.begin - first_channel, channels.end - first_channel})};
       list_pixels(block, group, input, scratch);
       scratch.guard.measure(pass);
-      transform_inputs(pass, inputs_, lanes(), scratch.buffer, scratch.inputs);
-      multiply(pass, scratch);
-      transform_outputs(pass, lanes(), scratch.buffer, scratch.overhang);
+      if (is_flat()) {
+        transform_flat_inputs(pass, inputs_, scratch.inputs);
+        multiply(pass, scratch);
+        transform_flat_outputs(pass, scratch.overhang);
+      } else {
+        transform_inputs(pass, inputs_, lanes(), scratch.buffer, scratch.inputs);
+        multiply(pass, scratch);
+        transform_outputs(pass, lanes(), scratch.buffer, scratch.overhang);
+      }
       scratch.guard.repair(pass);
     }
     return result;
@@ -138,6 +149,7 @@ class Winograd final : public BlockKernel {
     Guard guard;
   };
 
+  bool is_flat() const { return down_.points() == 1; }
   int64_t tile_count(const BlockSize& size) const {
     return size.images * down_.tiles(size.rows) * across_.tiles(size.columns);
   }

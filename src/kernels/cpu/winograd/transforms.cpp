@@ -22,12 +22,16 @@ struct Strip {
   int64_t pitch;
 };
 
-/// Calls `body(strip)` on strips of up to `most_tiles` tiles and `pitch` channels.
+/// Calls `body(strip)` on strips that fit the buffer if each tile takes `columns` columns of it.
 template <class Body>
-void for_each_strip(const Pass& pass, int64_t images, int64_t row_tiles, int64_t most_tiles,
-                    int64_t channels, int64_t pitch, int lanes, const Body& body) {
+void for_each_strip(const Pass& pass, int64_t images, int64_t channels, int lanes, int columns,
+                    const Body& body) {
   const int64_t dilation = pass.across.dilation;
   const int64_t tiles_down = pass.down.tiles(pass.result.rows);
+  const int64_t row_tiles = pass.across.tiles(pass.result.columns);
+  const int64_t pitch = std::min(round_up(channels, lanes), kMostChannels);
+  const int64_t room = kStripFloats / (pass.down.points() * pitch) - pass.across.inputs();
+  const int64_t most_tiles = 1 + std::max<int64_t>(room, 0) / columns;
   for (int64_t image = 0, start = 0; image < images; ++image) {
     for (int64_t y = 0; y < tiles_down; ++y, start += row_tiles) {
       const int64_t row = pass.down.first_output(y);
@@ -48,45 +52,6 @@ void for_each_strip(const Pass& pass, int64_t images, int64_t row_tiles, int64_t
   }
 }
 
-/// The same for strips that fit the buffer if each tile takes `columns` columns of it. Tiles of one
-/// row need no buffer.
-template <class Body>
-void for_each_strip(const Pass& pass, int64_t images, int64_t row_tiles, int64_t channels,
-                    int lanes, int columns, const Body& body) {
-  int64_t pitch = channels;
-  int64_t most_tiles = row_tiles;
-  if (pass.down.points() > 1) {
-    pitch = std::min(round_up(channels, lanes), kMostChannels);
-    const int64_t room = kStripFloats / (pass.down.points() * pitch) - pass.across.inputs();
-    most_tiles = 1 + std::max<int64_t>(room, 0) / columns;
-  }
-  for_each_strip(pass, images, row_tiles, most_tiles, channels, pitch, lanes, body);
-}
-
-/// The output transform of tiles of one row, straight into the result.
-void scatter_row(const Pass& pass, const Strip& strip, float* overhang) {
-  const TiledAxis& across = pass.across;
-  const Grid<float>& products = pass.products;
-  const int64_t tile_stride = across.dilation * products.element_stride;
-  const int64_t output_stride = across.dilation * pass.result.column_stride;
-  const auto scatter = [&](int first, int tiles, int64_t inside) {
-    float* start = pass.result.at(strip.image, strip.row, strip.column + first * across.granule());
-    OutputRows outputs{};
-    for (int x = 0; x < across.outputs; ++x) {
-      outputs.starts[x] = x < inside ? start + x * output_stride : overhang;
-      outputs.line_strides[x] = across.outputs * output_stride;
-    }
-    across.transforms->scatter_output(
-        {products.data + strip.first_tile * products.element_stride + first * tile_stride,
-         products.line_stride, tile_stride},
-        outputs, tiles, strip.channels, pass.bias);
-  };
-  const int64_t outputs = ceil_div(pass.result.columns - strip.column, across.dilation);
-  const auto whole = static_cast<int>(outputs / across.outputs);
-  scatter(0, whole, across.outputs);
-  if (whole < strip.tiles) scatter(whole, 1, outputs % across.outputs);
-}
-
 }  // namespace
 
 void transform_inputs(const Pass& pass, int64_t channels, int lanes, float* buffer,
@@ -94,18 +59,11 @@ void transform_inputs(const Pass& pass, int64_t channels, int lanes, float* buff
   const TiledAxis& down = pass.down;
   const TiledAxis& across = pass.across;
   const int step = across.outputs * across.stride;
-  const int64_t row_tiles = across.input_tiles(pass.result.columns);
-  for_each_strip(pass, pass.depth.input, row_tiles, channels, lanes, step, [&](const Strip& strip) {
+  for_each_strip(pass, pass.depth.input, channels, lanes, step, [&](const Strip& strip) {
     const float* const* pixels = pass.pixels + strip.image * pass.image_pixels() +
                                  strip.row * down.stride * pass.pixel_columns +
                                  strip.column * across.stride;
     float* first = points.data + strip.first_tile * points.element_stride + strip.first_channel;
-    if (down.points() == 1) {
-      return across.transforms->gather_input(
-          {pixels, across.dilation, across.dilation * step, 0},
-          {first, points.line_stride, across.dilation * points.element_stride}, strip.tiles,
-          channels);
-    }
     const int columns = (strip.tiles - 1) * step + across.inputs();
     const int64_t buffer_row = columns * strip.pitch;
     down.transforms->gather_input(
@@ -124,33 +82,32 @@ void transform_outputs(const Pass& pass, int lanes, float* buffer, float* overha
   const TiledAxis& down = pass.down;
   const TiledAxis& across = pass.across;
   const Grid<float>& products = pass.products;
-  const auto transform = [&](const Strip& strip) {
-    if (down.points() == 1) return scatter_row(pass, strip, overhang);
-    const int64_t columns = int64_t{strip.tiles} * across.outputs;
-    const int64_t buffer_row = columns * strip.pitch;
-    const float* first =
-        products.data + strip.first_tile * products.element_stride + strip.first_channel;
-    for (int row = 0; row < down.points(); ++row) {
-      across.transforms->output(
-          {first + row * across.points() * products.line_stride, products.line_stride,
-           across.dilation * products.element_stride},
-          {buffer + row * buffer_row, strip.pitch, across.outputs * strip.pitch}, strip.tiles,
-          strip.channels);
-    }
-    const Tile& tile = pass.tiles[strip.first_tile];
-    OutputRows rows{};
-    for (int y = 0; y < down.outputs; ++y) {
-      float* start = pass.output(tile, y, 0);
-      rows.starts[y] = (start != nullptr ? start : overhang) + strip.first_channel;
-      rows.line_strides[y] = start != nullptr ? across.dilation * pass.result.column_stride : 0;
-    }
-    const int64_t inside = ceil_div(pass.result.columns - tile.column, across.dilation);
-    down.transforms->scatter_output({buffer, buffer_row, strip.pitch}, rows,
-                                    static_cast<int>(std::min(columns, inside)), strip.channels,
-                                    pass.bias + strip.first_channel);
-  };
-  for_each_strip(pass, pass.result.images, across.tiles(pass.result.columns), pass.result.channels,
-                 lanes, across.outputs, transform);
+  const int64_t channels = pass.result.channels;
+  for_each_strip(
+      pass, pass.result.images, channels, lanes, across.outputs, [&](const Strip& strip) {
+        const int64_t columns = int64_t{strip.tiles} * across.outputs;
+        const int64_t buffer_row = columns * strip.pitch;
+        const float* first =
+            products.data + strip.first_tile * products.element_stride + strip.first_channel;
+        for (int row = 0; row < down.points(); ++row) {
+          across.transforms->output(
+              {first + row * across.points() * products.line_stride, products.line_stride,
+               across.dilation * products.element_stride},
+              {buffer + row * buffer_row, strip.pitch, across.outputs * strip.pitch}, strip.tiles,
+              strip.channels);
+        }
+        const Tile& tile = pass.tiles[strip.first_tile];
+        OutputRows rows{};
+        for (int y = 0; y < down.outputs; ++y) {
+          float* start = pass.output(tile, y, 0);
+          rows.starts[y] = (start != nullptr ? start : overhang) + strip.first_channel;
+          rows.line_strides[y] = start != nullptr ? across.dilation * pass.result.column_stride : 0;
+        }
+        const int64_t inside = ceil_div(pass.result.columns - tile.column, across.dilation);
+        down.transforms->scatter_output({buffer, buffer_row, strip.pitch}, rows,
+                                        static_cast<int>(std::min(columns, inside)), strip.channels,
+                                        pass.bias + strip.first_channel);
+      });
 }
 
 }  // namespace transom::cpu::winograd

@@ -16,4 +16,8 @@ void transform_inputs(const Pass& pass, int64_t channels, int lanes, float* buff
 /// Takes the pass's products to its result. `overhang` has room for one pixel of that.
 void transform_outputs(const Pass& pass, int lanes, float* buffer, float* overhang);
 
+/// The same for tiles of one row.
+void transform_flat_inputs(const Pass& pass, int64_t channels, const Grid<float>& points);
+void transform_flat_outputs(const Pass& pass, float* overhang);
+
 }  // namespace transom::cpu::winograd
