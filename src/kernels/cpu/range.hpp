@@ -37,4 +37,14 @@ ImageView<T> crop(ImageView<T> view, Range images, Range rows, Range columns, Ra
   return view;
 }
 
+template <class T>
+ImageView<T> some_images(const ImageView<T>& view, Range images) {
+  return crop(view, images, {0, view.rows}, {0, view.columns}, {0, view.channels});
+}
+
+template <class T>
+ImageView<T> some_channels(const ImageView<T>& view, Range channels) {
+  return crop(view, {0, view.images}, {0, view.rows}, {0, view.columns}, channels);
+}
+
 }  // namespace transom::cpu

@@ -39,11 +39,6 @@ void copy_padded(const PassKernels& passes, const ImageView<const float>& source
                  Positions rows, Positions columns, PadMode mode,
                  const ImageView<float>& destination);
 
-template <class T>
-ImageView<T> some_channels(const ImageView<T>& view, Range channels) {
-  return crop(view, {0, view.images}, {0, view.rows}, {0, view.columns}, channels);
-}
-
 /// The inputs that some consecutive outputs read, as an axis without padding. Windows that are
 /// sparse (a huge stride or dilation) are gathered tap by tap, so the size is at most
 /// `outputs * kernel`.

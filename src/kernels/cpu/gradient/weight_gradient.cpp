@@ -230,9 +230,7 @@ class TunedWeightGradient final : public WeightGradientKernel {
         weight_gradient.permute(has_planes ? Shape{2, 0, 3, 4, 1} : Shape{0, 2, 3, 1}));
     for (int64_t tap = 0; const Plane& plane : planes_) {
       GradientImages images{stacks_of<const float>(input), stacks_of<const float>(output_gradient)};
-      ImageView<const float>& gradient = images.gradient.planes;
-      gradient = crop(gradient, plane.outputs, {0, gradient.rows}, {0, gradient.columns},
-                      {0, gradient.channels});
+      images.gradient.planes = some_images(images.gradient.planes, plane.outputs);
       plane.gradient.run(images, result[tap++], workspace);
     }
   }

@@ -1,6 +1,5 @@
 // Runs a pooling: cuts the outputs into blocks that fit the cache, and each block into patches of
-// like windows. A block of a volume is part of one output plane: the planes of its windows are
-// pooled as images, and then across each other.
+// like windows. In a volume, the planes under a block are pooled as images, and then across.
 
 #include <array>
 #include <limits>
@@ -8,9 +7,9 @@
 
 #include "kernels/cpu/arena.hpp"
 #include "kernels/cpu/instruction_set.hpp"
+#include "kernels/cpu/pool/across_planes.hpp"
 #include "kernels/cpu/pool/separable.hpp"
 #include "kernels/kernel.hpp"
-#include "kernels/reference/arithmetic.hpp"
 #include "runtime/parallel.hpp"
 #include "tensor/volume_view.hpp"
 
@@ -57,6 +56,15 @@ struct Reach {
   }
 };
 
+/// Where windows overlap along the depth, several output planes share the work on their inputs.
+int64_t slab_planes(const PoolGeometry& geometry) {
+  // With three taps a stride apart, a quarter of that work is then done twice.
+  constexpr int64_t kSlabPlanes = 8;
+  const Axis& depth = geometry.depth;
+  const bool overlap = !geometry.adaptive && depth.dilation == 1 && depth.stride < depth.kernel;
+  return overlap ? std::min(kSlabPlanes, depth.output) : 1;
+}
+
 template <class T>
 class BlockedPool final : public PoolKernel {
  public:
@@ -66,10 +74,12 @@ class BlockedPool final : public PoolKernel {
         locates_(problem.options.indices),
         planar_(problem.options.memory_order == Layout::nchw),
         is_volume_(geometry().spatial_axes == 3),
-        planes_(Reach(geometry().depth, geometry().adaptive).taps),
+        slab_(slab_planes(geometry())),
+        planes_(slab_ > 1 ? Reach(geometry().depth, geometry().adaptive).span(slab_)
+                          : Reach(geometry().depth, geometry().adaptive).taps),
         down_(geometry().height, geometry().adaptive),
         across_(geometry().width, geometry().adaptive),
-        whole_{geometry().batch * geometry().depth.output, geometry().channels,
+        whole_{geometry().batch * ceil_div(geometry().depth.output, slab_), geometry().channels,
                geometry().height.output, geometry().width.output},
         separable_(!locates_ && is_worth_separating()) {
     const double outputs =
@@ -94,17 +104,14 @@ class BlockedPool final : public PoolKernel {
         pieces_[kImages] * pieces_[kChannels] * pieces_[kRows] * pieces_[kColumns];
     const int threads = static_cast<int>(std::min<int64_t>(threads_for(cycles_), blocks));
     std::byte* scratch = workspace.reserve(threads * scratch_bytes_);
-    // The next plane's windows find the planes that they share with this one's in cache.
-    const auto order = is_volume_ ? std::array{kImages, kColumns, kRows, kChannels}
-                                  : std::array{kColumns, kRows, kChannels, kImages};
     parallel_for(blocks, threads, [&](int64_t index, int worker) {
       std::array<Range, 4> block;
-      for (const size_t axis : order) {
+      for (const size_t axis : {kColumns, kRows, kChannels, kImages}) {
         block[axis] = piece_of(whole_[axis], granule(axis), pieces_[axis], index % pieces_[axis]);
         index /= pieces_[axis];
       }
       Arena arena(scratch + worker * scratch_bytes_, scratch_bytes_);
-      if (is_volume_) return run_plane(block, input, output, indices, lay_out(arena));
+      if (is_volume_) return run_slab(block, input, output, indices, lay_out(arena));
       run_images(block, input, output, indices, lay_out(arena));
     });
   }
@@ -284,100 +291,46 @@ class BlockedPool final : public PoolKernel {
     if (locates_) renumber(block[kImages].begin, block[kChannels].begin, pixels);
   }
 
-  void run_plane(const std::array<Range, 4>& block, const Tensor& input, const Tensor& output,
-                 const Tensor& indices, const Scratch& scratch) const {
+  void run_slab(const std::array<Range, 4>& block, const Tensor& input, const Tensor& output,
+                const Tensor& indices, const Scratch& scratch) const {
     const Axis& depth = geometry().depth;
-    const int64_t volume = block[kImages].begin / depth.output;
-    const int64_t plane = block[kImages].begin % depth.output;
-    const auto own = [&](const auto& volumes) {
+    const int64_t slabs = ceil_div(depth.output, slab_);
+    const int64_t volume = block[kImages].begin / slabs;
+    const int64_t first = block[kImages].begin % slabs * slab_;
+    const Range outputs{first, std::min(first + slab_, depth.output)};
+    const Window read = planes_under(geometry(), outputs);
+    ImageView<const T> planes = volume_view<const T>(input)[volume];
+    planes = crop(planes, {read.first, read.first + read.count}, {0, planes.rows},
+                  {0, planes.columns}, block[kChannels]);
+    planes.image_stride *= read.step;
+
+    const auto own = [&](const auto& volumes, int64_t plane) {
       return crop(volumes[volume], {plane, plane + 1}, block[kRows], block[kColumns],
                   block[kChannels]);
     };
-    const ImageView<T> result = own(volume_view<T>(output));
-    const Window window = pool_window(depth, geometry().adaptive, plane);
-    ImageView<const T> planes = volume_view<const T>(input)[volume];
-    planes = crop(planes, {window.first, window.first + window.count}, {0, planes.rows},
-                  {0, planes.columns}, block[kChannels]);
-    planes.image_stride *= window.step;
-    const ImageView<T> pooled = stack_like(result, window.count, scratch.of_planes);
-    const ImageView<int64_t> pixels = stack_like(result, window.count, scratch.pixels_of_planes);
-    for (int64_t first = 0; first < window.count; first += kPlanesAtOnce) {
-      const auto some = [&](const auto& view) {
-        return crop(view, {first, std::min(first + kPlanesAtOnce, window.count)}, {0, view.rows},
-                    {0, view.columns}, {0, view.channels});
-      };
-      pool_images(block, some(planes), some(pooled), some(pixels), scratch,
+    const VolumeView<T> results = volume_view<T>(output);
+    const PooledPlanes<T> pooled{
+        read, stack_like(own(results, first), read.count, planar_, scratch.of_planes),
+        stack_like(own(results, first), read.count, planar_, scratch.pixels_of_planes)};
+    for (int64_t done = 0; done < read.count; done += kPlanesAtOnce) {
+      const Range some{done, std::min(done + kPlanesAtOnce, read.count)};
+      pool_images(block, some_images(planes, some), some_images(pooled.values, some),
+                  some_images(pooled.pixels, some), scratch,
                   [](const Patch<T>& /*patch*/) { return 1.0F; });
     }
 
-    if (locates_) {
-      const ImageView<int64_t> places = own(volume_view<int64_t>(indices));
-      pick_planes(window, pooled, pixels, result, places);
-      return renumber(volume, block[kChannels].begin, places);
-    }
     const PatchReducer<T> reducer(kernels_, scratch.rows);
-    if (!averages()) return reducer.max(across_planes(pooled, result));
-    const int64_t counted = counted_taps(pooling_, depth, plane);
-    for_each_segment(pooling_, geometry().height, block[kRows], [&](const Segment& down) {
-      for_each_segment(pooling_, geometry().width, block[kColumns], [&](const Segment& across) {
-        const auto patch = [&](const ImageView<T>& view) {
-          return crop(view, {0, view.images}, down.outputs, across.outputs, {0, view.channels});
-        };
-        reducer.average(across_planes(patch(pooled), patch(result)),
-                        static_cast<float>(divisor_of(pooling_, down, across, counted)));
-      });
-    });
-  }
-
-  /// Dense images in the memory order of the plan.
-  template <class Element>
-  ImageView<Element> stack_like(const ImageView<T>& image, int64_t count, Element* data) const {
-    const int64_t pixels = image.rows * image.columns;
-    const int64_t column = planar_ ? 1 : image.channels;
-    return {data,
-            count,
-            image.rows,
-            image.columns,
-            image.channels,
-            pixels * image.channels,
-            image.columns * column,
-            column,
-            planar_ ? pixels : 1};
-  }
-
-  /// The windows that run through a stack, which they see with images and rows exchanged.
-  static Patch<T> across_planes(ImageView<T> stack, ImageView<T> result) {
-    for (ImageView<T>* view : {&stack, &result}) {
-      std::swap(view->images, view->rows);
-      std::swap(view->image_stride, view->row_stride);
-    }
-    return {stack, result, {{0, 1}, {0, stack.rows, 1}, 1, 1}, untouched({0, stack.columns})};
-  }
-
-  /// The maximum of each plane's maxima, and its number within the volume.
-  void pick_planes(const Window& window, const ImageView<T>& maxima,
-                   const ImageView<int64_t>& pixels, const ImageView<T>& result,
-                   const ImageView<int64_t>& places) const {
-    const int64_t plane_pixels = geometry().height.input * geometry().width.input;
-    const auto pick = [&](int64_t row, int64_t column, int64_t channel) {
-      T best = reference::least_value<T>();
-      int64_t place = -1;
-      for (int64_t i = 0; i < window.count; ++i) {
-        const T value = *maxima.at(i, row, column, channel);
-        const int64_t pixel = *pixels.at(i, row, column, channel);
-        const bool wins = pixel >= 0 && (place < 0 || reference::beats(value, best));
-        best = wins ? value : best;
-        place = wins ? (window.first + i * window.step) * plane_pixels + pixel : place;
+    for (int64_t plane = outputs.begin; plane < outputs.end; ++plane) {
+      const PooledPlanes<T> under = pooled.under(pool_window(depth, geometry().adaptive, plane));
+      if (locates_) {
+        const ImageView<int64_t> places = own(volume_view<int64_t>(indices), plane);
+        under.locate_max(geometry(), own(results, plane), places);
+        renumber(volume, block[kChannels].begin, places);
+      } else if (averages()) {
+        under.average(reducer, pooling_, plane, block[kRows], block[kColumns], own(results, plane));
+      } else {
+        reducer.max(across_planes(under.values, own(results, plane)));
       }
-      *result.at(0, row, column, channel) = best;
-      *places.at(0, row, column, channel) = place;
-    };
-    if (planar_) {
-      for_each_point(box_of({result.channels, result.rows, result.columns}),
-                     [&](const Point& at) { pick(at[1], at[2], at[0]); });
-    } else {
-      for_each_point(box_of({result.rows, result.columns, result.channels}),
-                     [&](const Point& at) { pick(at[0], at[1], at[2]); });
     }
   }
 
@@ -403,7 +356,9 @@ class BlockedPool final : public PoolKernel {
   bool locates_;
   bool planar_;
   bool is_volume_;
-  /// The most in a window.
+  /// The output planes of a block of a volume, and the most input planes that they read. `kImages`
+  /// counts such slabs.
+  int64_t slab_;
   int64_t planes_;
   Reach down_;
   Reach across_;
