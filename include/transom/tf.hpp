@@ -94,8 +94,8 @@ struct PoolOptions {
 // without one all axes but the first and the last are spatial. Given `spatial_axes`, they check
 // what `max_pool1d`, `avg_pool3d` and their like do.
 
-/// Pools signals and images across channels, or across the batch, where `ksize` and `strides` agree
-/// on that axis and are 1 on the others. Volumes take no padding in pairs.
+/// Pools signals and images across channels, or images across the batch, where `ksize` and
+/// `strides` agree on that axis and are 1 on the others. Volumes take no padding in pairs.
 Tensor max_pool(const Tensor& input, const PoolOptions& options);
 Pooling resolve_max_pool(const Shape& input, const PoolOptions& options);
 Pooling resolve_max_pool(int spatial_axes, const Shape& input, const PoolOptions& options);

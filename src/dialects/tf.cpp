@@ -279,6 +279,10 @@ Pooling resolve_runs(const Input& input, const PoolOptions& options, const Image
                      const ImageAxes& stride) {
   const std::string_view op = input.op.name;
   const bool across_channels = window.channels > 1;
+  if (window.batch > 1 && input.op.spatial_axes == 1) {
+    fail("{}: ksize is {}, but must be 1 for a batch of signals, where TensorFlow would ignore it",
+         op, to_string(options.ksize));
+  }
   const std::string_view axis = across_channels ? "channels" : "images";
   const ImageAxes run =
       across_channels ? ImageAxes{.channels = window.channels} : ImageAxes{.batch = window.batch};

@@ -1,4 +1,4 @@
-"""Compares the installed package with a live framework: shapes, values, indices and refusals.
+"""Compares the installed package with a live framework: results, gradients and refusals.
 
 Where the two differ, the case must come under a deliberate departure, and Transom must then agree
 with what the framework gives for an equivalent call that it handles well.
@@ -57,10 +57,17 @@ def drops_alike(case, ours, theirs):
 
 
 def is_inexact(case):
-    """Winograd, and PyTorch's two divisions of an adaptive average, round on whole numbers."""
-    if case.op == "adaptive_avg_pool2d":
+    """Winograd, and PyTorch's two divisions of an adaptive average, round on whole numbers.
+
+    So does the gradient of an average, which adds up quotients.
+    """
+    if case.family == "adaptive_avg_pool" or (case.backward and case.family == "avg_pool"):
         return case.dtype in ("float32", "float64")
     return case.rounded or ("conv" in case.op and case.dtype == "float32")
+
+
+def is_close(ours, theirs):
+    return np.abs(ours - theirs).max(initial=0) <= TOLERANCE * np.abs(theirs).max(initial=0)
 
 
 def agree(case, ours, theirs):
@@ -75,8 +82,7 @@ def agree(case, ours, theirs):
     if case.op == "dropout":
         return drops_alike(case, ours[0], theirs[0])
     if is_inexact(case):
-        error = np.abs(ours[0] - theirs[0]).max(initial=0)
-        return error <= TOLERANCE * np.abs(theirs[0]).max(initial=0)
+        return all(map(is_close, ours, theirs))
     return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(ours, theirs, strict=True))
 
 
@@ -97,33 +103,46 @@ def judge(framework, case):
     return departure and f"on purpose: {departure}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("framework", choices=["torch", "tf"])
-    parser.add_argument("--fraction", type=float, default=1, help="the share of cases to run")
-    parser.add_argument("--seed", type=int, default=1)
-    arguments = parser.parse_args()
-
-    framework = importlib.import_module(f"with_{arguments.framework}")
+def compare(framework, axes, seed, fraction):
+    """Runs the cases with so many spatial axes, prints their outcomes, and says if all is well."""
     outcomes = collections.Counter()
     tried, compared = collections.Counter(), collections.Counter()
-    plain = Dice(arguments.seed, arguments.fraction, awkward=False)
-    awkward = Dice(arguments.seed + 1, arguments.fraction / 3, awkward=True)
+    with_gradients = 0
+    plain = Dice(seed, axes, fraction, awkward=False)
+    awkward = Dice(seed + 1, axes, fraction / 3, awkward=True)
     for case in itertools.chain(framework.cases(plain), framework.cases(awkward)):
         outcome = judge(framework, case) or "DIFFERENT"
         outcomes[outcome] += 1
         tried[case.op] += 1
         compared[case.op] += outcome in (EQUAL, CLOSE)
+        with_gradients += outcome in (EQUAL, CLOSE) and case.backward
         if outcome == "DIFFERENT" and outcomes[outcome] <= MAX_SHOWN:
             print("differs:", case, flush=True)
 
-    print(f"{framework.VERSION}: {outcomes.total():,} cases, {outcomes['DIFFERENT']:,} differ")
+    print(
+        f"{framework.VERSION}, {axes}-D: {outcomes.total():,} cases, {outcomes['DIFFERENT']:,} "
+        f"differ; both accept and agree on {compared.total():,}, {with_gradients:,} with gradients"
+    )
     for outcome, count in outcomes.most_common():
-        print(f"{count:>9,}  {outcome}")
-    starved = [op for op in framework.OPERATORS if compared[op] <= MIN_COMPARED_SHARE * tried[op]]
+        print(f"{count:>9,}  {outcome}", flush=True)
+    operators = framework.operators(axes)
+    starved = [op for op in operators if compared[op] <= MIN_COMPARED_SHARE * tried[op]]
     for op in starved:
         print(f"too few cases of {op} had their values compared: {compared[op]} of {tried[op]}")
-    return 1 if outcomes["DIFFERENT"] or starved else 0
+    return not outcomes["DIFFERENT"] and not starved
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("framework", choices=["torch", "tf"])
+    parser.add_argument("--fraction", type=float, default=1, help="the share of cases to run")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--axes", type=int, nargs="+", choices=[1, 2, 3], default=[1, 2, 3])
+    arguments = parser.parse_args()
+
+    framework = importlib.import_module(f"with_{arguments.framework}")
+    passed = [compare(framework, n, arguments.seed, arguments.fraction) for n in arguments.axes]
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":
