@@ -63,6 +63,8 @@ def is_inexact(case):
     """
     if case.family == "adaptive_avg_pool" or (case.backward and case.family == "avg_pool"):
         return case.dtype in ("float32", "float64")
+    if (case.op, case.axes, case.dtype) == ("avg_pool", 3, "float64"):
+        return True  # TensorFlow can answer only in float32.
     return case.rounded or ("conv" in case.op and case.dtype == "float32")
 
 

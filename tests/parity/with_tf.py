@@ -128,7 +128,9 @@ def pooling(dice, op, plane, padding, large=False):
     options = {"ksize": [1, *(axis.kernel for axis in plane), 1], **window_options(plane, padding)}
     if op == "max_pool_with_argmax":
         options["include_batch_in_index"] = dice.random() < 0.5
-    case = image_case(dice, op, [image], options, large, differentiable=True)
+    # TensorFlow's gradient has other divisors than its average for a window larger than a volume.
+    too_large = (op, dice.axes) == ("avg_pool", 3) and any(a.kernel > a.size for a in plane)
+    case = image_case(dice, op, [image], options, large, differentiable=not too_large)
     if (op, dice.axes, case.backward) == ("max_pool", 3, True):
         # TensorFlow gives each of equal maxima the whole gradient, so none may be equal.
         x = case.arrays[0]
