@@ -133,6 +133,11 @@ StoredPicture decode_tiff(std::string_view bytes) {
     fail("the TIFF has {} bands, so it is not grey, RGB or CMYK: save it with numpy.save", samples);
   }
 
+  // Its decoder is under the GPL, so the wheel carries none.
+  if (file.field<uint16_t>(TIFFTAG_COMPRESSION) == COMPRESSION_JBIG) {
+    fail("the TIFF is compressed with JBIG: save it as PNG");
+  }
+
   const bool is_plain =
       colours == PHOTOMETRIC_MINISBLACK || (colours == PHOTOMETRIC_RGB && samples >= 3);
   if (is_plain && (bits == 8 || bits == 16)) {

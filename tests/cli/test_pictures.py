@@ -88,6 +88,8 @@ def test_a_bmp_from_another_writer(load, tmp_path, header, height, bits):
         b"P3 1 1 255 1 2 3\n",
         b"P5\n2 1\n15\n\5\x0f",
         b"P5 2 1 255 \n ",
+        b"P1\r\n3 2 # note\r\n101\r\n0 1 1",
+        b"P6 1 1 100 \0\x32\x64",
     ],
 )
 def test_netpbm_from_another_writer(load, tmp_path, file):
@@ -96,6 +98,13 @@ def test_netpbm_from_another_writer(load, tmp_path, file):
     np.testing.assert_allclose(
         np.broadcast_to(255 * load("a.pnm"), expected.shape), expected, atol=0.01
     )
+
+
+def test_a_tiff_in_jbig_is_refused(command, tmp_path):
+    Image.new("1", (8, 8)).save(tmp_path / "a.tif")
+    plain, jbig = (struct.pack("<HHII", 259, 3, 1, code) for code in (1, 34661))
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes().replace(plain, jbig))
+    assert "JBIG: save it as PNG" in command("run", "ReLU()", "a.tif", status=1).stderr
 
 
 def test_a_tiff_in_tiles_and_planes(load, tmp_path):

@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:^<!-- ([^\n]*) -->\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PACKAGES = ["fmt", "libhwy", "libpng", "libjpeg", "libexif", "zlib", "libarchive"]
-PACKAGES += ["libtiff-4", "libgif", "libwebpdemux", "libwebp", "lept"]
+PACKAGES += ["libtiff-4", "libgif", "libwebpdemux", "libwebp"]
 # Printed after each block of a page's program.
 SEPARATOR = "-- end of block --"
 
