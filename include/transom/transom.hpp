@@ -19,6 +19,7 @@
 #include "transom/network.hpp"
 #include "transom/ops.hpp"
 #include "transom/optimizer.hpp"
+#include "transom/pixels.hpp"
 #include "transom/port.hpp"
 #include "transom/summary_writer.hpp"
 #include "transom/tensor_files.hpp"

@@ -10,6 +10,7 @@ from transom import tf as tf
 from transom import torch as torch
 from transom._loader import core as _extension
 from transom._networks import Card, Explanation, Model, Port, explain, load
+from transom._pixels import PreparedPixels, prepare_pixels
 from transom._port import Ported, port
 
 # Without `tf` and `torch`, so that a star import does not hide the frameworks themselves.
@@ -19,12 +20,14 @@ __all__ = [
     "Model",
     "Port",
     "Ported",
+    "PreparedPixels",
     "cuda_device_count",
     "explain",
     "get_num_threads",
     "instruction_set",
     "load",
     "port",
+    "prepare_pixels",
     "set_num_threads",
 ]
 

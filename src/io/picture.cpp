@@ -2,61 +2,13 @@
 
 #include "io/picture.hpp"
 
-#include <cmath>
-#include <vector>
+#include <algorithm>
 
+#include "io/resample.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom {
 namespace {
-
-/// The weights with which a run of old pixels makes one new pixel.
-struct Blend {
-  int64_t first;
-  std::vector<float> weights;
-};
-
-/// A triangle about the new pixel's centre. It widens when shrinking, so that every pixel counts.
-Blend blend_for(int64_t index, int64_t old_size, int64_t new_size) {
-  const double scale = static_cast<double>(old_size) / static_cast<double>(new_size);
-  const double reach = std::max(scale, 1.0);
-  const double centre = (static_cast<double>(index) + 0.5) * scale;
-  Blend blend{std::max<int64_t>(std::llround(centre - reach), 0)};
-  const int64_t end = std::min<int64_t>(std::llround(centre + reach), old_size);
-  double total = 0;
-  for (int64_t old = blend.first; old < end; ++old) {
-    const double distance = std::abs(static_cast<double>(old) + 0.5 - centre) / reach;
-    total += blend.weights.emplace_back(static_cast<float>(std::max(1 - distance, 0.0)));
-  }
-  for (float& weight : blend.weights) weight = static_cast<float>(weight / total);
-  return blend;
-}
-
-/// Gives the rows a new width and writes them as columns, so that two calls resize both axes.
-template <class T>
-Tensor resize_and_transpose(const Tensor& picture, int64_t width) {
-  const ImageView<const T> from = picture_view<const T>(picture);
-  std::vector<Blend> blends;
-  blends.reserve(width);
-  for (int64_t column = 0; column < width; ++column) {
-    blends.push_back(blend_for(column, from.columns, width));
-  }
-  Tensor result = Tensor::empty({width, from.rows, from.channels}, picture.dtype());
-  const ImageView<T> to = picture_view<T>(result);
-  for (int64_t row = 0; row < from.rows; ++row) {
-    for (int64_t column = 0; column < width; ++column) {
-      for (int64_t channel = 0; channel < from.channels; ++channel) {
-        const T* old = from.at(0, row, blends[column].first, channel);
-        float sum = 0.5F;  // Makes the conversion round.
-        for (int64_t tap = 0; const float weight : blends[column].weights) {
-          sum += weight * old[tap++ * from.column_stride];
-        }
-        *to.at(0, column, row, channel) = std::min<float>(sum, std::numeric_limits<T>::max());
-      }
-    }
-  }
-  return result;
-}
 
 template <class T>
 Tensor swap_grey_and_rgb(const Tensor& picture) {
@@ -128,11 +80,7 @@ Tensor as_nchw(const Tensor& tensor, Layout layout) {
 
 Tensor resize_picture(const Tensor& picture, ImageSize size) {
   check_picture("resize_picture", picture);
-  check_picture_size(size.height, size.width);
-  if (size == ImageSize{picture.shape()[0], picture.shape()[1]}) return picture;
-  const auto pass = picture.dtype() == DType::uint8 ? resize_and_transpose<uint8_t>
-                                                    : resize_and_transpose<uint16_t>;
-  return pass(pass(picture, size.width), size.height);
+  return resample(picture, {size});
 }
 
 Tensor with_channels(const Tensor& picture, int64_t channels) {

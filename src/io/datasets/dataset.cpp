@@ -1,11 +1,11 @@
 #include "transom/dataset.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "io/datasets/source.hpp"
 #include "io/messages.hpp"
 #include "io/picture.hpp"
+#include "io/resample.hpp"
 #include "runtime/parallel.hpp"
 
 namespace transom {
@@ -65,24 +65,6 @@ Dataset::Source source_in_memory(const Tensor& images, std::vector<int64_t> labe
           .class_names = std::move(class_names),
           .labels = std::move(labels),
           .parts = {batch}};
-}
-
-/// Scales the picture until `size` is `share` of it, and cuts that out. It rounds as torchvision's
-/// Resize and CenterCrop do.
-Tensor middle_of(const Tensor& picture, ImageSize size, double share) {
-  const Shape& shape = picture.shape();
-  const int tight = size.height * shape[1] >= size.width * shape[0] ? 0 : 1;
-  const double wanted = std::round((tight == 0 ? size.height : size.width) / share);
-  const auto side = [&](int axis, int64_t least) {
-    // Far above what `resize_picture` accepts, and safe to convert.
-    constexpr double kBeyondAnyPicture = 1 << 30;
-    return std::max(least, static_cast<int64_t>(
-                               std::min(wanted * shape[axis] / shape[tight], kBeyondAnyPicture)));
-  };
-  const Tensor scaled = resize_picture(picture, {side(0, size.height), side(1, size.width)});
-  const int64_t top = std::llrint((scaled.shape()[0] - size.height) / 2.0);
-  const int64_t left = std::llrint((scaled.shape()[1] - size.width) / 2.0);
-  return scaled.slice(0, top, top + size.height).slice(1, left, left + size.width).contiguous();
 }
 
 }  // namespace
@@ -176,9 +158,11 @@ Tensor Dataset::image(int64_t index) const {
   index = source_index(index);
   const Tensor stored = stored_image(*source_, index);
   check_size(index, size_of_picture(stored));
-  return transom::with_channels(
-      crop_ ? middle_of(stored, image_size_, *crop_) : resize_picture(stored, image_size_),
-      channels_);
+  const Tensor sized =
+      crop_ ? resample(stored, middle_cutout(size_of_picture(stored), image_size_, *crop_))
+                  .contiguous()
+            : resize_picture(stored, image_size_);
+  return transom::with_channels(sized, channels_);
 }
 
 std::string Dataset::file_name(int64_t index) const {
