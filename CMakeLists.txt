@@ -3,6 +3,7 @@ project(transom VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "Convolution, transposed convolution and pooling")
 
 option(TRANSOM_OPS_ONLY "Build transom::ops alone, which needs only Highway and fmt" OFF)
+option(TRANSOM_RUNNER_ONLY "Build only what runs models, without picture or archive libraries" OFF)
 option(TRANSOM_TESTS "Build the tests" OFF)
 option(TRANSOM_FUZZ "Build the tests' fuzz targets with libFuzzer, which needs Clang" OFF)
 option(TRANSOM_QUICK_COMPILE "Optimise only the operators, and precompile headers" OFF)
@@ -10,6 +11,11 @@ option(TRANSOM_BENCH "Build the benchmarks" OFF)
 option(TRANSOM_PYTHON "Build the Python extension" OFF)
 option(TRANSOM_CUDA "Build the CUDA back end" OFF)
 option(TRANSOM_WERROR "Treat warnings as errors" OFF)
+
+if(TRANSOM_RUNNER_ONLY AND (TRANSOM_OPS_ONLY OR TRANSOM_TESTS OR TRANSOM_BENCH OR TRANSOM_PYTHON))
+  message(FATAL_ERROR
+    "TRANSOM_RUNNER_ONLY goes with none of TRANSOM_OPS_ONLY, _TESTS, _BENCH and _PYTHON.")
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -32,14 +38,23 @@ transom_add_sources(transom_ops src/runtime src/geometry src/tensor src/kernels/
 add_subdirectory(src/kernels/cuda)
 
 if(NOT TRANSOM_OPS_ONLY)
-  transom_find_dependencies(Io)
+  transom_find_dependencies(Model)
   transom_add_library(transom EXPORT_NAME transom)
-  target_link_libraries(transom PUBLIC transom_ops PRIVATE fmt::fmt ${TRANSOM_IO_LIBRARIES})
-  transom_add_sources(transom src/io src/graph src/network src/inputs src/train src/explain
-    src/port)
+  target_link_libraries(transom PUBLIC transom_ops PRIVATE fmt::fmt ${TRANSOM_MODEL_LIBRARIES})
+  transom_add_sources(transom src/graph src/network)
   transom_compile_quickly(transom)
-  add_subdirectory(src/explain)
-  add_subdirectory(cli)
+  if(TRANSOM_RUNNER_ONLY)
+    include(cmake/RunnerSources.cmake)
+  else()
+    transom_find_dependencies(Format)
+    # A program loads only those that it uses, and needs only those to be installed.
+    list(TRANSFORM TRANSOM_FORMAT_LIBRARIES REPLACE ".+" "$<TARGET_NAME_IF_EXISTS:\\0>")
+    target_link_libraries(transom PRIVATE -Wl,--as-needed ${TRANSOM_FORMAT_LIBRARIES})
+    transom_add_sources(transom src/io src/inputs src/train src/explain src/port)
+    add_subdirectory(src/explain)
+    add_subdirectory(cli)
+  endif()
+  add_subdirectory(src/c)
   add_subdirectory(examples EXCLUDE_FROM_ALL)
 endif()
 

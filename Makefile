@@ -6,13 +6,18 @@ CONFIGURE := cmake --preset release --log-level=WARNING
 COMPILE := cmake --build --preset release --parallel $(JOBS)
 
 .PHONY: all test test-sanitize test-races test-arm test-avx512 test-conda fuzz soak
-.PHONY: demo bench wheel parity gpu-check lint clean
+.PHONY: runner demo bench wheel parity gpu-check lint clean
 .NOTPARALLEL:
 
 all:
 	@scripts/setup build
 	$(CONFIGURE)
-	$(COMPILE) --target transom_cli
+	$(COMPILE) --target transom_cli transom_c
+
+runner:
+	@scripts/setup runner
+	cmake --preset runner --log-level=WARNING
+	cmake --build --preset runner --parallel $(JOBS)
 
 test:
 	@scripts/setup build test
@@ -51,7 +56,7 @@ soak:
 demo:
 	@scripts/setup build demo
 	$(CONFIGURE)
-	$(COMPILE) --target transom_demo transom_cli
+	$(COMPILE) --target transom_demo transom_cli transom_c
 	$(BUILD)/examples/transom_demo $(FASHION_MNIST) build/demo
 	$(BUILD)/transom train nets/digits.net $(FASHION_MNIST) --out build/demo/digits --overwrite \
 	  --epochs 2 --limit 12800

@@ -4,8 +4,6 @@
 #include <string>
 #include <string_view>
 
-// The only code that touches the network.
-
 namespace transom::cli {
 
 /// Fetches an HTTP or HTTPS address, with progress on standard error. The file appears at `path`

@@ -6,6 +6,7 @@
 
 #include "commands.hpp"
 #include "flag_values.hpp"
+#include "host.hpp"
 #include "output.hpp"
 #include "output_file.hpp"
 #include "transom/runtime.hpp"
@@ -409,10 +410,8 @@ class CommandLine {
 };
 
 }  // namespace
-}  // namespace transom::cli
 
-int main(int argc, char** argv) {
-  using namespace transom::cli;
+int run_command_line(int argc, char** argv) {
   make_writes_report_failure();
   output_guard();
   try {
@@ -421,9 +420,11 @@ int main(int argc, char** argv) {
     print_message("{}\n", error.what());
     return kBadUsage;
   } catch (const std::bad_alloc&) {
-    print_message("transom: {}\n", transom::out_of_memory_message());
+    print_message("transom: {}\n", out_of_memory_message());
   } catch (const std::exception& error) {
     print_note(fmt::format("transom: {}", error.what()));
   }
   return kBadInput;
 }
+
+}  // namespace transom::cli

@@ -11,8 +11,14 @@ endif()
 add_executable(transom_plans plans.cpp)
 target_link_libraries(transom_plans PRIVATE transom::ops)
 
-# With files, data sets and networks.
+# Models and arrays.
 if(TARGET transom::transom)
+  add_executable(transom_run_model run_model.cpp)
+  target_link_libraries(transom_run_model PRIVATE transom::transom)
+endif()
+
+# With pictures, data sets and training.
+if(transom_formats_FOUND OR TARGET transom_cli)
   add_executable(transom_first first.cpp)
   target_link_libraries(transom_first PRIVATE transom::transom)
 
@@ -21,9 +27,6 @@ if(TARGET transom::transom)
 
   add_executable(transom_own_layer own_layer.cpp)
   target_link_libraries(transom_own_layer PRIVATE transom::transom)
-
-  add_executable(transom_run_model run_model.cpp)
-  target_link_libraries(transom_run_model PRIVATE transom::transom)
 
   add_executable(transom_demo demo.cpp)
   target_link_libraries(transom_demo PRIVATE transom::transom)

@@ -17,7 +17,10 @@ target_link_libraries(_core PRIVATE transom::transom fmt::fmt Python::NumPy ${CM
 
 install(TARGETS _core LIBRARY DESTINATION transom COMPONENT python)
 if(SKBUILD)
-  install(TARGETS transom_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  # The command is part of the extension, so that the wheel holds the library once.
+  target_sources(_core PRIVATE command/python_host.cpp)
+  target_compile_definitions(_core PRIVATE TRANSOM_WITH_COMMAND)
+  target_link_libraries(_core PRIVATE transom_cli)
   # Libraries from outside the system's folders, such as conda's, must still be found when installed.
-  set_target_properties(_core transom_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()

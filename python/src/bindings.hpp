@@ -12,6 +12,8 @@ namespace nb = nanobind;
 void bind_operators(nb::module_& module);
 void bind_gradients(nb::module_& module);
 void bind_networks(nb::module_& module);
+void bind_pixels(nb::module_& module);
+void bind_command(nb::module_& module);
 
 /// From now on, runs tasks on PyTorch's workers if the process has loaded PyTorch.
 void share_pytorch_workers();

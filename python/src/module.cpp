@@ -58,6 +58,10 @@ void bind(nb::module_& module) {
   bind_operators(module);
   bind_gradients(module);
   bind_networks(module);
+  bind_pixels(module);
+#ifdef TRANSOM_WITH_COMMAND
+  bind_command(module);
+#endif
 }
 
 }  // namespace

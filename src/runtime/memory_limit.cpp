@@ -5,6 +5,7 @@
 
 #include "runtime/fail.hpp"
 #include "runtime/machine.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "runtime/settings.hpp"
 
 namespace transom {
@@ -81,14 +82,16 @@ MemoryLimit memory_limit() {
 void refuse_memory(std::string_view what, double bytes) {
   const std::optional<MemoryBudget>& budget = current_settings().memory_limit;
   if (budget && bytes > static_cast<double>(budget->bytes() - budget->used())) {
-    fail("out of memory: {} needs {}, but its context has a memory_limit of {}, with {} in use",
-         what, memory_in_words(bytes), memory_in_words(static_cast<double>(budget->bytes())),
-         memory_in_words(static_cast<double>(budget->used())));
+    fail<OutOfMemory>(
+        "out of memory: {} needs {}, but its context has a memory_limit of {}, with {} in use",
+        what, memory_in_words(bytes), memory_in_words(static_cast<double>(budget->bytes())),
+        memory_in_words(static_cast<double>(budget->used())));
   }
   const MemoryLimit limit = process_limit();
-  fail("out of memory: {} needs {}{}, but the process has a limit of {}, set by {}", what,
-       memory_in_words(bytes), bytes > limit.bytes ? "" : " beside what is in use",
-       memory_in_words(limit.bytes), limit.name);
+  fail<OutOfMemory>("out of memory: {} needs {}{}, but the process has a limit of {}, set by {}",
+                    what, memory_in_words(bytes),
+                    bytes > limit.bytes ? "" : " beside what is in use",
+                    memory_in_words(limit.bytes), limit.name);
 }
 
 void check_memory(std::string_view what, double bytes) {

@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 transom_add_tests(cli_tests transom::transom Threads::Threads)
-add_dependencies(cli_tests transom_cli)
+add_dependencies(cli_tests transom_cli transom_c)
 target_compile_definitions(cli_tests PRIVATE TRANSOM_COMMAND="$<TARGET_FILE:transom_cli>")
 
 add_test(NAME Install.BuildsAndRunsTheExamples

@@ -28,7 +28,7 @@ expect("^[0-9.]+\n$" ${WORK}/prefix/bin/transom run "MaxPool2d(36)" ${WORK}/pict
 file(WRITE ${WORK}/optional/CMakeLists.txt [[
 cmake_minimum_required(VERSION 3.22)
 project(optional CXX)
-find_package(transom QUIET)
+find_package(transom QUIET COMPONENTS formats)
 message("found: ${transom_FOUND}; ${transom_NOT_FOUND_MESSAGE}")
 ]])
 foreach(absent hwy PNG)
