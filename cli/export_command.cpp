@@ -23,8 +23,8 @@ Shape shape_to_export(const Network& network, const std::string& given) {
 
 void export_command(const CommandOptions& options, const std::string& file) {
   const Network network = load_trained(options.subject);
-  if (!network.options().weights) {
-    fail("{} is an ONNX graph already; export takes a .net file or a checkpoint of one",
+  if (!network.options().weights && lower_case(options.subject.what).ends_with(".onnx")) {
+    fail("{} is an ONNX graph already; export takes a checkpoint, or a .net file with --weights",
          options.subject.what);
   }
   PendingFile exported(claim_output(file, {".onnx", ""}));

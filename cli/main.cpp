@@ -186,9 +186,14 @@ class CommandLine {
   }
 
   void add_split_and_preprocess(CLI::App& command) {
-    InputOptions& input = options_.input.options;
-    add_text(command, "--split", input.split, "NAME", "The part of a data set [test]");
-    add_choice<bool>(command, "--preprocess", input.pictures.imagenet, {{"imagenet", true}},
+    add_text(command, "--split", options_.input.options.split, "NAME",
+             "The part of a data set [test]");
+    add_preprocess(command);
+  }
+
+  void add_preprocess(CLI::App& command) {
+    add_choice<bool>(command, "--preprocess", options_.input.options.pictures.imagenet,
+                     {{"imagenet", true}},
                      "imagenet: crop, resize and normalise pictures for such a model");
   }
 
@@ -285,13 +290,17 @@ class CommandLine {
   }
 
   /// What `train` and `eval` share, from their second operand on.
-  void add_data(CLI::App& command, int64_t& batch_size, std::optional<Loss>& loss) {
+  template <class Size>
+  void add_data(CLI::App& command, Size& batch_size, std::optional<Loss>& loss) {
     SubjectOptions& subject = options_.subject;
     add_text(command, "DATA", options_.input.text, "",
              "A data set, or a folder with a sub-folder a class")
         ->required();
     add_text(command, "--weights", subject.weights, "FILE", "A state dict for a .py or .net file");
-    add_number<int64_t>(command, "--batch-size", batch_size, 1, INT64_MAX, "Images at a time [64]");
+    add_number<int64_t>(command, "--batch-size", batch_size, 1, INT64_MAX,
+                        command.get_name() == "train" ? "Images at a time [64; 32 in fine-tuning]"
+                                                      : "Images at a time [64]");
+    add_text(command, "--labels", options_.labels, "FILE", "The outputs' class names, one a line");
     add_choice<Loss>(command, "--loss", loss,
                      {{"cross-entropy", Loss::cross_entropy}, {"mse", Loss::mean_squared_error}},
                      "cross-entropy or mse [mse for an autoencoder]");
@@ -308,7 +317,7 @@ class CommandLine {
                                {"adamw", OptimizerKind::adamw}},
                               "sgd, adam or adamw [adam]");
     add_number<double>(command, "--lr,--learning-rate", optimizer.learning_rate, 0, FLT_MAX,
-                       "The learning rate [0.001; 0.01 for sgd]");
+                       "The learning rate [0.001; 0.003 in fine-tuning; 0.01 for sgd]");
     add_number<double>(command, "--momentum", optimizer.momentum, 0, 1,
                        "Of sgd; Adam's beta1 [0.9]");
     add_number<double>(command, "--weight-decay", optimizer.weight_decay, 0, FLT_MAX,
@@ -334,7 +343,7 @@ class CommandLine {
                                     [this] { train_command(options_, training_); });
     TrainOptions& training = training_;
     add_text(command, "NET", options_.subject.what, "",
-             "A .py or .net file, or a checkpoint to start from")
+             "A .py or .net file, or a checkpoint or an .onnx file to start from")
         ->required();
     add_parsed(command, "--out", "DIR", "For model.safetensors and logs/",
                [this](const std::string& text) { training_.out = text; })
@@ -352,6 +361,18 @@ class CommandLine {
                          "For the first weights, dropout, shuffling and augmentation [0]");
     add_data(command, training.batch_size, training.loss);
     add_optimizer(command, training.optimizer, training.schedule);
+    add_preprocess(command);
+    add_number<double>(command, "--body-lr", training.body_learning_rate, 0, FLT_MAX,
+                       "For all but the last layer [as --lr; lower in fine-tuning]");
+    command
+        .add_option("--freeze", training.freeze,
+                    "Layers to hold as they are, such as conv1,layer1 [body: all but the last]")
+        ->type_name("NAMES")
+        ->expected(0, 1)
+        ->default_str("body")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->take_all();
     add_augment(command);
     add_number<double>(command, "--validation", training.validation, 0, 1,
                        "The share of the training images to hold out, in place of a val split");
@@ -370,7 +391,6 @@ class CommandLine {
         ->required();
     add_data(command, evaluation_.batch_size, evaluation_.loss);
     add_split_and_preprocess(command);
-    add_text(command, "--labels", options_.labels, "FILE", "The outputs' class names, one a line");
     command.add_flag("--json", options_.json, "Print JSON");
   }
 

@@ -10,6 +10,7 @@
 #include "commands.hpp"
 #include "output.hpp"
 #include "output_file.hpp"
+#include "transom/classes.hpp"
 
 namespace transom::cli {
 namespace {
@@ -47,38 +48,52 @@ std::string in_words(const Metrics& metrics) {
       metrics.accuracy ? fmt::format(", accuracy {:.2f}%", 100 * *metrics.accuracy) : "");
 }
 
-/// One line on standard error, if that is a terminal.
+std::string duration_in_words(double seconds) {
+  const auto whole = static_cast<int64_t>(std::min(seconds, 1e9));
+  if (whole < 60) return fmt::format("{} s", whole);
+  if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);
+  return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
+/// One line on standard error that is redrawn in a terminal. A log gets a line now and then.
 class ProgressBar {
  public:
   ~ProgressBar() { clear(); }
 
   void show(const StepReport& step, int64_t epochs) {
     const Clock::time_point now = Clock::now();
-    if (!is_terminal_) return;
-    if (first_batch_ == 0) {
-      first_batch_ = step.batch;
-      start_ = drawn_ = now;
-    }
-    if (now - drawn_ < kPause) return;
+    if (steps_++ == 0) start_ = drawn_ = now;
+    if (now - drawn_ < (is_terminal_ ? kPause : kPauseInLogs)) return;
     drawn_ = now;
-    const double seconds = std::chrono::duration<double>(now - start_).count();
+    // Of the whole run. The time so far includes validating and saving.
+    const double steps_left =
+        static_cast<double>(epochs - step.epoch + 1) * step.batches - step.batch;
+    const std::string left = duration_in_words(std::chrono::duration<double>(now - start_).count() *
+                                               steps_left / (steps_ - 1));
+    if (!is_terminal_) {
+      print_message("epoch {}/{}, batch {}/{}: {}, {} left\n", step.epoch, epochs, step.batch,
+                    step.batches, in_words(step.training), left);
+      return;
+    }
     const int64_t filled = kWidth * step.batch / step.batches;
-    print_message("\repoch {}/{} [{:=<{}}{: <{}}] {}, {:.0f} s left\x1B[K", step.epoch, epochs, "",
-                  filled, "", kWidth - filled, in_words(step.training),
-                  seconds * (step.batches - step.batch) / (step.batch - first_batch_));
+    print_message("\repoch {}/{} [{:=<{}}{: <{}}] {}, {} left\x1B[K", step.epoch, epochs, "",
+                  filled, "", kWidth - filled, in_words(step.training), left);
+    is_shown_ = true;
   }
 
   void clear() {
-    if (std::exchange(first_batch_, 0) > 0) print_message("\r\x1B[K");
+    if (std::exchange(is_shown_, false)) print_message("\r\x1B[K");
   }
 
  private:
-  static constexpr auto kPause = std::chrono::milliseconds(100);
+  static constexpr std::chrono::milliseconds kPause{100};
+  static constexpr std::chrono::milliseconds kPauseInLogs{10'000};
   // With its text, the line fits into 80 columns.
-  static constexpr int64_t kWidth = 20;
+  static constexpr int64_t kWidth = 14;
 
   bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-  int64_t first_batch_ = 0;
+  bool is_shown_ = false;
+  int64_t steps_ = 0;
   Clock::time_point start_;
   Clock::time_point drawn_;
 };
@@ -139,7 +154,8 @@ void report_test(Model& model, const Splits& splits, const TrainOptions& trainin
     const Dataset test = splits.open("test", {});
     print_notes(test.notes());
     result = evaluate(model, readable_part(test, {}, print_note),
-                      {training.batch_size, training.loss, /*confusion=*/false});
+                      {training.batch_size.value_or(EvaluateOptions().batch_size), training.loss,
+                       /*confusion=*/false});
   } catch (const Error& error) {
     print_note(fmt::format("not tested: {}", error.what()));
     return;
@@ -158,6 +174,7 @@ void train_command(const CommandOptions& options, TrainOptions training) {
   print_notes(network.notes());
   Model model(network);
   InputRules rules = input_rules(network);
+  if (!options.labels.empty()) model.card.class_names = read_class_names(options.labels);
   rules.card = model.card = amended(model.card, options.input.options.pictures);
   training.seed = options.subject.seed;
   training.augmentation = options.input.options.augmentation;

@@ -21,8 +21,11 @@ struct ModelCard {
   /// Pixels become (value / 255 - mean) / deviation. Each has one number, or one a channel.
   std::vector<float> mean = {0};
   std::vector<float> deviation = {1};
-  /// One for each output of a classifier; empty for other networks.
+  /// One for each output of a classifier, or two for a single output, which is the second's. Empty
+  /// for other networks.
   std::vector<std::string> class_names;
+  /// As `DatasetOptions::crop`. Without it, pictures are stretched to `image_size`.
+  std::optional<double> crop;
 
   friend bool operator==(const ModelCard&, const ModelCard&) = default;
 };

@@ -32,6 +32,12 @@ struct ClassMatch {
 ClassMatch match_classes(const Dataset& data, const std::vector<std::string>& model_names,
                          int64_t outputs, MatchPurpose purpose);
 
+/// Whether a trained model needs a new last layer to learn the data's classes. It does not if it
+/// names them all, if it names some and has room for the rest, or if there are as many classes as
+/// outputs and either side only numbers them.
+bool needs_other_outputs(const Dataset& data, const std::vector<std::string>& model_names,
+                         int64_t outputs);
+
 struct Prediction {
   /// Without a WordNet number in front.
   std::string name;
@@ -40,7 +46,7 @@ struct Prediction {
 
 /// For each image, its `count` likeliest classes in order. Scores with one axis are those of one
 /// image. They go through a softmax unless the network ended in one or in a sigmoid; a lone score
-/// goes through a sigmoid.
+/// goes through a sigmoid and, with two names, is that of the second.
 std::vector<std::vector<Prediction>> likeliest_classes(const Tensor& scores, FinalActivation ending,
                                                        const std::vector<std::string>& names,
                                                        int64_t count);

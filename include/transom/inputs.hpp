@@ -60,6 +60,11 @@ Dataset open_dataset(const std::filesystem::path& path, const std::string& split
                      const InputRules& rules, const PictureOptions& options = {},
                      const NoteHandler& on_note = {});
 
+/// The same for pixels in memory, as the constructor of `Dataset` takes them.
+Dataset make_dataset(const Tensor& pixels, std::vector<int64_t> labels,
+                     std::vector<std::string> class_names, const InputRules& rules,
+                     const PictureOptions& options = {});
+
 /// Reads every file once, and goes on without those that are bad. It names them to `on_note`, and
 /// tells of pictures that are stretched although `options` do not ask for it.
 Dataset readable_part(const Dataset& data, const PictureOptions& options,

@@ -18,6 +18,10 @@ Scores kind_of_scores(const Tensor& scores);
 double cross_entropy(const Tensor& scores, const Tensor& labels, const Tensor& gradient = {},
                      Scores kind = Scores::logits);
 
+/// Each element of `scores` says how likely its target is to be 1 and not 0. The mean is over all.
+double binary_cross_entropy(const Tensor& scores, const Tensor& targets,
+                            const Tensor& gradient = {}, Scores kind = Scores::logits);
+
 /// The mean is over all elements, as in PyTorch.
 double mean_squared_error(const Tensor& output, const Tensor& target, const Tensor& gradient = {});
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -21,10 +22,19 @@ struct Variable {
   /// Such as "0.weight".
   std::string name;
   Tensor value;
-  /// Undefined for statistics, which no optimiser changes.
+  /// Undefined for statistics and frozen parameters, which no optimiser changes.
   Tensor gradient;
   /// True for the weights of a convolution or dense layer, which the L1 and L2 penalties act on.
   bool penalised = false;
+  /// The factors of a Keras layer's own regulariser, which come on top of those penalties.
+  double l1 = 0;
+  double l2 = 0;
+  /// In place of the optimiser's.
+  std::optional<double> learning_rate;
+  /// Whether it belongs to the last convolution or dense layer, or to one behind that.
+  bool in_head = false;
+  /// Its value is a constant of the model's plans: change it only through `load_state_dict`.
+  bool frozen = false;
 };
 
 struct Pass {
@@ -88,11 +98,28 @@ class Model {
   /// Makes the parameters for inputs of this shape, unless they exist, and returns the shape of the
   /// output. `forward` does so too.
   Shape build(const Shape& input);
+  /// The same without planning a pass. At first, an ONNX model takes any height and width that its
+  /// layers allow.
+  Shape make_parameters(const Shape& input);
+
+  // These two follow `make_parameters`, and end the life of earlier `variables()`.
+
+  /// Gives the last convolution or dense layer this many outputs and seeded weights. Returns that
+  /// layer's name.
+  std::string replace_head(int64_t outputs);
+  /// Holds these layers as they are, beside those with `trainable=False`, and frees all others. A
+  /// name stands for a layer, for all within it as "layer1" does for "layer1.0.conv1", or for one
+  /// parameter. "body" is all but the head. A frozen batch norm uses its stored statistics.
+  void freeze(const std::vector<std::string>& names);
+
+  /// Whether `forward` leaves out a last sigmoid, for a loss that takes logits. Returns the setting
+  /// before.
+  bool skip_final_sigmoid(bool skips);
 
   /// Takes images in `layout()`. The result is row-major, and is overwritten by the next call.
   Tensor forward(const Tensor& input, const Pass& pass = {});
   /// Overwrites the gradients of the variables and, if one is given, that of the input. It follows
-  /// a training pass.
+  /// a training pass. A model with frozen layers gives no gradient of its input.
   void backward(const Tensor& output_gradient, const Tensor& input_gradient = {});
 
   /// Empty before the first input.
@@ -103,6 +130,8 @@ class Model {
   void load_state_dict(const NamedTensors& weights);
   /// Writes a checkpoint, atomically.
   void save(const std::filesystem::path& path) const;
+  /// A copy for inference, as `load` would give it for that checkpoint.
+  Network network() const;
 
   /// The images among the last pass's results, each under its layer's name.
   std::vector<std::pair<std::string, Tensor>> feature_maps() const;
@@ -115,7 +144,10 @@ class Model {
   /// The same without comments and spacing: a name and a call on each line.
   std::string layer_text() const;
   /// Whether its last layer is a softmax, for an input that `build` or `forward` has seen.
-  bool gives_probabilities() const;
+  bool gives_probabilities() const { return final_activation() == FinalActivation::softmax; }
+  FinalActivation final_activation() const;
+  /// False while its parameters are those from the seed.
+  bool has_weights() const;
 
   /// It goes into checkpoints. `train` fills it in.
   ModelCard card;

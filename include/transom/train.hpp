@@ -16,7 +16,8 @@
 namespace transom {
 
 /// A network with a score for each class is a classifier, and one whose output has the shape of its
-/// input is an autoencoder. Mean squared error holds the first to one-hot labels.
+/// input is an autoencoder. Mean squared error holds the first to one-hot labels. A single score
+/// tells two classes apart, and its cross-entropy is the binary one.
 enum class Loss : uint8_t { cross_entropy, mean_squared_error };
 
 struct Metrics {
@@ -52,7 +53,8 @@ enum class ExistingRun : uint8_t { refuse, resume, overwrite };
 
 struct TrainOptions {
   int64_t epochs = 5;
-  int64_t batch_size = 64;
+  /// 64, or 32 in fine-tuning.
+  std::optional<int64_t> batch_size;
   /// Cross-entropy for a classifier, mean squared error for an autoencoder.
   std::optional<Loss> loss;
   OptimizerOptions optimizer;
@@ -83,6 +85,12 @@ struct TrainOptions {
 
   /// Such as the data's "val" split, in the same size and channels.
   std::optional<Dataset> validation_data;
+
+  /// Names as `Model::freeze` takes them.
+  std::vector<std::string> freeze;
+  /// For all but the last layer. In fine-tuning it is lower than the optimiser's, and else the
+  /// same.
+  std::optional<double> body_learning_rate;
 };
 
 struct TrainResult {
@@ -99,9 +107,11 @@ struct TrainResult {
 };
 
 /// Pixels are normalised as `model.card` says, and the rest of the card is filled in. Classes
-/// get their outputs from `match_classes`. Every file is read once before the first step. The
-/// result has the same bits on any number of threads, however often the run was resumed. Throws if
-/// the loss stops being finite, and leaves the last checkpoint as it was.
+/// get their outputs from `match_classes`, after a model with weights has got a new last layer if
+/// `needs_other_outputs`; docs/training.md says how such a model is fine-tuned. Every file is read
+/// once before the first step. The result has the same bits on any number of threads, however often
+/// the run was resumed. Throws if the loss stops being finite, and leaves the last checkpoint as it
+/// was.
 TrainResult train(Model& model, const Dataset& data, const TrainOptions& options = {});
 
 struct EvaluateOptions {

@@ -17,7 +17,8 @@ bool NetworkStudy::is_classifier() const {
   const int64_t images = output.rank() > 1 ? output[0] : 1;
   if (output.rank() == 0 || output.elements() == 0) return false;
   const int64_t scores = output.elements() / images;
-  if (!card.class_names.empty()) return scores == std::ssize(card.class_names);
+  if (!card.class_names.empty())
+    return scores == std::ssize(card.class_names) || (scores == 1 && card.class_names.size() == 2);
   if (input.shape.rank() != 4 || images != input.shape[0]) return false;
   if (scores == 1) return network::final_activation(lowered.graph) == FinalActivation::sigmoid;
   return output[output.rank() - 1] == scores || output[1] == scores;

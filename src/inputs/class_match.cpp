@@ -111,6 +111,16 @@ class Matcher {
     return {data_.with_classes(names_, outputs_), note_};
   }
 
+  bool needs_other_outputs() {
+    if (by_name()) return false;
+    const int64_t unknown = std::count(outputs_.begin(), outputs_.end(), kUnmatched);
+    const bool knows_some = unknown < std::ssize(classes_);
+    if (classes_.size() == names_.size())
+      return !knows_some && !is_numbering(names_) && !by_number();
+    if (knows_some && unknown <= std::count(names_.begin(), names_.end(), "")) return false;
+    return is_unnamed_ || !is_numbering(names_) || !by_number();
+  }
+
  private:
   bool by_name() {
     const OutputIndex index(names_);
@@ -246,6 +256,11 @@ class Matcher {
 };
 
 }  // namespace
+
+bool needs_other_outputs(const Dataset& data, const Names& model_names, int64_t outputs) {
+  return !data.class_names().empty() &&
+         Matcher(data, model_names, outputs, MatchPurpose::training).needs_other_outputs();
+}
 
 ClassMatch match_classes(const Dataset& data, const Names& model_names, int64_t outputs,
                          MatchPurpose purpose) {

@@ -41,6 +41,7 @@ ModelCard amended(ModelCard card, const PictureOptions& options) {
   if (options.imagenet) {
     card.image_size = card.image_size.value_or(ImageSize{224, 224});
     card.channels = 3;
+    card.crop = 224.0 / 256;
     card.mean = {0.485F, 0.456F, 0.406F};
     card.deviation = {0.229F, 0.224F, 0.225F};
   }
@@ -51,7 +52,6 @@ ModelCard amended(ModelCard card, const PictureOptions& options) {
 }
 
 DatasetOptions dataset_options(const InputRules& rules, const PictureOptions& options) {
-  constexpr double kImageNetCrop = 224.0 / 256;
   // A card's own figures are right for its model, whatever they are.
   const ModelCard given = amended({}, options);
   check_normalisation(given.mean, given.deviation);
@@ -59,8 +59,8 @@ DatasetOptions dataset_options(const InputRules& rules, const PictureOptions& op
     fail(
         "`mean` and `deviation` do not apply: the network takes uint8 pixels, and scales them "
         "itself");
-  return {.resize = amended(rules.card, options).image_size,
-          .crop = options.imagenet ? std::optional(kImageNetCrop) : std::nullopt};
+  const ModelCard card = amended(rules.card, options);
+  return {.resize = card.image_size, .crop = card.image_size ? card.crop : std::nullopt};
 }
 
 Dataset with_channels_for(const Dataset& data, const InputRules& rules,
@@ -102,6 +102,14 @@ Dataset readable_part(const Dataset& data, const PictureOptions& options,
   const DatasetSurvey survey = data.survey();
   report_survey(survey, options, on_note);
   return survey.readable;
+}
+
+Dataset make_dataset(const Tensor& pixels, std::vector<int64_t> labels,
+                     std::vector<std::string> class_names, const InputRules& rules,
+                     const PictureOptions& options) {
+  return with_channels_for(
+      Dataset(pixels, std::move(labels), std::move(class_names), dataset_options(rules, options)),
+      rules, options);
 }
 
 Tensor prepare_pictures(const Tensor& pixels, const InputRules& rules,

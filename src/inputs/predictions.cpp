@@ -26,6 +26,15 @@ std::vector<std::vector<Prediction>> likeliest_classes(const Tensor& scores, Fin
                                                        const std::vector<std::string>& names,
                                                        int64_t count) {
   const int64_t images = scores.rank() < 2 ? 1 : scores.shape()[0];
+  if (names.size() == 2 && scores.elements() == images) {
+    std::vector<float> pairs;
+    for (float second : scores.to_vector()) {
+      if (ending == FinalActivation::none) make_probabilities({&second, 1});
+      pairs.insert(pairs.end(), {1 - second, second});
+    }
+    return likeliest_classes(Tensor::from({images, 2}, pairs), FinalActivation::softmax, names,
+                             count);
+  }
   if (names.empty() || scores.elements() != images * std::ssize(names)) {
     fail(
         "there are {} class names, but the network's result is {}: each output needs one line, and "

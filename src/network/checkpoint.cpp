@@ -55,6 +55,10 @@ ModelCard parse_card(const std::string& text) {
     if (json.contains("height")) {
       card.image_size = ImageSize{size_at(json, "height", 1), size_at(json, "width", 1)};
     }
+    if (json.contains("crop")) {
+      card.crop = json["crop"].get<double>();
+      if (!(card.crop > 0 && card.crop <= 1)) refuse_card("crop must be above 0 and at most 1");
+    }
     return card;
   } catch (const Json::exception& error) {
     refuse_card(strings::printable(fmt::format("{:.200}", error.what())));
@@ -121,6 +125,7 @@ NamedTensors network::checkpoint_without_weights(const Definition& network, cons
     json["height"] = card.image_size->height;
     json["width"] = card.image_size->width;
   }
+  if (card.crop) json["crop"] = *card.crop;
   NamedTensors named;
   named.metadata = {{"format", "pt"},
                     {kVersionKey, std::string(kVersion)},
@@ -145,6 +150,10 @@ std::optional<Network> network::parse_checkpoint(const Bytes& bytes, std::string
     }
     return read;
   });
+  return checkpoint_network(std::move(named), source);
+}
+
+Network network::checkpoint_network(NamedTensors named, std::string_view source) {
   auto network = std::make_shared<const Definition>(
       named.metadata.contains(kGraphKey)
           ? read_graph(named.metadata.at(kGraphKey), named, std::string(source))

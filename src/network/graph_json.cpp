@@ -5,6 +5,7 @@
 
 #include "dialects/call/constants.hpp"
 #include "dialects/call/signature.hpp"
+#include "dialects/call/training_settings.hpp"
 #include "io/messages.hpp"
 #include "network/onnx/import.hpp"
 #include "network/weights.hpp"
@@ -117,6 +118,13 @@ struct NodeWriter {
           !bound.is_none(slot.name))
         node["arguments"][slot.name]["initializer"] = call::unquoted(bound.value(slot.name));
     }
+    if (is_frozen(bound)) node["frozen"] = true;
+    for (const auto& [keyword, value] : bound.syntax.arguments) {
+      if (bound.lenient || !keyword.ends_with("_regularizer")) continue;
+      if (const std::optional<call::Penalty> penalty = read_regularizer(value))
+        node["arguments"][keyword] = {
+            {"name", fmt::format("L1L2({}, {})", penalty->l1, penalty->l2)}};
+    }
   }
 
   void operator()(const std::shared_ptr<Module>& /*module*/) const { node["op"] = "user"; }
@@ -192,6 +200,7 @@ Definition read_calls(const Json& json, const std::string& source) {
     for (const Json& name : node.at("inputs")) operands.push_back(value_named(name));
     define(node.at("outputs").at(0));
     call::Syntax syntax{excerpt(node.at("op").get<std::string>())};
+    syntax.frozen = node.value("frozen", false);
     const Json arguments = node.value("arguments", Json::object());
     for (const auto& [name, value] : arguments.items())
       syntax.arguments.push_back({excerpt(name), argument_of(value, operands.size())});

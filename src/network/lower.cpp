@@ -138,7 +138,7 @@ class Lowerer {
   }
 
   /// A layer that is used several times has its weights once.
-  Symbol add_weight(const Parameter& parameter, const Shape& input, bool belongs_to_norm) {
+  Symbol add_weight(const Parameter& parameter, const Shape& input, const Call* call) {
     const std::string name = origin().name + (parameter.name.empty() ? "" : ".") + parameter.name;
     const auto [known, is_new] = weights_by_name_.try_emplace(name);
     if (is_new) {
@@ -147,7 +147,9 @@ class Lowerer {
                                       .role = parameter.learned ? Role::parameter : Role::statistic,
                                       .name = name})
                           .id;
-      weights_.push_back({known->second, parameter, builder_.origin, input, belongs_to_norm});
+      weights_.push_back({known->second, parameter, builder_.origin, input,
+                          call != nullptr && !call->weight_layout(),
+                          call != nullptr ? std::optional(*call) : std::nullopt});
     }
     Symbol symbol = builder_.symbol(known->second);
     if (symbol.shape != parameter.shape) {
@@ -160,7 +162,7 @@ class Lowerer {
   Symbols add(const Call& call, const Symbols& inputs) {
     return {lower_call(call, inputs, builder_, mode_ == Mode::training,
                        [&](const Parameter& parameter, const Shape& input) {
-                         return add_weight(parameter, input, !call.weight_layout());
+                         return add_weight(parameter, input, &call);
                        })};
   }
 
@@ -173,7 +175,7 @@ class Lowerer {
     const bool turns = shape.rank() == 4 && written_.layout == Layout::nchw;
     for (const Parameter& parameter :
          module->parameters(turns ? permuted(shape, {0, 2, 3, 1}) : shape)) {
-      inputs.push_back(add_weight(parameter, shape, /*belongs_to_norm=*/false));
+      inputs.push_back(add_weight(parameter, shape, /*call=*/nullptr));
     }
     return builder_.add_node(graph::UserLayer{module, written_.layout}, inputs);
   }

@@ -29,6 +29,8 @@ struct Weight {
   size_t origin = 0;
   Shape layer_input;
   bool belongs_to_norm = false;
+  /// That layer, if it is a call.
+  std::optional<Call> call;
 };
 
 /// The first layer that does not fit.

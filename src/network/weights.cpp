@@ -1,5 +1,7 @@
 #include "network/weights.hpp"
 
+#include <cmath>
+#include <numbers>
 #include <set>
 
 #include "dialects/call/constants.hpp"
@@ -99,9 +101,25 @@ class StateDictReader {
 
 }  // namespace
 
-Tensor initial_values(const Parameter& parameter, const std::string& full_name, uint64_t seed) {
+Tensor initial_values(const Parameter& parameter, const std::string& full_name, uint64_t seed,
+                      call::Distribution distribution) {
   for (const char letter : full_name) seed = random_bits(seed, static_cast<unsigned char>(letter));
-  return Tensor::random(parameter.shape, seed, parameter.low, parameter.high);
+  if (distribution == call::Distribution::uniform)
+    return Tensor::random(parameter.shape, seed, parameter.low, parameter.high);
+  // The range is two deviations to either side of the mean.
+  const double mean = (parameter.low + parameter.high) / 2;
+  const double deviation = (parameter.high - parameter.low) / 4;
+  const Tensor values = Tensor::empty(parameter.shape);
+  uint64_t draws = 0;
+  for (float& value : std::span(values.data<float>(), values.elements())) {
+    double normal = 0;
+    do {  // Box and Muller's transform.
+      const double radius = std::sqrt(-2 * std::log(1 - random_unit(seed, draws++)));
+      normal = radius * std::cos(2 * std::numbers::pi * random_unit(seed, draws++));
+    } while (distribution == call::Distribution::truncated_normal && std::abs(normal) > 2);
+    value = static_cast<float>(mean + deviation * normal);
+  }
+  return values;
 }
 
 std::shared_ptr<const Definition> with_shapes_of(std::shared_ptr<const Definition> network,
@@ -153,7 +171,10 @@ TensorsByName bind_weights(Lowered& lowered, const NetworkOptions& options, int 
     } else if (given.defined()) {
       value.data = given.to(Device::cpu()).to(DType::float32).contiguous();
     } else if (!reader) {
-      value.data = initial_values(weight.parameter, value.name, options.seed);
+      value.data = initial_values(
+          weight.parameter, value.name, options.seed,
+          weight.call ? initial_distribution(weight.call->bound(), weight.parameter.name)
+                      : call::Distribution::uniform);
     }
     bound[value.name] = value.data;
   }

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include "dialects/call/initializers.hpp"
 #include "network/lower.hpp"
 
 namespace transom::network {
@@ -10,7 +11,8 @@ namespace transom::network {
 using TensorsByName = std::map<std::string, Tensor>;
 
 /// They depend on the seed, the name and the shape alone.
-Tensor initial_values(const Parameter& parameter, const std::string& full_name, uint64_t seed);
+Tensor initial_values(const Parameter& parameter, const std::string& full_name, uint64_t seed,
+                      call::Distribution distribution = call::Distribution::uniform);
 
 /// The tensors of a state dict under the names of the network's layers, which `origins` has:
 /// without a wrapper's prefix, and with Keras's paths replaced. Those of spare layers are left out.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "transom/image.hpp"
 
 namespace transom::training {
@@ -10,10 +12,16 @@ namespace {
 // Bounds on what is drawn, which keep a log small and its pictures legible.
 constexpr int64_t kMaxTiles = 64;
 constexpr int64_t kMaxHistogramValues = 1 << 16;
+constexpr size_t kMaxLayers = 24;
 constexpr int64_t kFilterPixels = 40;
 
 Tensor first_of(const Tensor& tensor, int axis, int64_t most) {
   return tensor.slice(axis, 0, std::min(tensor.shape()[axis], most));
+}
+
+/// Of a deep network's layers, only some are drawn, at even steps from the first.
+bool is_drawn(size_t layer, size_t layers) {
+  return layer % ((layers + kMaxLayers - 1) / kMaxLayers) == 0;
 }
 
 }  // namespace
@@ -52,8 +60,10 @@ void Board::add_filters(const Variable& weights, Layout layout, int64_t epoch) {
 
 void Board::add_pictures(int64_t epoch, Model& model, const Tensor& images) {
   const Layout layout = model.layout();
+  // ONNX convolves with the channels first, whatever the model's input is.
+  const Layout inner = model.text().empty() ? Layout::nchw : layout;
   const auto add_grid = [&](const std::string& tag, const Tensor& maps, GridOptions options) {
-    options.layout = layout;
+    options.layout = tag.starts_with("images/") ? layout : inner;
     options.columns = 8;
     writer_.add_images(tag, picture_grid(maps, options), epoch, Layout::nhwc);
   };
@@ -64,19 +74,22 @@ void Board::add_pictures(int64_t epoch, Model& model, const Tensor& images) {
     const bool is_plain = shading_range(images, Shading::natural) == ValueRange{0, 1};
     add_grid("images/output", output, {.shading = is_plain ? Shading::clipped : Shading::natural});
   }
-  for (const auto& [name, maps] : model.feature_maps()) {
-    const int channels = layout == Layout::nchw ? 1 : 3;
+  const auto feature_maps = model.feature_maps();
+  for (size_t layer = 0; const auto& [name, maps] : feature_maps) {
+    if (!is_drawn(layer++, feature_maps.size())) continue;
+    const int channels = inner == Layout::nchw ? 1 : 3;
     add_grid("feature_maps/" + name, first_of(first_of(maps, 0, 1), channels, kMaxTiles),
              {.shading = Shading::per_tile, .colour = false});
   }
-  for (const Variable& variable : model.variables()) {
-    if (!variable.penalised) continue;
+  const size_t layers = std::ranges::count_if(model.variables(), &Variable::penalised);
+  for (size_t layer = 0; const Variable& variable : model.variables()) {
+    if (!variable.penalised || !is_drawn(layer++, layers)) continue;
     const int64_t count = variable.value.elements();
     // An odd step meets every column of a matrix whose width is a power of two.
     const Tensor sample = Tensor::borrow(variable.value.data<const float>(), {count})
                               .slice(0, 0, count, count / kMaxHistogramValues | 1);
     writer_.add_histogram("weights/" + variable.name, sample, epoch);
-    if (variable.value.rank() == 4) add_filters(variable, layout, epoch);
+    if (variable.value.rank() == 4) add_filters(variable, inner, epoch);
   }
 }
 

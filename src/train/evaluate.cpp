@@ -8,26 +8,27 @@
 namespace transom {
 namespace {
 
-/// `forward(images)` gives the outputs, and `kind_of(images)` then says what they are.
-template <class Forward, class Kind>
-Evaluation evaluate_batches(const Dataset& data, const ModelCard& card, Layout layout,
-                            const EvaluateOptions& options, const Forward& forward,
-                            const Kind& kind_of) {
+Shape first_batch_shape(const Dataset& data, const EvaluateOptions& options, Layout layout) {
+  if (options.batch_size < 1)
+    fail("evaluate: batch_size must be 1 or more, but is {}", options.batch_size);
+  return training::batch_shape(data, std::min(options.batch_size, data.size()), layout);
+}
+
+/// `forward(images)` gives the outputs, and `ending_of(images)` then says what they are.
+template <class Forward, class Ending>
+Evaluation evaluate_batches(training::Objective& objective, const Dataset& data,
+                            const ModelCard& card, Layout layout, const EvaluateOptions& options,
+                            const Forward& forward, const Ending& ending_of) {
   const LoaderOptions settings{.batch_size = options.batch_size,
                                .layout = layout,
                                .mean = card.mean,
                                .deviation = card.deviation};
-  if (data.size() == 0) fail("{} has no images", data.name());
-  Batch batch = Loader(data, settings).batch(0);
-  Tensor output = forward(batch.images);
-  training::Objective objective(batch.images.shape(), output.shape(), data, options.loss);
-  const Scores kind = kind_of(batch.images);
-
   Evaluation result;
   ClassMatch match{data};
-  if (objective.outputs() > 0) {
-    match = match_classes(data, card.class_names, objective.outputs(), MatchPurpose::evaluation);
-    objective.name_outputs(match.data.class_names());
+  if (objective.classes() > 0) {
+    objective.check_classes(data);
+    match = match_classes(data, card.class_names, objective.classes(), MatchPurpose::evaluation);
+    objective.name_classes(match.data.class_names());
     result.note = match.note;
     for (const std::string& name : match.data.class_names()) {
       if (!name.empty()) result.class_names.emplace_back(split_class_name(name).words);
@@ -38,11 +39,13 @@ Evaluation evaluate_batches(const Dataset& data, const ModelCard& card, Layout l
 
   const Loader loader(match.data, settings);
   training::Tally tally;
+  Batch batch;
+  std::optional<FinalActivation> ending;
   for (int64_t index = 0; index < loader.batches(); ++index) {
-    // The first batch is filled again for its labels, which are now those of the outputs.
     loader.fill(batch, index);
-    if (index > 0) output = forward(batch.images);
-    objective.score(output, kind, batch, tally, {}, result.confusion);
+    const Tensor output = forward(batch.images);
+    if (!ending) ending = ending_of(batch.images);
+    objective.score({output, *ending, batch, {}, result.confusion}, tally);
   }
   static_cast<Metrics&>(result) = objective.metrics(tally);
   result.images = tally.images;
@@ -52,12 +55,14 @@ Evaluation evaluate_batches(const Dataset& data, const ModelCard& card, Layout l
 }  // namespace
 
 Evaluation evaluate(Model& model, const Dataset& data, const EvaluateOptions& options) {
+  const Shape input = first_batch_shape(data, options, model.layout());
+  const auto objective =
+      training::make_objective(input, model.make_parameters(input), data, options.loss);
+  const training::OutputFor preferred(*objective, model);
   return evaluate_batches(
-      data, model.card, model.layout(), options,
+      *objective, data, model.card, model.layout(), options,
       [&](const Tensor& images) { return model.forward(images); },
-      [&](const Tensor&) {
-        return model.gives_probabilities() ? Scores::probabilities : Scores::logits;
-      });
+      [&](const Tensor&) { return model.final_activation(); });
 }
 
 Evaluation evaluate(const Network& network, const Dataset& data, const EvaluateOptions& options) {
@@ -70,18 +75,16 @@ Evaluation evaluate(const Network& network, const ModelCard& card, const Dataset
   const auto as_input = [&](const Tensor& images) {
     return takes_bytes ? images.to(DType::uint8) : images;
   };
-  // As in training, the outputs of a sigmoid are logits to the loss: they do not add up to 1.
+  const Shape input = first_batch_shape(data, options, network.layout());
+  const auto objective =
+      training::make_objective(input, network.output_shape(input), data, options.loss);
   return evaluate_batches(
-      data, takes_bytes ? with_byte_pixels(card) : card, network.layout(), options,
+      *objective, data, takes_bytes ? with_byte_pixels(card) : card, network.layout(), options,
       [&](const Tensor& images) {
         const Tensor output = network(as_input(images));
         return is_floating(output.dtype()) ? output.to(DType::float32) : output;
       },
-      [&](const Tensor& images) {
-        return network.final_activation(std::array{as_input(images)}) == FinalActivation::softmax
-                   ? Scores::probabilities
-                   : Scores::logits;
-      });
+      [&](const Tensor& images) { return network.final_activation(std::array{as_input(images)}); });
 }
 
 }  // namespace transom

@@ -45,6 +45,28 @@ double probability_loss(std::span<const float> probabilities, int64_t label, dou
   return -std::log(probability);
 }
 
+/// `term(output, target, count)` gives an element's loss, and the gradient of the mean there.
+template <class Term>
+double mean_of_elements(std::string_view op, const Tensor& output, const Tensor& target,
+                        const Tensor& gradient, const Term& term) {
+  check_tensor(op, "output", output, output.shape(), kFloats);
+  check_tensor(op, "target", target, output.shape(), kFloats);
+  const int64_t count = output.elements();
+  if (count == 0) fail("{}: the output {} has no elements", op, to_string(output.shape()));
+  float* to = gradient_data(op, gradient, output.shape());
+  const Tensor outputs = output.contiguous();
+  const Tensor targets = target.contiguous();
+  const auto* actual = outputs.data<const float>();
+  const auto* wanted = targets.data<const float>();
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto [loss, slope] = term(actual[i], wanted[i], count);
+    sum += loss;
+    if (to != nullptr) to[i] = slope;
+  }
+  return sum / count;
+}
+
 }  // namespace
 
 Scores kind_of_scores(const Tensor& scores) {
@@ -87,25 +109,30 @@ double cross_entropy(const Tensor& scores, const Tensor& labels, const Tensor& g
   return sum / samples;
 }
 
+double binary_cross_entropy(const Tensor& scores, const Tensor& targets, const Tensor& gradient,
+                            Scores kind) {
+  // Keras keeps a probability this far from 0 and from 1.
+  constexpr double kMargin = 1e-7;
+  return mean_of_elements("binary_cross_entropy", scores, targets, gradient,
+                          [&](double score, double target, int64_t count) {
+                            if (kind == Scores::logits) {
+                              const double loss = std::max(score, 0.0) - score * target +
+                                                  std::log1p(std::exp(-std::abs(score)));
+                              return std::pair(loss, (1 / (1 + std::exp(-score)) - target) / count);
+                            }
+                            const double p = std::clamp(score, kMargin, 1 - kMargin);
+                            return std::pair(-target * std::log(p) - (1 - target) * std::log(1 - p),
+                                             (p - target) / (p * (1 - p)) / count);
+                          });
+}
+
 double mean_squared_error(const Tensor& output, const Tensor& target, const Tensor& gradient) {
-  constexpr std::string_view kOp = "mean_squared_error";
-  check_tensor(kOp, "output", output, output.shape(), kFloats);
-  check_tensor(kOp, "target", target, output.shape(), kFloats);
-  const int64_t count = output.elements();
-  if (count == 0) fail("{}: the output {} has no elements", kOp, to_string(output.shape()));
-  float* to = gradient_data(kOp, gradient, output.shape());
-  const Tensor outputs = output.contiguous();
-  const Tensor targets = target.contiguous();
-  const auto* actual = outputs.data<const float>();
-  const auto* wanted = targets.data<const float>();
-  const float weight = 2.0 / count;
-  double sum = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const float error = actual[i] - wanted[i];
-    sum += static_cast<double>(error) * error;
-    if (to != nullptr) to[i] = weight * error;
-  }
-  return sum / count;
+  const float weight = 2.0 / output.elements();
+  return mean_of_elements("mean_squared_error", output, target, gradient,
+                          [&](float actual, float wanted, int64_t /*count*/) {
+                            const float error = actual - wanted;
+                            return std::pair(static_cast<double>(error) * error, weight * error);
+                          });
 }
 
 }  // namespace transom

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "dialects/call/training_settings.hpp"
 #include "graph/executor.hpp"
 #include "graph/passes/passes.hpp"
 #include "io/messages.hpp"
@@ -12,6 +13,10 @@
 #include "ops/checks.hpp"
 #include "runtime/memory_limit.hpp"
 #include "tensor/strides.hpp"
+#include "train/free_sizes.hpp"
+#include "train/layers.hpp"
+#include "train/new_head.hpp"
+#include "train/training_graph.hpp"
 #include "transom/context.hpp"
 
 namespace transom {
@@ -41,6 +46,11 @@ Variable make_variable(const graph::Value& weight, const graph::Node* reader) {
                     convolution || dense};
   variable.value.copy_from(weight.data);
   return variable;
+}
+
+void check_batch(const Shape& input) {
+  if (input.rank() == 0 || input.elements() == 0)
+    fail("{}: the input must be a batch with elements, but is {}", kOp, to_string(input));
 }
 
 /// The text is read as a whole, since one layer may show which framework another belongs to.
@@ -86,47 +96,79 @@ struct Model::State {
 
   std::optional<std::vector<Variable>> variables;
   bool is_seeded = false;
-  bool has_fixed_batch = false;
+  /// Empty unless an ONNX model's declared sizes were changed, and then a sentence that says so.
+  std::string size_hint;
   int64_t training_steps = 0;
+  training::WeightSet frozen;
+  bool skips_sigmoid = false;
+  /// The last input that the parameters were checked against.
+  Shape fitted_shape;
 
   /// These belong to the shape of the last input.
   Shape input_shape;
   std::optional<graph::Executor> training;
   std::optional<graph::Executor> evaluation;
   Tensor output;
-  bool gives_probabilities = false;
+  std::vector<training::Activity> activities;
+  bool has_input_gradient = true;
+  FinalActivation ending = FinalActivation::none;
   std::vector<std::string> batch_norms;
 
   NetworkPlan::Memory memory;
   /// The pass whose values the memory holds.
   std::optional<Pass> last_pass;
 
-  void create_variables(network::Lowered& lowered);
+  void create_variables(network::Lowered& lowered, const network::TensorsByName& kept = {});
+  network::TensorsByName values() const;
+  /// With the variables as the values of its weights. They are made if need be.
+  network::Lowered lower_checked(const Shape& input, Mode mode);
+  /// For the input that the parameters were made for.
+  network::Lowered lower_fitted(std::string_view caller);
   graph::Executor prepare(const Shape& input, Mode mode);
+  void forget_plans() {
+    training.reset();
+    evaluation.reset();
+    last_pass.reset();
+  }
 };
 
-void Model::State::create_variables(network::Lowered& lowered) {
+network::TensorsByName Model::State::values() const {
+  network::TensorsByName named;
+  for (const Variable& variable : *variables) named[variable.name] = variable.value;
+  return named;
+}
+
+void Model::State::create_variables(network::Lowered& lowered, const network::TensorsByName& kept) {
   // As they come, as variables, and as those variables' gradients.
-  bind_weights(lowered, options, /*copies=*/3);
+  bind_weights(lowered, options, /*copies=*/3, kept);
+  const training::WeightSet head = training::head_weights(lowered);
   std::map<graph::ValueId, const graph::Node*> reads_as_weights;
   for (const graph::Node& node : lowered.graph.nodes)
     reads_as_weights.emplace(node.input(1), &node);
   std::vector<Variable> made;
   made.reserve(lowered.weights.size());
-  for (const network::Weight& weight : lowered.weights)
-    made.push_back(make_variable(lowered.graph.values[weight.id], reads_as_weights[weight.id]));
+  for (const network::Weight& weight : lowered.weights) {
+    const graph::Value& value = lowered.graph.values[weight.id];
+    if (frozen.contains(value.name) || (weight.call && is_frozen(weight.call->bound()))) {
+      made.push_back({.name = value.name, .value = value.data.clone(), .frozen = true});
+    } else {
+      made.push_back(make_variable(value, reads_as_weights[weight.id]));
+    }
+    made.back().in_head = head.contains(value.name);
+    if (!weight.call) continue;
+    const call::Penalty penalty = penalty_on(weight.call->bound(), weight.parameter.name);
+    made.back().l1 = penalty.l1;
+    made.back().l2 = penalty.l2;
+  }
+  if (!variables) is_seeded = !options.weights && !network.holds_weights();
   variables = std::move(made);
-  is_seeded = !options.weights;
   options.weights.reset();
+  forget_plans();
 }
 
-graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
+network::Lowered Model::State::lower_checked(const Shape& input, Mode mode) {
   network::Lowered lowered = try_lower(network, blank_inputs(network, input), mode);
-  if (lowered.mismatch) {
-    fail("{}{}", lowered.mismatch->message,
-         has_fixed_batch ? ". The model declares a fixed batch size: export it with a free one"
-                         : "");
-  }
+  if (lowered.mismatch) fail("{}{}", lowered.mismatch->message, size_hint);
   graph::Graph& graph = lowered.graph;
   for (const graph::Node& node : graph.nodes) {
     const Shape& shape = graph.values[node.outputs[0]].shape;
@@ -138,8 +180,6 @@ graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
     });
   }
   if (!variables) create_variables(lowered);
-  std::vector<graph::ValueId> wanted{graph.inputs[0]};
-  std::map<graph::ValueId, Variable> by_value;
   for (size_t i = 0; i < lowered.weights.size(); ++i) {
     const network::Weight& weight = lowered.weights[i];
     if (i == variables->size() || (*variables)[i].value.shape() != weight.parameter.shape) {
@@ -148,9 +188,34 @@ graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
           fmt::format("the input {} needs a {} of {}, but the model was built for another size",
                       to_string(input), weight.parameter.name, to_string(weight.parameter.shape)));
     }
-    graph.values[weight.id].data = (by_value[weight.id] = (*variables)[i]).value;
-    if (weight.parameter.learned) wanted.push_back(weight.id);
+    graph.values[weight.id].data = (*variables)[i].value;
   }
+  fitted_shape = input;
+  if (!training) ending = network::final_activation(graph);
+  return lowered;
+}
+
+network::Lowered Model::State::lower_fitted(std::string_view caller) {
+  if (!variables) fail("{}: {} must follow make_parameters, build or forward", kOp, caller);
+  return lower_checked(fitted_shape, Mode::training);
+}
+
+graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
+  network::Lowered lowered = lower_checked(input, mode);
+  graph::Graph& graph = lowered.graph;
+  std::vector<graph::ValueId> wanted;
+  std::map<graph::ValueId, Variable> by_value;
+  for (size_t i = 0; const network::Weight& weight : lowered.weights) {
+    const Variable& variable = by_value[weight.id] = (*variables)[i++];
+    if (variable.frozen) graph.values[weight.id].role = graph::Role::constant;
+    if (variable.gradient.defined()) wanted.push_back(weight.id);
+  }
+  // Without it, the backward pass ends where a frozen body does.
+  has_input_gradient = wanted.empty() || std::ranges::none_of(*variables, &Variable::frozen);
+  if (has_input_gradient) wanted.insert(wanted.begin(), graph.inputs[0]);
+  training::use_stored_statistics_where_frozen(graph);
+  if (mode == Mode::training) activities = training::add_activity_outputs(graph, network);
+  if (skips_sigmoid) training::skip_final_sigmoid(graph);
   batch_norms.clear();
   for (graph::Node& node : graph.nodes) {
     if (node.as<layers::BatchNorm>() && !network.holds_weights())
@@ -159,7 +224,7 @@ graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
     for (size_t i = 1; layer && i < node.inputs.size(); ++i)
       layer->variables.push_back(by_value.at(node.inputs[i]));
   }
-  gives_probabilities = network::final_activation(graph) == FinalActivation::softmax;
+  ending = network::final_activation(graph);
   if (mode != Mode::training) wanted.clear();
   const graph::KernelOptions kernels{.exact = options.exact};
   return {optimise_for_training(std::move(graph), wanted, kernels), kernels};
@@ -167,14 +232,14 @@ graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
 
 Model::Model(const Network& network)
     : card(card_of(network)), state_(new State{network.definition(), network.options()}) {
-  Port& input = state_->network.inputs[0];
+  const Port& input = network.inputs()[0];
   if (network.inputs().size() != 1 || network.outputs().size() != 1 || input.is_setting ||
       input.dtype != DType::float32 || network.outputs()[0].dtype != DType::float32) {
     fail("only a network with one float32 input and one float32 output can be trained");
   }
-  // Exporters fix the batch at that of their example.
-  if (input.shape && input.shape->rank() > 0)
-    state_->has_fixed_batch = std::exchange((*input.shape)[0], -1) > 0;
+  if (!input.shape || input.shape->rank() == 0 || (*input.shape)[0] <= 0) return;
+  state_->network = training::with_free_batch(network);
+  state_->size_hint = ". The model declares a fixed batch size: export it with a free one";
 }
 
 Model::Model(std::initializer_list<Part> parts, NetworkOptions options)
@@ -186,19 +251,68 @@ Model::Model(Model&&) noexcept = default;
 Model& Model::operator=(Model&&) noexcept = default;
 Model::~Model() = default;
 
+Shape Model::make_parameters(const Shape& input) {
+  State& state = *state_;
+  if (state.training && state.input_shape == input) return state.output.shape();
+  check_batch(input);
+  const ContextScope scope(state.options.context);
+  if (!state.variables && training::declare_size(state.network, input))
+    state.size_hint = ". The model was exported for another size, and its layers take no other";
+  return state.lower_checked(input, Mode::evaluation).output().shape;
+}
+
+std::string Model::replace_head(int64_t outputs) {
+  State& state = *state_;
+  if (outputs < 1) fail("{}: a head needs 1 output or more, but got {}", kOp, outputs);
+  const ContextScope scope(state.options.context);
+  const network::Lowered before = state.lower_fitted("replace_head");
+  // An ONNX model's weights that were tied are no longer, and must start from their present values.
+  network::Definition current = state.network;
+  network::TensorsByName kept = state.values();
+  for (graph::Value& value : current.graph.values) {
+    if (value.data.defined() && kept.contains(value.name)) value.data = kept[value.name];
+  }
+  network::Definition changed =
+      training::with_new_head(current, before.graph, outputs, state.options.seed);
+  network::Lowered after =
+      try_lower(changed, blank_inputs(changed, state.fitted_shape), Mode::training);
+  const std::string name = state.network.origin(training::head_node(before.graph)->origin).name;
+  if (after.mismatch) {
+    fail("the data needs other outputs, but the last layer, {}, cannot have {}: {}", excerpt(name),
+         outputs, after.mismatch->message);
+  }
+  for (const std::string& weight : training::head_weights(before)) kept.erase(weight);
+  if (changed.holds_weights()) kept.clear();
+  state.create_variables(after, kept);
+  state.network = std::move(changed);
+  return name;
+}
+
+void Model::freeze(const std::vector<std::string>& names) {
+  State& state = *state_;
+  const ContextScope scope(state.options.context);
+  network::Lowered lowered = state.lower_fitted("freeze");
+  state.frozen = training::weights_named(lowered, names);
+  state.create_variables(lowered);
+}
+
+bool Model::skip_final_sigmoid(bool skips) {
+  if (skips != state_->skips_sigmoid) state_->forget_plans();
+  return std::exchange(state_->skips_sigmoid, skips);
+}
+
 Shape Model::build(const Shape& input) {
   State& state = *state_;
   if (state.training && state.input_shape == input) return state.output.shape();
-  if (input.rank() == 0 || input.elements() == 0)
-    fail("{}: the input must be a batch with elements, but is {}", kOp, to_string(input));
+  check_batch(input);
   const ContextScope scope(state.options.context);
+  // Should the plan fail, no earlier one may run with what was prepared for it.
+  state.forget_plans();
   graph::Executor training = state.prepare(input, Mode::training);
   const graph::Graph& graph = training.graph();
-  state.last_pass.reset();
   state.memory.values.reserve(graph.arena_bytes);
   state.output = Tensor::empty(graph.values[graph.outputs[0]].shape);
   state.training.emplace(std::move(training));
-  state.evaluation.reset();
   state.input_shape = input;
   return state.output.shape();
 }
@@ -220,8 +334,11 @@ Tensor Model::forward(const Tensor& input, const Pass& pass) {
   if (!pass.training && !state.evaluation)
     state.evaluation.emplace(state.prepare(input.shape(), Mode::evaluation));
   state.last_pass.reset();
+  std::vector<Tensor> outputs{state.output};
+  for (size_t i = 0; pass.training && i < state.activities.size(); ++i)
+    outputs.push_back(state.activities[i].values);
   (pass.training ? *state.training : *state.evaluation)
-      .run({&input, 1}, {&state.output, 1}, state.memory, {.pass = pass});
+      .run({&input, 1}, outputs, state.memory, {.pass = pass});
   state.last_pass = pass;
   if (pass.training) state.training_steps = pass.step + 1;
   return state.output;
@@ -234,17 +351,21 @@ void Model::backward(const Tensor& output_gradient, const Tensor& input_gradient
   const Expected floats{"the model", DType::float32, Device::cpu()};
   check_tensor(kOp, "output_gradient", output_gradient, state.output.shape(), floats);
   if (input_gradient.defined()) {
+    if (!state.has_input_gradient)
+      fail("{}: a model with frozen layers gives no gradient of its input", kOp);
     check_tensor(kOp, "input_gradient", input_gradient, state.input_shape, floats);
     check_writable(kOp, "input_gradient", input_gradient);
   }
-  std::vector<Tensor> outputs{{}, input_gradient};
+  std::vector<Tensor> outputs(1 + state.activities.size());
+  if (state.has_input_gradient) outputs.push_back(input_gradient);
   for (const Variable& variable : variables()) {
     if (variable.gradient.defined()) outputs.push_back(variable.gradient);
   }
   const bool is_shared = input_gradient.defined() && may_overlap(input_gradient, output_gradient);
   const ContextScope scope(state.options.context);
-  state.training->run(std::array{Tensor(), is_shared ? output_gradient.clone() : output_gradient},
-                      outputs, state.memory, {.backward = true, .pass = *state.last_pass});
+  std::vector<Tensor> inputs{Tensor(), is_shared ? output_gradient.clone() : output_gradient};
+  for (const training::Activity& activity : state.activities) inputs.push_back(activity.gradient());
+  state.training->run(inputs, outputs, state.memory, {.backward = true, .pass = *state.last_pass});
 }
 
 std::span<const Variable> Model::variables() const {
@@ -265,13 +386,14 @@ NamedTensors Model::state_dict() const {
 
 void Model::load_state_dict(const NamedTensors& weights) {
   State& state = *state_;
-  if (state.variables && state.input_shape.rank() > 0) {
-    network::Lowered lowered = lower(state.network, state.input_shape, Mode::evaluation);
+  if (state.variables && state.fitted_shape.rank() > 0) {
+    network::Lowered lowered = lower(state.network, state.fitted_shape, Mode::evaluation);
     const network::TensorsByName values = bind_weights(lowered, {.weights = weights});
     for (const Variable& variable : variables()) {
       const Tensor& value = values.at(variable.name);
       if (variable.value.raw_data() != value.raw_data()) variable.value.copy_from(value);
     }
+    if (std::ranges::any_of(variables(), &Variable::frozen)) state.forget_plans();
     state.is_seeded = false;
   } else {
     state.variables.reset();
@@ -288,6 +410,15 @@ void Model::save(const std::filesystem::path& path) const {
   write_safetensors(path, state_dict());
 }
 
+Network Model::network() const {
+  NamedTensors named = state_dict();
+  for (auto& [name, tensor] : named.tensors) tensor = tensor.clone();
+  const Network saved = network::checkpoint_network(std::move(named), "the trained model");
+  NetworkOptions options = state_->options;
+  options.weights = saved.options().weights;
+  return saved.with(std::move(options));
+}
+
 std::vector<std::pair<std::string, Tensor>> Model::feature_maps() const {
   if (!state_->last_pass) return {};
   const graph::Executor& executor =
@@ -298,7 +429,9 @@ std::vector<std::pair<std::string, Tensor>> Model::feature_maps() const {
   for (const graph::Node& node : graph.nodes) {
     if (node.is_gradient || node.is_view || node.as<graph::Copy>()) continue;
     const graph::Value& value = graph.values[node.outputs[0]];
-    if (value.shape.rank() != 4) continue;
+    const bool is_activity =
+        value.role == graph::Role::output && node.outputs[0] != graph.outputs[0];
+    if (value.shape.rank() != 4 || is_activity) continue;
     const std::string& name = state_->network.origin(value.origin).name;
     if (!maps.empty() && maps.back().first == name) maps.pop_back();
     maps.emplace_back(name, value.role == graph::Role::output
@@ -333,8 +466,13 @@ std::string Model::layer_text() const {
   return text;
 }
 
-bool Model::gives_probabilities() const {
-  return state_->gives_probabilities;
+FinalActivation Model::final_activation() const {
+  return state_->ending;
+}
+
+bool Model::has_weights() const {
+  if (!state_->variables) return state_->options.weights || state_->network.holds_weights();
+  return !state_->is_seeded || state_->training_steps > 0;
 }
 
 }  // namespace transom

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,31 +19,63 @@ struct Tally {
   int64_t images = 0;
 };
 
-/// What a network's output is held to: the labels, or its own input.
+/// A network's output for one batch, and what is to be made of it.
+struct Scoring {
+  const Tensor& output;
+  FinalActivation ending;
+  const Batch& batch;
+  /// These two are written if they are defined. The first has the shape of the output.
+  Tensor gradient;
+  Tensor confusion;
+};
+
+/// What a network's output is held to: its targets, loss and metrics. Each kind of task derives
+/// from it, and `make_objective` chooses among them.
 class Objective {
  public:
-  /// Throws unless the shapes are those of a classifier or of an autoencoder.
-  Objective(const Shape& input, const Shape& output, const Dataset& data, std::optional<Loss> loss);
+  explicit Objective(Loss loss) : loss_(loss) {}
+  virtual ~Objective() = default;
 
   Loss loss() const { return loss_; }
-  /// The outputs for an image; 0 for an autoencoder.
-  int64_t outputs() const { return outputs_; }
-  /// A classifier needs this before `score`. An output without a name is never its guess, and has
-  /// no place in `confusion`.
-  void name_outputs(const std::vector<std::string>& names);
+  /// How many it tells apart; 0 if it has no classes.
+  virtual int64_t classes() const { return 0; }
+  /// The network's outputs for so many classes.
+  virtual int64_t outputs_for(int64_t classes) const { return classes; }
+  /// Throws if the data has classes that no matching could give an output.
+  virtual void check_classes(const Dataset& /*data*/) const {}
+  /// Comes before `score`. A class without a name is never guessed, and has no place in the
+  /// confusion matrix.
+  virtual void name_classes(const std::vector<std::string>& /*names*/) {}
+  /// Whether its loss is better off with what goes into a final sigmoid.
+  virtual bool prefers_logits() const { return false; }
 
-  /// Adds a batch to the tally, and to a classifier's `confusion` if that is given. Returns its
-  /// loss.
-  double score(const Tensor& output, Scores kind, const Batch& batch, Tally& tally,
-               const Tensor& gradient = {}, const Tensor& confusion = {});
-  Metrics metrics(const Tally& tally) const;
+  /// Adds a batch to the tally, and returns its loss.
+  double score(const Scoring& scoring, Tally& tally);
+  virtual Metrics metrics(const Tally& tally) const { return {.loss = tally.loss / tally.images}; }
 
  private:
+  /// Returns the mean loss, and counts whatever else `metrics` needs.
+  virtual double score_batch(const Scoring& scoring, Tally& tally) = 0;
+
   Loss loss_;
-  int64_t outputs_ = 0;
-  /// The outputs that have a name, in order.
-  std::vector<int64_t> named_;
-  std::vector<float> one_hot_;
+};
+
+/// Throws unless the shapes are those of a classifier or of an autoencoder.
+std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& output,
+                                          const Dataset& data, std::optional<Loss> loss);
+
+/// While it lives, the model gives its output as the objective prefers it.
+class OutputFor {
+ public:
+  OutputFor(const Objective& objective, Model& model)
+      : model_(model), skipped_before_(model.skip_final_sigmoid(objective.prefers_logits())) {}
+  ~OutputFor() { model_.skip_final_sigmoid(skipped_before_); }
+  OutputFor(const OutputFor&) = delete;
+  OutputFor& operator=(const OutputFor&) = delete;
+
+ private:
+  Model& model_;
+  bool skipped_before_;
 };
 
 /// The shape of a batch of the data.

@@ -92,12 +92,13 @@ const Tensor& Optimizer::moment(const Variable& variable, std::string_view name)
 }
 
 void Optimizer::step(std::span<const Variable> variables, double rate_factor) {
-  const cpu::Update shared = factors_for(options_, ++steps_, *options_.learning_rate * rate_factor);
+  ++steps_;
   const std::span<const std::string_view> names = moment_names(options_.kind);
   for (const Variable& variable : variables) {
     if (!variable.gradient.defined() || variable.value.elements() == 0) continue;
     check_variable(variable);
-    cpu::Update update = shared;
+    const double rate = variable.learning_rate.value_or(*options_.learning_rate);
+    cpu::Update update = factors_for(options_, steps_, rate * rate_factor);
     update.count = variable.value.elements();
     update.values = variable.value.data<float>();
     update.gradients = variable.gradient.data<const float>();
@@ -107,6 +108,8 @@ void Optimizer::step(std::span<const Variable> variables, double rate_factor) {
       update.l1 = options_.l1;
       update.l2 += 2 * options_.l2;
     }
+    update.l1 += variable.l1;
+    update.l2 += 2 * variable.l2;
     cpu::apply(update);
   }
 }

@@ -20,6 +20,11 @@ constexpr const char* kVersion = "1";
 constexpr const char* kClassOrderKey = "classes matched";
 constexpr const char* kByName = "by name";
 constexpr const char* kShareKey = "validation share";
+constexpr const char* kRateKey = "learning rate";
+constexpr const char* kBodyRateKey = "body learning rate";
+constexpr const char* kHeadKey = "last layer";
+constexpr const char* kFrozenKey = "frozen weights";
+constexpr const char* kCropKey = "crop";
 constexpr const char* kCountsKey = "progress/counts";
 constexpr const char* kLossesKey = "progress/losses";
 
@@ -51,6 +56,18 @@ std::string describe(const RateSchedule& schedule, int64_t epochs) {
   return fmt::format("times {} every {} epochs", schedule.gamma, schedule.period);
 }
 
+std::string describe_frozen(const Model& model) {
+  uint64_t hash = 0;
+  int64_t count = 0;
+  for (const Variable& variable : model.variables()) {
+    if (!variable.frozen) continue;
+    hash = fingerprint(variable.name, hash);
+    ++count;
+  }
+  return count == 0 ? "none"
+                    : fmt::format("in {} ({:08x})", count_in_words(count, "tensor"), hash >> 32);
+}
+
 void add_under(std::string_view prefix, const NamedTensors& part, NamedTensors& state) {
   for (const auto& [name, tensor] : part.tensors)
     state.tensors[std::string(prefix) + name] = tensor;
@@ -72,13 +89,19 @@ std::vector<T> numbers_at(const NamedTensors& state, const char* key, int64_t co
 }
 
 /// A state is held to the settings that it records.
-void check_settings(const Settings& saved, const Settings& settings) {
+void check_settings(Settings saved, const Settings& settings) {
   if (!saved.contains(kVersionKey) || saved.at(kVersionKey) != kVersion) {
     fail("this is no state of format version {}", kVersion);
+  }
+  if (!records_fine_tuning(saved)) {
+    saved.insert({{kFrozenKey, "none"}, {kCropKey, "none"}, {kBodyRateKey, saved[kRateKey]}});
   }
   std::vector<std::string> differences;
   for (const auto& [name, value] : settings) {
     if (!saved.contains(name) || saved.at(name) == value) continue;
+    // It follows the other rate unless it is set apart, and is then not worth naming twice.
+    if (name == kBodyRateKey && saved.at(name) == saved[kRateKey] && value == settings.at(kRateKey))
+      continue;
     differences.push_back(
         name == "network"
             ? "other layers"
@@ -117,7 +140,8 @@ NamedTensors best_in(const NamedTensors& state, const Model& model) {
 
 }  // namespace
 
-Settings settings_of(const Model& model, const RunData& data, const TrainOptions& options) {
+Settings settings_of(const Model& model, const RunData& data, const TrainOptions& options,
+                     bool has_new_head) {
   constexpr std::array kOptimizers{"sgd", "adam", "adamw"};
   const auto text = [](auto value) { return fmt::format("{}", value); };
   const OptimizerOptions& optimizer = options.optimizer;
@@ -130,11 +154,15 @@ Settings settings_of(const Model& model, const RunData& data, const TrainOptions
       {kClassOrderKey, data.by_position ? "by position" : kByName},
       {"mean", fmt::format("{}", fmt::join(model.card.mean, ","))},
       {"deviation", fmt::format("{}", fmt::join(model.card.deviation, ","))},
-      {"batch size", text(options.batch_size)},
+      {"batch size", text(*options.batch_size)},
       {"loss", options.loss == Loss::cross_entropy ? "cross-entropy" : "mse"},
       {"sums", model.is_exact() ? "exact" : "fast"},
       {"optimizer", kOptimizers.at(static_cast<size_t>(optimizer.kind))},
-      {"learning rate", text(*optimizer.learning_rate)},
+      {kRateKey, text(*optimizer.learning_rate)},
+      {kBodyRateKey, text(*options.body_learning_rate)},
+      {kHeadKey, has_new_head ? "new" : "kept"},
+      {kFrozenKey, describe_frozen(model)},
+      {kCropKey, model.card.crop ? text(*model.card.crop) : "none"},
       {"momentum", text(optimizer.momentum)},
       {"beta2", text(optimizer.beta2)},
       {"epsilon", text(optimizer.epsilon)},
@@ -159,6 +187,14 @@ bool matched_by_position(const Settings& saved) {
 
 bool held_out_a_share(const Settings& saved) {
   return saved.contains(kShareKey) && saved.at(kShareKey) != "0";
+}
+
+bool began_with_new_head(const Settings& saved) {
+  return records_fine_tuning(saved) && saved.at(kHeadKey) == "new";
+}
+
+bool records_fine_tuning(const Settings& saved) {
+  return saved.contains(kHeadKey);
 }
 
 NamedTensors pack_state(const Settings& settings, const Progress& progress, const Model& model,

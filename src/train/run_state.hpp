@@ -16,11 +16,15 @@ using Settings = std::map<std::string, std::string>;
 struct RunData;
 
 /// `options` has its defaults filled in.
-Settings settings_of(const Model& model, const RunData& data, const TrainOptions& options);
+Settings settings_of(const Model& model, const RunData& data, const TrainOptions& options,
+                     bool has_new_head);
 
-/// These ask how a saved run began. Both are false for no settings, which stand for a new run.
+/// These ask how a saved run began. All are false for no settings, which stand for a new run.
 bool matched_by_position(const Settings& saved);
 bool held_out_a_share(const Settings& saved);
+bool began_with_new_head(const Settings& saved);
+/// False for a run that began when every model kept its head and learnt at one rate.
+bool records_fine_tuning(const Settings& saved);
 
 /// Where a run stands. Shuffling, augmentation and dropout follow from the seed and these counts.
 struct Progress {

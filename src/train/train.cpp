@@ -6,6 +6,7 @@
 
 #include "io/messages.hpp"
 #include "train/board.hpp"
+#include "train/fine_tuning.hpp"
 #include "train/run_data.hpp"
 #include "train/run_folder.hpp"
 #include "train/run_state.hpp"
@@ -22,8 +23,8 @@ constexpr int64_t kPicturedImages = 16;
 
 TrainOptions checked(TrainOptions options) {
   if (options.epochs < 1) fail("train: epochs must be 1 or more, but is {}", options.epochs);
-  if (options.batch_size < 1) {
-    fail("train: batch_size must be 1 or more, but is {}", options.batch_size);
+  if (options.batch_size.value_or(1) < 1) {
+    fail("train: batch_size must be 1 or more, but is {}", *options.batch_size);
   }
   if (options.limit < 0 || options.patience < 0) {
     fail("train: limit ({}) and patience ({}) must not be negative", options.limit,
@@ -34,7 +35,9 @@ TrainOptions checked(TrainOptions options) {
   }
   if (options.validation == 0 && options.patience > 0)
     fail("train: early stopping needs a validation share");
-  options.optimizer = Optimizer(options.optimizer).options();
+  if (const double rate = options.body_learning_rate.value_or(0); !(rate >= 0 && rate < HUGE_VAL))
+    fail("train: the body's learning rate must be 0 or more, but is {}", rate);
+  const Optimizer checks_its_options(options.optimizer);
   options.schedule.factor(0, 1, options.epochs);
   return options;
 }
@@ -56,15 +59,15 @@ class Run {
  public:
   Run(Model& model, const Dataset& data, const TrainOptions& options)
       : model_(model),
-        options_(checked(options)),
-        objective_(make_objective(data)),
-        resumed_(open_if_present(folder_, options_)),
+        resumed_(open_if_present(folder_, checked(options))),
+        adaptation_(adapt(model, data, options, resumed_ ? resumed_->metadata : Settings())),
+        preferred_output_(objective_, model),
         data_(prepare_data(data)),
         loader_(make_loader()),
         optimizer_(options_.optimizer) {
-    options_.loss = objective_.loss();
     fill_card();
     if (!options_.out.empty()) start_in_folder();
+    variables_ = variables_with_rates(model_, options_);
   }
 
   TrainResult run() {
@@ -79,33 +82,26 @@ class Run {
   }
 
  private:
-  Objective make_objective(const Dataset& data) {
-    const Shape input =
-        batch_shape(data, std::min(options_.batch_size, data.size()), model_.layout());
-    Objective objective(input, model_.build(input), data, options_.loss);
-    const auto learns = [](const Variable& variable) { return variable.gradient.defined(); };
-    if (std::none_of(model_.variables().begin(), model_.variables().end(), learns)) {
-      fail("train: the network has no parameters to learn");
-    }
-    return objective;
-  }
-
   RunData prepare_data(const Dataset& data) const {
+    // What has no gradient is refused before any file is read.
+    model_.build(batch_shape(data, std::min(*options_.batch_size, data.size()), model_.layout()));
     if (!resumed_) check_normalisation(model_.card.mean, model_.card.deviation);
-    RunData prepared = plan_data(data, model_.card, objective_.outputs(), options_,
+    RunData prepared = plan_data(data, model_.card, objective_.classes(), options_,
                                  resumed_ ? resumed_->metadata : Settings());
-    drop_unreadable(prepared, objective_.outputs() > 0, options_.on_note);
+    drop_unreadable(prepared, objective_.classes() > 0, options_.on_note);
     return prepared;
   }
 
   Loader make_loader() const {
     // Batch norm cannot take statistics from a last batch of one image.
-    const auto is_statistic = [](const Variable& variable) { return !variable.gradient.defined(); };
+    const auto is_statistic = [](const Variable& variable) {
+      return !variable.gradient.defined() && !variable.frozen;
+    };
     const int64_t images = data_.training.size();
     const bool drop_last =
-        images > 1 && images % options_.batch_size == 1 &&
+        images > 1 && images % *options_.batch_size == 1 &&
         std::any_of(model_.variables().begin(), model_.variables().end(), is_statistic);
-    return Loader(data_.training, {.batch_size = options_.batch_size,
+    return Loader(data_.training, {.batch_size = *options_.batch_size,
                                    .shuffle = true,
                                    .seed = options_.seed,
                                    .drop_last = drop_last,
@@ -120,12 +116,12 @@ class Run {
     card.image_size = data_.all.image_size();
     card.channels = data_.all.channels();
     card.class_names =
-        objective_.outputs() > 0 ? data_.all.class_names() : std::vector<std::string>();
-    objective_.name_outputs(card.class_names);
+        objective_.classes() > 0 ? data_.all.class_names() : std::vector<std::string>();
+    objective_.name_classes(card.class_names);
   }
 
   void start_in_folder() {
-    settings_ = settings_of(model_, data_, options_);
+    settings_ = settings_of(model_, data_, options_, adaptation_.has_new_head);
     if (!folder_) resumed_ = folder_.emplace(options_.out, options_.existing).read_state();
     if (resumed_) {
       progress_ = naming_file("cannot resume from " + folder_->state().string(), [&] {
@@ -165,14 +161,14 @@ class Run {
     const Tensor output =
         model_.forward(batch_.images, {.training = true, .step = step, .seed = options_.seed});
     if (gradient_.shape() != output.shape()) gradient_ = Tensor::empty(output.shape());
-    const Scores kind = model_.gives_probabilities() ? Scores::probabilities : Scores::logits;
-    const double loss = objective_.score(output, kind, batch_, progress_.tally, gradient_);
+    const double loss =
+        objective_.score({output, model_.final_activation(), batch_, gradient_}, progress_.tally);
     ++progress_.batches;
     if (!std::isfinite(loss)) fail_for_divergence(fmt::format("the loss became {}", spelled(loss)));
 
     model_.backward(gradient_);
     const double factor = options_.schedule.factor(step, loader_.batches(), options_.epochs);
-    optimizer_.step(model_.variables(), factor);
+    optimizer_.step(variables_, factor);
     if (board_) board_->add_step(step + 1, loss, *options_.optimizer.learning_rate * factor);
     return loss;
   }
@@ -181,7 +177,7 @@ class Run {
     EpochReport report{progress_.epochs + 1, objective_.metrics(progress_.tally), {}, seconds};
     if (data_.validation) {
       report.validation = evaluate(model_, *data_.validation,
-                                   {options_.batch_size, options_.loss, /*confusion=*/false});
+                                   {*options_.batch_size, options_.loss, /*confusion=*/false});
       const double loss = report.validation->loss;
       if (!std::isfinite(loss)) {
         fail_for_divergence(fmt::format("the validation loss became {}", spelled(loss)));
@@ -255,8 +251,10 @@ class Run {
                  ? " Nothing was saved."
                  : fmt::format(" {} is as it was after {}.", folder_->model().string(), saved_);
     }
-    fail("{} at {}: try a learning rate below {}.{}", what, position(),
-         *options_.optimizer.learning_rate, kept);
+    const double rate = *options_.optimizer.learning_rate;
+    const double body = *options_.body_learning_rate;
+    fail("{} at {}: try a learning rate below {}{}.{}", what, position(), rate,
+         body == rate ? "" : fmt::format(", and one below {:g} for the body", body), kept);
   }
 
   TrainResult result(TrainResult::End end) {
@@ -267,14 +265,17 @@ class Run {
   }
 
   Model& model_;
-  TrainOptions options_;
-  Objective objective_;
   std::optional<RunFolder> folder_;
   /// The state that the run goes on from, until it is unpacked.
   std::optional<NamedTensors> resumed_;
+  Adaptation adaptation_;
+  const TrainOptions& options_ = adaptation_.options;
+  Objective& objective_ = *adaptation_.objective;
+  OutputFor preferred_output_;
   RunData data_;
   Loader loader_;
   Optimizer optimizer_;
+  std::vector<Variable> variables_;
   Progress progress_;
   std::vector<EpochReport> history_;
   Batch batch_;

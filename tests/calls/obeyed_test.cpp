@@ -161,11 +161,9 @@ TEST(Training, RefusesWhatOnlyItWouldNotObey) {
     return test::refusal([&] { model.forward(x, {.training = true}); });
   };
   for (const auto& [text, argument] : Cases{
-           {"Dense(2, kernel_regularizer=l2(0.1))", "kernel_regularizer=l2(0.1)"},
+           {"Dense(2, kernel_regularizer=own(0.1))", "kernel_regularizer=own(0.1)"},
            {"Dense(2, bias_constraint='non_neg')", "bias_constraint='non_neg'"},
-           {"Activation('relu', activity_regularizer='l1')", "activity_regularizer='l1'"},
-           {"Dense(2, trainable=False)", "trainable=False"},
-           {"Sequential([Sequential([Dense(2)], trainable=False), Dense(2)])", "trainable=False"},
+           {"Dense(2, trainable=flag)", "trainable=flag"},
            {"BatchNormalization()(x, training=False)", "training=False"},
            {"layers.Dropout(0.5)(x, training=False)", "training=False"},
        }) {
@@ -198,7 +196,8 @@ TEST(KerasInitializers, GiveKerassRanges) {
 TEST(KerasInitializers, OfAnotherKindNeedWeights) {
   const Tensor x = Tensor::random({2, 3}, 1);
   const NamedTensors weights = Network::parse("Dense(2)").state_dict(x.shape());
-  for (const std::string initializer : {"'he_normal'", "HeUniform(seed=1)", "Constant(c)", "own"}) {
+  for (const std::string initializer :
+       {"'orthogonal'", "HeUniform(seed=1)", "Constant(c)", "own"}) {
     Model model{"Dense(2, kernel_initializer=" + initializer + ")"};
     EXPECT_THAT(test::refusal([&] { model.forward(x); }),
                 HasSubstr("cannot follow kernel_initializer=" + initializer));

@@ -145,7 +145,7 @@ def test_only_a_terminal_gets_a_progress_bar(make_data, command, build, tmp_path
             shown += os.read(reader, 4096)
         process.terminate()
     os.close(reader)
-    assert re.search(rb"\repoch \d/5 \[[= ]{20}\] loss", shown)
+    assert re.search(rb"\repoch \d/5 \[[= ]{14}\] loss", shown)
     assert "\r" not in command("train", "a.net", "data.npz", "--out", "b", "--epochs", 1).stderr
 
 
@@ -259,7 +259,7 @@ def test_a_model_with_branches_trains_to_the_same_bits(make_data, command, tmp_p
     make_data(256)
     line = ["train", "a.onnx", "data.npz", "--batch-size", 16, "--lr", 0.01, "--out"]
     save(rows=1)
-    assert "export it with a free one" in command(*line, "fixed", status=1).stderr
+    command(*line, "fixed", "--epochs", 2)
 
     save(rows=-1)
     command(*line, "whole", "--epochs", 2, "--threads", 2)
@@ -267,6 +267,7 @@ def test_a_model_with_branches_trains_to_the_same_bits(make_data, command, tmp_p
     command(*line, "broken", "--epochs", 2, "--threads", 1, "--resume")
     whole, broken = (tmp_path / run / "model.safetensors" for run in ("whole", "broken"))
     assert whole.read_bytes() == broken.read_bytes()
-    trained = load_file(whole)
+    trained, fixed = load_file(whole), load_file(tmp_path / "fixed/model.safetensors")
+    assert all((trained[name] == fixed[name]).all() for name in start)
     assert all((trained[name] != values).any() for name, values in start.items())
     assert json.loads(command("eval", whole, "data.npz", "--json").stdout)["accuracy"] > 0.9

@@ -92,8 +92,8 @@ void Call::check_trainable() const {
 void Call::check_seedable() const {
   if (bound_->seeding_fault.empty()) return;
   fail(
-      "{}: seeded weights cannot follow {}. Give weights, or write 'glorot_uniform', 'he_uniform', "
-      "'lecun_uniform', 'zeros', 'ones', Constant(value) or RandomUniform(minval, maxval)",
+      "{}: seeded weights cannot follow {}. Give weights, or write one such as 'glorot_uniform', "
+      "'he_normal', 'zeros', Constant(value) or RandomNormal(mean, stddev), without a seed",
       name(), bound_->seeding_fault);
 }
 

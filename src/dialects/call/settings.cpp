@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "dialects/call/checks.hpp"
+#include "dialects/call/training_settings.hpp"
 #include "runtime/fail.hpp"
 
 // The arguments that say how a layer computes or learns, and what Keras declares of its input.
@@ -181,12 +182,21 @@ std::string training_fault(const Bound& call) {
   };
   const bool has_weights = call.slot("bias_initializer") || call.slot("momentum") ||
                            (call.signature->is_layer() && call.slot("bias"));
-  if (has_weights && call.syntax.frozen) return "the trainable=False that is set for it";
+  // A lenient call was trained without these, and goes on so.
+  if (has_weights && call.syntax.frozen && call.lenient)
+    return "the trainable=False that is set for it";
   for (const auto& [keyword, value] : call.syntax.arguments) {
+    const bool is_obeyed =
+        !call.lenient &&
+        (keyword == "trainable" ? value.text == "False"
+                                : keyword.ends_with("_regularizer") && read_regularizer(value));
+    if (is_obeyed) continue;
     if (keyword == "trainable" && has_weights && value.text != "True") return fault(keyword, value);
     const bool is_penalty = keyword.ends_with("_regularizer") || keyword.ends_with("_constraint");
     if (is_penalty && value.kind != Kind::none) return fault(keyword, value);
   }
+  // A frozen batch norm uses its stored statistics in any case.
+  if (is_frozen(call) && has_weights) return "";
   // Keras obeys this even while the model trains.
   const Value* training = call.signature->is_layer() ? given(call, "training") : nullptr;
   return training && training->integer == 0 ? fault("training", *training) : "";

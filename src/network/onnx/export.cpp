@@ -11,6 +11,7 @@
 #include "graph/operators/batch_norm.hpp"
 #include "graph/operators/resize.hpp"
 #include "network/checkpoint.hpp"
+#include "network/onnx/editing.hpp"
 #include "network/onnx/writer.hpp"
 #include "network/weights.hpp"
 #include "ops/images.hpp"
@@ -571,11 +572,21 @@ bool are_alike(const network::Lowered& a, const network::Lowered& b) {
          std::ranges::equal(a.weights, b.weights, same_weight);
 }
 
+/// A network that came from ONNX keeps its nodes and names.
+std::string write_back(const Network& network, const Shape& input) {
+  onnx::Model model = onnx::model_of(network.definition());
+  model.metadata = network::only_the_card(model.metadata);
+  Shape output = network.output_shape(input);
+  if (output.rank() > 0 && output[0] == input[0]) output[0] = -1;
+  if (!model.outputs[0].shape) model.outputs[0].shape = output;
+  return to_file(std::move(model));
+}
+
 }  // namespace
 
 std::string to_onnx(const Network& network, const Shape& input) {
   const network::Definition& definition = network.definition();
-  if (definition.holds_weights()) fail("the network comes from an ONNX model already");
+  if (definition.holds_weights()) return write_back(network, input);
   if (input.rank() < 2) fail("the input needs a batch axis, but is {}", to_string(input));
   Shape one = input;
   one[0] = 1;

@@ -57,6 +57,8 @@ constexpr int64_t kLastHeldType = 16;
 
 /// Booleans are held as uint8. Nothing for a type that tensors cannot hold.
 std::optional<DType> dtype_from(int64_t element_type);
+/// The first type that is held so, which is not the boolean one.
+int64_t element_type_of(DType dtype);
 /// Floats of 16 bits are computed in float32, from where they enter a model to where they leave it.
 inline DType computed_type(DType declared) {
   return is_floating(declared) && size_of(declared) == 2 ? DType::float32 : declared;

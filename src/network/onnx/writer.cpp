@@ -19,46 +19,78 @@ constexpr int64_t kIrVersion = 9;
 // Protobuf reads no message of 2 GiB; the nodes take far less than the rest.
 constexpr int64_t kMaxWeightBytes = int64_t{2000} << 20;
 
-void write_attribute(pbf_writer out, const std::string& name,
-                     const ModelWriter::Attributes::mapped_type& value) {
+// The version of the format that came with opset 21. Runtimes take it for later ones too.
+constexpr int64_t kLaterIrVersion = 10;
+
+void write_tensor(pbf_writer out, const std::string& name, const Tensor& tensor,
+                  bool is_boolean = false) {
+  for (const int64_t size : tensor.shape()) out.add_int64(tensor_field::kDims, size);
+  out.add_int64(tensor_field::kDataType, is_boolean ? kBoolType : element_type_of(tensor.dtype()));
+  out.add_string(tensor_field::kName, name);
+  const Tensor rows = tensor.contiguous();
+  out.add_bytes(tensor_field::kRawData, bytes_of(rows).data(), bytes_of(rows).size());
+}
+
+void write_attribute(pbf_writer out, const std::string& name, const Attribute& attribute) {
   namespace field = attribute_field;
+  const AttributeType type = attribute.type;
   out.add_string(field::kName, name);
-  AttributeType type = AttributeType::integers;
-  if (const auto* integer = std::get_if<int64_t>(&value)) {
-    type = AttributeType::integer;
-    out.add_int64(field::kInt, *integer);
-  } else if (const auto* real = std::get_if<float>(&value)) {
-    type = AttributeType::real;
-    out.add_float(field::kFloat, *real);
-  } else if (const auto* text = std::get_if<std::string>(&value)) {
-    type = AttributeType::text;
-    out.add_string(field::kString, *text);
-  } else {
-    for (const int64_t item : std::get<ModelWriter::Integers>(value))
-      out.add_int64(field::kInts, item);
-  }
+  for (const int64_t item : attribute.integers)
+    out.add_int64(type == AttributeType::integer ? field::kInt : field::kInts, item);
+  for (const float item : attribute.reals)
+    out.add_float(type == AttributeType::real ? field::kFloat : field::kFloats, item);
+  if (type == AttributeType::text) out.add_string(field::kString, attribute.text);
+  if (attribute.tensor.defined()) write_tensor({out, field::kTensor}, name, attribute.tensor);
   out.add_int64(field::kType, static_cast<int64_t>(type));
 }
 
-void write_tensor(pbf_writer out, const std::string& name, const Tensor& tensor) {
-  for (const int64_t size : tensor.shape()) out.add_int64(tensor_field::kDims, size);
-  out.add_int64(tensor_field::kDataType, tensor.dtype() == DType::int64 ? kInt64Type : kFloatType);
-  out.add_string(tensor_field::kName, name);
-  out.add_bytes(tensor_field::kRawData, bytes_of(tensor).data(), bytes_of(tensor).size());
+void write_node(pbf_writer out, const NodeProto& node) {
+  for (const std::string& name : node.inputs) out.add_string(node_field::kInput, name);
+  for (const std::string& name : node.outputs) out.add_string(node_field::kOutput, name);
+  out.add_string(node_field::kName, node.name);
+  out.add_string(node_field::kOpType, node.op);
+  for (const auto& [name, attribute] : node.attributes)
+    write_attribute({out, node_field::kAttribute}, name, attribute);
 }
 
-void write_value_info(pbf_writer out, const std::string& name, const Shape& shape) {
+Attribute attribute_of(const ModelWriter::Attributes::mapped_type& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value))
+    return {.type = AttributeType::integer, .integers = {*integer}};
+  if (const auto* real = std::get_if<float>(&value))
+    return {.type = AttributeType::real, .reals = {*real}};
+  if (const auto* text = std::get_if<std::string>(&value))
+    return {.type = AttributeType::text, .text = *text};
+  return {.type = AttributeType::integers, .integers = std::get<ModelWriter::Integers>(value)};
+}
+
+/// A first size of -1 is the batch. Any other below 0 has a name of its own.
+void write_value_info(pbf_writer out, const ValueInfo& info) {
   namespace field = value_field;
-  out.add_string(field::kName, name);
+  out.add_string(field::kName, info.name);
   pbf_writer type(out, field::kType);
   pbf_writer tensor(type, field::kTensorType);
-  tensor.add_int64(field::kElementType, kFloatType);
+  tensor.add_int64(field::kElementType, info.element_type);
+  if (!info.shape) return;
   pbf_writer sizes(tensor, field::kShape);
-  pbf_writer(sizes, field::kDim)
-      .add_string(field::kDimParam, name == "input" || shape[0] == 1 ? "batch" : "rows");
-  for (int axis = 1; axis < shape.rank(); ++axis) {
-    pbf_writer(sizes, field::kDim).add_int64(field::kDimValue, shape[axis]);
+  for (int axis = 0; const int64_t size : *info.shape) {
+    pbf_writer dim(sizes, field::kDim);
+    if (size >= 0) {
+      dim.add_int64(field::kDimValue, size);
+    } else if (axis == 0) {
+      dim.add_string(field::kDimParam, size == -1 ? "batch" : "rows");
+    } else {
+      dim.add_string(field::kDimParam, fmt::format("{}_{}", info.name, axis));
+    }
+    ++axis;
   }
+}
+
+void check_weight_bytes(double total) {
+  if (total > kMaxWeightBytes) {
+    fail("the weights take {} or more, but the limit of one ONNX file is {} MiB",
+         memory_in_words(total), kMaxWeightBytes >> 20);
+  }
+  check_memory("holding the weights and their file", 2 * total);
 }
 
 }  // namespace
@@ -69,12 +101,7 @@ std::string ModelWriter::unique(const std::string& name) {
 }
 
 void ModelWriter::check_room(double bytes) const {
-  const double total = static_cast<double>(weight_bytes_) + bytes;
-  if (total > kMaxWeightBytes) {
-    fail("the weights take {} or more, but the limit of one ONNX file is {} MiB",
-         memory_in_words(total), kMaxWeightBytes >> 20);
-  }
-  check_memory("holding the weights and their file", 2 * total);
+  check_weight_bytes(static_cast<double>(weight_bytes_) + bytes);
 }
 
 std::string ModelWriter::constant(const std::string& name, const Tensor& tensor) {
@@ -103,37 +130,56 @@ std::string ModelWriter::finish(const Shape& input, const std::vector<Output>& o
     return is_single ? "output" : fmt::format("output{}", index);
   };
   const Node* const first_output = &nodes_[nodes_.size() - outputs.size()];
-  std::string bytes;
-  pbf_writer model(bytes);
-  model.add_int64(model_field::kIrVersion, kIrVersion);
-  model.add_string(model_field::kProducerName, "transom");
-  model.add_string(model_field::kProducerVersion, std::string(version()));
-  {
-    pbf_writer graph(model, model_field::kGraph);
-    for (const Node& node : nodes_) {
-      pbf_writer out(graph, graph_field::kNode);
-      for (const std::string& name : node.inputs) out.add_string(node_field::kInput, name);
-      out.add_string(node_field::kOutput,
-                     &node >= first_output ? output_name(&node - first_output) : node.result);
-      out.add_string(node_field::kName, node.result);
-      out.add_string(node_field::kOpType, node.op);
-      for (const auto& [name, value] : node.attributes)
-        write_attribute({out, node_field::kAttribute}, name, value);
-    }
-    graph.add_string(graph_field::kName, "network");
-    for (const auto& [name, tensor] : constants_)
-      write_tensor({graph, graph_field::kInitializer}, name, tensor);
-    write_value_info({graph, graph_field::kInput}, "input", input);
-    for (size_t i = 0; i < outputs.size(); ++i)
-      write_value_info({graph, graph_field::kOutput}, output_name(i), outputs[i].shape);
+  Model model{.opset = kOpset,
+              .initializers = {constants_.begin(), constants_.end()},
+              .metadata = metadata};
+  for (const Node& node : nodes_) {
+    NodeProto& proto = model.nodes.emplace_back(NodeProto{
+        .name = node.result,
+        .op = node.op,
+        .inputs = node.inputs,
+        .outputs = {&node >= first_output ? output_name(&node - first_output) : node.result}});
+    for (const auto& [name, value] : node.attributes) proto.attributes[name] = attribute_of(value);
   }
-  for (const auto& [key, value] : metadata) {
-    pbf_writer entry(model, model_field::kMetadata);
+  const auto with_free_rows = [](std::string name, Shape shape, bool are_images) {
+    shape[0] = are_images ? -1 : -2;
+    return ValueInfo{.name = std::move(name), .element_type = kFloatType, .shape = shape};
+  };
+  model.inputs = {with_free_rows("input", input, true)};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Shape shape = outputs[i].shape.rank() > 0 ? outputs[i].shape : Shape{0};
+    model.outputs.push_back(with_free_rows(output_name(i), shape, shape[0] == 1));
+  }
+  return serialise(model, {});
+}
+
+std::string serialise(const Model& model, const std::set<std::string>& booleans) {
+  double weight_bytes = 0;
+  for (const auto& [name, tensor] : model.initializers)
+    weight_bytes += static_cast<double>(tensor.elements()) * size_of(tensor.dtype());
+  check_weight_bytes(weight_bytes);
+  std::string bytes;
+  pbf_writer out(bytes);
+  out.add_int64(model_field::kIrVersion, model.opset > kOpset + 1 ? kLaterIrVersion : kIrVersion);
+  out.add_string(model_field::kProducerName, "transom");
+  out.add_string(model_field::kProducerVersion, std::string(version()));
+  {
+    pbf_writer graph(out, model_field::kGraph);
+    for (const NodeProto& node : model.nodes) write_node({graph, graph_field::kNode}, node);
+    graph.add_string(graph_field::kName, "network");
+    for (const auto& [name, tensor] : model.initializers)
+      write_tensor({graph, graph_field::kInitializer}, name, tensor, booleans.contains(name));
+    for (const ValueInfo& info : model.inputs) write_value_info({graph, graph_field::kInput}, info);
+    for (const ValueInfo& info : model.outputs)
+      write_value_info({graph, graph_field::kOutput}, info);
+  }
+  for (const auto& [key, value] : model.metadata) {
+    pbf_writer entry(out, model_field::kMetadata);
     entry.add_string(entry_field::kKey, key);
     entry.add_string(entry_field::kValue, value);
   }
   // Last, so that no shorter part of the file passes for a model.
-  pbf_writer(model, model_field::kOpsetImport).add_int64(opset_field::kVersion, kOpset);
+  pbf_writer(out, model_field::kOpsetImport).add_int64(opset_field::kVersion, model.opset);
   return bytes;
 }
 

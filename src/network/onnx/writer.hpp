@@ -1,13 +1,18 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "network/onnx/model.hpp"
 #include "transom/tensor.hpp"
 
 namespace transom::onnx {
+
+/// The bytes of a model as it stands. Its uint8 initializers with these names are booleans.
+std::string serialise(const Model& model, const std::set<std::string>& booleans);
 
 /// Builds the bytes of a model with one float32 input, "input", and one output, "output", or
 /// several, "output0" and so on.
