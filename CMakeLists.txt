@@ -55,6 +55,7 @@ if(NOT TRANSOM_OPS_ONLY)
     add_subdirectory(cli)
   endif()
   add_subdirectory(src/c)
+  add_subdirectory(provider)
   add_subdirectory(examples EXCLUDE_FROM_ALL)
 endif()
 

@@ -14,6 +14,10 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN transom)
 transom_add_sources(_core src)
 transom_configure(_core PUBLIC_HEADERS_ONLY)
 target_link_libraries(_core PRIVATE transom::transom fmt::fmt Python::NumPy ${CMAKE_DL_LIBS})
+# It is also the plug-in for ONNX Runtime, so that a wheel holds the library once.
+if(TARGET transom_provider_objects)
+  target_link_libraries(_core PRIVATE transom_provider_objects)
+endif()
 
 install(TARGETS _core LIBRARY DESTINATION transom COMPONENT python)
 if(SKBUILD)

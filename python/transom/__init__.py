@@ -6,21 +6,25 @@ framework. Bad input raises `ValueError`, or `TypeError` for a wrong type.
 
 import typing as _typing
 
+from transom import provider as provider
 from transom import tf as tf
 from transom import torch as torch
 from transom._loader import core as _extension
 from transom._networks import Card, Explanation, Model, Port, explain, load
 from transom._pixels import PreparedPixels, prepare_pixels
 from transom._port import Ported, port
+from transom._session import InferenceSession, SessionOptions
 
 # Without `tf` and `torch`, so that a star import does not hide the frameworks themselves.
 __all__ = [
     "Card",
     "Explanation",
+    "InferenceSession",
     "Model",
     "Port",
     "Ported",
     "PreparedPixels",
+    "SessionOptions",
     "cuda_device_count",
     "explain",
     "get_num_threads",

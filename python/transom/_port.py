@@ -116,7 +116,7 @@ def port(
     if target is not None:
         from transom._comparison import compare
 
-        source = live.run if live else lambda inputs: network.run(inputs, False)
+        source = live.run if live else lambda inputs: network.run(inputs, False, None)
         ported.difference, largest = compare(
             source, target.run, shapes, input, network.has_channels_last(), to == "keras"
         )
