@@ -26,9 +26,9 @@ struct PixelOptions {
   ChannelOrder order = ChannelOrder::rgb;
   /// What the model takes. Its mean and deviation are in this order too.
   ChannelOrder model_order = ChannelOrder::rgb;
-  /// By default `crop` if `crop_share` or `pictures.imagenet` is set, else `stretch`.
+  /// By default `crop` if `crop_share`, `pictures.imagenet` or the card gives one, else `stretch`.
   std::optional<Fit> fit;
-  /// How much of the shorter side a crop keeps: by default all, or 0.875 for ImageNet.
+  /// How much of the shorter side a crop keeps: by default ImageNet's or the card's, else all.
   std::optional<double> crop_share;
   /// The grey of a letterbox's borders, before normalisation.
   uint8_t border = 114;

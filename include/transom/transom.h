@@ -134,7 +134,7 @@ typedef struct transom_pixels {
 } transom_pixels;
 
 enum transom_fit {
-  /* A crop if `crop_share` or `imagenet` is set, else a stretch. */
+  /* A crop if `crop_share`, `imagenet` or the model's training gives one, else a stretch. */
   TRANSOM_FIT_DEFAULT = 0,
   /* All of the picture fills the input, and its proportions change. */
   TRANSOM_FIT_STRETCH = 1,
@@ -148,7 +148,7 @@ typedef struct transom_pixel_options {
   /* By default the model's size or, if it declares none, the picture's. */
   int64_t height;
   int64_t width;
-  /* How much of the shorter side a crop keeps: by default all, or 0.875 with `imagenet`. */
+  /* How much of the shorter side a crop keeps: by default ImageNet's or the model's, else all. */
   double crop_share;
   /* Pixels become (value / 255 - mean) / deviation. Each points to a number for each of the input's
    * channels, in the model's order. By default they are the model's, or 0 and 1. */

@@ -27,10 +27,9 @@ void check_pixels(const Tensor& pixels) {
   check_picture_size(shape[0], shape[1]);
 }
 
-Fit fit_of(const PixelOptions& options) {
+Fit fit_of(const PixelOptions& options, bool crops_by_default) {
   const std::optional<double>& share = options.crop_share;
-  const Fit fit =
-      options.fit.value_or(share || options.pictures.imagenet ? Fit::crop : Fit::stretch);
+  const Fit fit = options.fit.value_or(share || crops_by_default ? Fit::crop : Fit::stretch);
   if (share && fit != Fit::crop) fail("prepare_pixels: `crop_share` applies only to a crop");
   if (share && !(*share > 0 && *share <= 1)) {
     fail("prepare_pixels: `crop_share` must be above 0 and at most 1, but is {}", *share);
@@ -81,8 +80,8 @@ int64_t prepared_channels(int64_t given, const InputRules& rules, const PictureO
 PreparedPixels prepare_pixels(const Tensor& pixels, const InputRules& rules,
                               const PixelOptions& options) {
   check_pixels(pixels);
-  const Fit fit = fit_of(options);
   const DatasetOptions wanted = dataset_options(rules, options.pictures);
+  const Fit fit = fit_of(options, wanted.crop.has_value());
   if (fit != Fit::stretch && !wanted.resize) {
     fail("prepare_pixels: a crop or a letterbox needs a size, and the model declares none");
   }
@@ -106,6 +105,7 @@ PreparedPixels prepare_pixels(const Tensor& pixels, const InputRules& rules,
   // What is left is what any picture of the right size goes through.
   InputRules rest = rules;
   rest.card = amended(rules.card, options.pictures);
+  rest.card.crop.reset();
   rest.card.channels = prepared_channels(pixels.shape()[2], rules, options.pictures);
   const ChannelOrder needed = rest.card.channels == 1 ? ChannelOrder::rgb : options.model_order;
   const bool swaps = (options.order != needed) != is_reversed;
