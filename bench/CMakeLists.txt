@@ -18,5 +18,8 @@ foreach(program runner tracer)
   transom_configure(transom_${program})
   target_link_libraries(transom_${program} PRIVATE transom::transom nlohmann_json::nlohmann_json)
 endforeach()
+add_executable(transom_steps EXCLUDE_FROM_ALL workloads/steps.cpp)
+transom_configure(transom_steps)
+target_link_libraries(transom_steps PRIVATE transom::transom fmt::fmt)
 # At a fixed address, so that addr2line can name the functions that it reports.
 target_link_options(transom_tracer PRIVATE -no-pie)

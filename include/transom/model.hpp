@@ -133,7 +133,7 @@ class Model {
   /// A copy for inference, as `load` would give it for that checkpoint.
   Network network() const;
 
-  /// The images among the last pass's results, each under its layer's name.
+  /// Runs the last pass again, and gives the images among its results under their layers' names.
   std::vector<std::pair<std::string, Tensor>> feature_maps() const;
 
   Layout layout() const;

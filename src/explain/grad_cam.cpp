@@ -3,9 +3,7 @@
 #include <numeric>
 
 #include "graph/executor.hpp"
-#include "graph/operators/batch_norm.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/rewriter.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom::explaining {
@@ -43,21 +41,6 @@ size_t find_features(const Graph& graph, const Trace& trace) {
   fail("the network makes no feature maps on the way to its scores");
 }
 
-/// With stored statistics, a batch norm only multiplies each channel, and has that gradient.
-bool spell_out_batch_norm(graph::Rewriter& rewriter, Node& node) {
-  const std::optional<graph::Affine> affine = graph::frozen_batch_norm({rewriter.graph, node});
-  if (!affine) return false;
-  const graph::Symbol x = rewriter.symbol(node.inputs[0]);
-  Shape shape{std::ssize(affine->scale)};
-  for (int axis = node.as<layers::BatchNorm>()->axis + 1; axis < x.shape.rank(); ++axis)
-    shape.push_back(1);
-  const auto constant = [&](const std::vector<double>& numbers) {
-    return graph::Symbol::of(Tensor::from(shape, numbers).to(DType::float32));
-  };
-  const graph::Symbol scaled = rewriter.combine(Binary::multiply, x, constant(affine->scale));
-  return rewriter.replace(node, rewriter.combine(Binary::add, scaled, constant(affine->shift)));
-}
-
 /// Makes the result of a node come from a further input, and drops what only led up to it.
 Graph cut_at(Graph graph, size_t index) {
   const ValueId features = graph.nodes[index].outputs[0];
@@ -66,7 +49,7 @@ Graph cut_at(Graph graph, size_t index) {
   graph.nodes[index].outputs[0] = graph.add(like);
   graph.nodes.insert(graph.nodes.begin() + index + 1,
                      {graph::Copy{}, {graph.inputs.back()}, {features}, like.origin});
-  return graph::Rewriter::rewrite(remove_dead_nodes(std::move(graph)), spell_out_batch_norm);
+  return remove_dead_nodes(std::move(graph));
 }
 
 /// Both have the axes C, H, W.
@@ -97,7 +80,6 @@ GradCam grad_cam(const Trace& trace, std::span<const LikelyClass> classes) {
   std::vector<Tensor> inputs = trace.inputs;
   inputs.push_back(trace.values[id]);
   NetworkPlan::Memory memory;
-  executor.run(inputs, std::array{Tensor::empty(scores)}, memory);
 
   const Tensor features = trace.maps(id);
   const Shape& size = features.shape();
@@ -107,6 +89,8 @@ GradCam grad_cam(const Trace& trace, std::span<const LikelyClass> classes) {
   for (size_t i = 0; i < classes.size(); ++i) {
     inputs.back() = Tensor::zeros(scores);
     inputs.back().data<float>()[classes[i].output] = 1;
+    // A backward pass uses up the values of the forward pass.
+    executor.run(inputs, std::array{Tensor::empty(scores)}, memory);
     executor.run(inputs, std::array{Tensor(), gradient}, memory, {.backward = true});
     const std::span map(maps.data<float>() + i * size[1] * size[2], size[1] * size[2]);
     add_weighted_maps(features, trace.maps(id, gradient), map);

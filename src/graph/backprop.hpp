@@ -14,14 +14,17 @@ class Backprop {
   Builder& builder;
 
   Symbol input(size_t index = 0) const { return builder.symbol(node().input(index)); }
+  /// The first is the result of the post-ops, so a rule that reads it must not get any.
   Symbol output(size_t index = 0) const { return builder.symbol(node().outputs[index]); }
   size_t inputs() const { return node().own_inputs(); }
+  NodeRef forward() const { return {builder.graph, node()}; }
   /// Whether anyone needs the gradient of that input.
   bool wants(size_t index) const;
 
-  /// The gradient of the operator's own result, which comes before a fused ReLU.
+  /// The gradient of the operator's own result. The first call takes it back through the post-ops,
+  /// whose operands then get theirs.
   Symbol gradient();
-  /// For a backward kernel that deals with a fused ReLU itself.
+  /// For a backward kernel that deals with the post-ops itself.
   Symbol gradient_after_post_ops() const { return gradients_[node().outputs[0]]; }
 
   /// Adds to the gradient of an input, summing over the axes along which that was broadcast.
@@ -31,6 +34,10 @@ class Backprop {
   struct Saved {
     uint32_t inputs = 0;
     uint32_t outputs = 0;
+    /// The kernel may write the first input's gradient over that input, or over the given gradient.
+    bool in_place = false;
+    /// Bit `i` is set if the rule gives input `i` its gradient in another way.
+    uint32_t skipped = 0;
   };
   /// Has the operator's `backward` kernel work out the gradients that are wanted. Each gradient has
   /// no gaps, and lies in memory in the order of its value.
@@ -45,6 +52,7 @@ class Backprop {
   size_t index_;
   const std::vector<bool>& needs_gradient_;
   Symbols& gradients_;
+  Symbol own_gradient_;
 };
 
 }  // namespace transom::graph

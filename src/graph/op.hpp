@@ -127,8 +127,14 @@ struct MaxPoolWithIndices {
   Numbering numbering = Numbering::own;
 };
 
-/// A 2x2 max pooling in training. Its second output is the winning corner, in one byte.
-struct MaxPoolWithCorners {
+/// A max pooling of small windows in training. Its second output is the winning tap, in one byte.
+struct MaxPoolWithWinners {
+  Pooling pooling;
+};
+
+/// A batch norm and such a pooling, which never stores the large value between them.
+struct PooledBatchNorm {
+  layers::BatchNorm norm;
   Pooling pooling;
 };
 
@@ -153,6 +159,8 @@ struct UserLayer {
 /// `forward`. Its outputs are the gradients of that node's inputs.
 struct Backward {
   ValueId forward = kNoValue;
+  /// The first output may take the place of the first input or of the last.
+  bool in_place = false;
 };
 
 /// An operator as a framework spells it. It holds for inputs of any shape, and is lowered to the
@@ -172,7 +180,7 @@ using OpVariant =
     Extended<Layer::Operation, Copy, Arithmetic, IntegerArithmetic, Narrow, ActivationGradient,
              Transpose, Slice, Broadcast, Concat, Gather, GatherElements, ScatterElements,
              ScatterIntoPlanes, ArgExtreme, TopK, Reduce, LayerNorm, MaxPoolWithIndices,
-             MaxPoolWithCorners, Chain, UserLayer, Backward, Written>::Type;
+             MaxPoolWithWinners, PooledBatchNorm, Chain, UserLayer, Backward, Written>::Type;
 
 /// Copying a variant of so many types takes seconds to compile, so that is done in one file.
 struct Op : OpVariant {

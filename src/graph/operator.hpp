@@ -142,5 +142,7 @@ std::optional<PostOp> as_post_op(const Op& op);
 
 /// Whether it takes the maximum of each 2x2 block, and drops an odd last row or column.
 bool is_max_pool_2x2(const Pooling& pooling);
+/// Whether `MaxPoolWithWinners` can run it.
+bool is_small_max_pool(const Pooling& pooling);
 
 }  // namespace transom::graph

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <span>
 #include <vector>
@@ -72,21 +73,45 @@ struct ColumnAffine {
   const float* mean;
   const float* scale;
   const float* shift;
+  /// It comes last, and is one that `can_follow`.
+  layers::Activation activation{layers::Activation::Kind::clip, -INFINITY, INFINITY};
+
+  static bool can_follow(const layers::Activation& activation) {
+    using Kind = layers::Activation::Kind;
+    return activation.kind == Kind::clip || activation.kind == Kind::hard_swish ||
+           activation.kind == Kind::swish;
+  }
+};
+
+/// The way back through such a map. Before it is scaled, a column's gradient loses a straight line
+/// in `x - mean`: that is what goes to the mean and the deviation, if they are the batch's own.
+struct NormGradient {
+  ColumnAffine map;
+  const float* input;
+  const float* intercept;
+  const float* slope;
+};
+
+/// Max pooling of dense NHWC images without dilation. Each window holds an input.
+struct SmallMaxPool {
+  /// Larger windows are faster in separable form.
+  static constexpr int64_t kMaxKernel = 3;
+  /// Taps are numbered row by row. This stands where the ReLU let nothing through.
+  static constexpr int kNoWinner = kMaxKernel * kMaxKernel;
+
+  int64_t images;
+  Axis height;
+  Axis width;
+  int64_t channels;
   /// With a ReLU after it.
   bool relu;
 };
 
-/// 2x2 max pooling of dense NHWC images, which leaves out an odd last row or column.
-struct MaxPool2x2 {
-  /// A corner is 2 * row + column within its square, or this where the ReLU let nothing through.
-  static constexpr int kNoCorner = 4;
-
-  int64_t images;
-  int64_t rows;
-  int64_t columns;
-  int64_t channels;
-  /// With a ReLU after it.
-  bool relu;
+struct PoolResults {
+  float* maxima;
+  uint8_t* winners;
+  /// Only behind a map: what each winner was before it.
+  float* winning_inputs;
 };
 
 class LayerKernels {
@@ -144,19 +169,25 @@ class LayerKernels {
   virtual void multiply(const MatrixProduct& product, const Tensor& to,
                         Workspace& workspace) const = 0;
 
-  virtual void normalise(const ColumnAffine& map, const float* input, float* output) const = 0;
-  /// For a map whose mean and deviation are those of `input` itself, so that they have gradients
-  /// too. Any of the three results may be null.
-  virtual void normalisation_gradient(const ColumnAffine& map, const float* inverse_deviation,
-                                      const float* input, const float* output_gradient,
-                                      float* input_gradient, float* weight_gradient,
-                                      float* bias_gradient, Workspace& workspace) const = 0;
+  /// `residual` is null, or is added before the activation. Either input may be the output.
+  virtual void normalise(const ColumnAffine& map, const float* input, const float* residual,
+                         float* output) const = 0;
+  /// For each column, the sum of the gradient before the activation, and of that times `x - mean`.
+  virtual void normalisation_sums(const ColumnAffine& map, const float* input,
+                                  const float* output_gradient, double* sums, double* products,
+                                  Workspace& workspace) const = 0;
+  /// The result may take the place of the input or of the output's gradient.
+  virtual void normalisation_gradient(const NormGradient& norm, const float* output_gradient,
+                                      float* input_gradient) const = 0;
 
-  /// Of equal values the first wins, and NaN wins over all.
-  virtual void max_pool_2x2(const MaxPool2x2& pool, const float* input, float* output,
-                            uint8_t* corners) const = 0;
-  virtual void max_pool_2x2_gradient(const MaxPool2x2& pool, const float* output_gradient,
-                                     const uint8_t* corners, float* input_gradient) const = 0;
+  /// Of equal values the first wins, and NaN wins over all. `before` is null, or a map without an
+  /// activation that the inputs go through first.
+  virtual void max_pool(const SmallMaxPool& pool, const ColumnAffine* before, const float* input,
+                        const PoolResults& results) const = 0;
+  /// The result may take the place of the map's input.
+  virtual void max_pool_gradient(const SmallMaxPool& pool, const NormGradient* before,
+                                 const float* output_gradient, const uint8_t* winners,
+                                 float* input_gradient) const = 0;
 
   /// Zeroes a share `rate` of the values, chosen by `seed` and position alone, and divides the
   /// others by `1 - rate`. It is its own gradient, and may work in place.

@@ -111,8 +111,6 @@ class Lowerer {
                                         .role = port.is_setting ? Role::constant : Role::input,
                                         .name = port.name});
     builder_.graph.inputs.push_back(symbol.id);
-    // The backward pass reads the input after the caller may have changed it.
-    if (mode_ != Mode::inference) symbol = builder_.add(graph::Copy{}, {symbol});
     symbol.dtype = onnx::computed_type(port.dtype);
     record(id,
            port.is_setting ? Symbol::of(input.to(Device::cpu()).to(symbol.dtype).clone()) : symbol);

@@ -248,8 +248,9 @@ std::string Network::graph_text(const Shape& input, std::string_view stage) cons
     for (const network::Weight& weight : training.weights) {
       if (weight.parameter.learned) parameters.push_back(weight.id);
     }
-    observer(stage, differentiate(fuse_for_training(remove_dead_nodes(std::move(training.graph))),
-                                  parameters));
+    observer(stage, differentiate(
+                        fuse_for_training(remove_dead_nodes(std::move(training.graph)), parameters),
+                        parameters));
   }
   if (text.empty())
     fail("there is no stage '{}'. The stages are {}", excerpt(stage), fmt::join(stages, ", "));

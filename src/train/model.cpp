@@ -108,15 +108,19 @@ struct Model::State {
   Shape input_shape;
   std::optional<graph::Executor> training;
   std::optional<graph::Executor> evaluation;
+  /// The backward pass reads the input after the caller may have changed it, so it is copied here.
+  Tensor kept_input;
   Tensor output;
   std::vector<training::Activity> activities;
-  bool has_input_gradient = true;
+  /// Until somebody asks for the input's, the layers before the first trained one need no gradient.
+  bool has_input_gradient = false;
   FinalActivation ending = FinalActivation::none;
   std::vector<std::string> batch_norms;
 
   NetworkPlan::Memory memory;
-  /// The pass whose values the memory holds.
   std::optional<Pass> last_pass;
+  /// A backward pass uses up the values that the forward pass left in the memory.
+  bool holds_forward_values = false;
 
   void create_variables(network::Lowered& lowered, const network::TensorsByName& kept = {});
   network::TensorsByName values() const;
@@ -124,11 +128,18 @@ struct Model::State {
   network::Lowered lower_checked(const Shape& input, Mode mode);
   /// For the input that the parameters were made for.
   network::Lowered lower_fitted(std::string_view caller);
-  graph::Executor prepare(const Shape& input, Mode mode);
+  /// With the frozen variables as constants. `wanted` gains those that are trained.
+  graph::Graph graph_for(const Shape& input, Mode mode, std::vector<graph::ValueId>& wanted);
+  graph::Executor prepare(const Shape& input, Mode mode, bool with_input_gradient = false);
+  void run_forward(const graph::Executor& executor, const graph::RunOptions& how);
+  /// Runs the last forward pass again, and leaves the statistics as they are.
+  void replay(const graph::Executor& executor,
+              const std::function<void(size_t node)>& observer = {});
   void forget_plans() {
     training.reset();
     evaluation.reset();
     last_pass.reset();
+    has_input_gradient = false;
   }
 };
 
@@ -200,19 +211,16 @@ network::Lowered Model::State::lower_fitted(std::string_view caller) {
   return lower_checked(fitted_shape, Mode::training);
 }
 
-graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
+graph::Graph Model::State::graph_for(const Shape& input, Mode mode,
+                                     std::vector<graph::ValueId>& wanted) {
   network::Lowered lowered = lower_checked(input, mode);
   graph::Graph& graph = lowered.graph;
-  std::vector<graph::ValueId> wanted;
   std::map<graph::ValueId, Variable> by_value;
   for (size_t i = 0; const network::Weight& weight : lowered.weights) {
     const Variable& variable = by_value[weight.id] = (*variables)[i++];
     if (variable.frozen) graph.values[weight.id].role = graph::Role::constant;
     if (variable.gradient.defined()) wanted.push_back(weight.id);
   }
-  // Without it, the backward pass ends where a frozen body does.
-  has_input_gradient = wanted.empty() || std::ranges::none_of(*variables, &Variable::frozen);
-  if (has_input_gradient) wanted.insert(wanted.begin(), graph.inputs[0]);
   training::use_stored_statistics_where_frozen(graph);
   if (mode == Mode::training) activities = training::add_activity_outputs(graph, network);
   if (skips_sigmoid) training::skip_final_sigmoid(graph);
@@ -225,9 +233,34 @@ graph::Executor Model::State::prepare(const Shape& input, Mode mode) {
       layer->variables.push_back(by_value.at(node.inputs[i]));
   }
   ending = network::final_activation(graph);
+  return std::move(graph);
+}
+
+graph::Executor Model::State::prepare(const Shape& input, Mode mode, bool with_input_gradient) {
+  std::vector<graph::ValueId> wanted;
+  graph::Graph graph = graph_for(input, mode, wanted);
+  if (with_input_gradient) wanted.push_back(graph.inputs[0]);
   if (mode != Mode::training) wanted.clear();
   const graph::KernelOptions kernels{.exact = options.exact};
   return {optimise_for_training(std::move(graph), wanted, kernels), kernels};
+}
+
+void Model::State::run_forward(const graph::Executor& executor, const graph::RunOptions& how) {
+  std::vector<Tensor> outputs{output};
+  for (size_t i = 0; how.pass.training && i < activities.size(); ++i)
+    outputs.push_back(activities[i].values);
+  executor.run({&kept_input, 1}, outputs, memory, how);
+}
+
+void Model::State::replay(const graph::Executor& executor,
+                          const std::function<void(size_t node)>& observer) {
+  std::vector<std::pair<Tensor, Tensor>> statistics;
+  for (const Variable& variable : *variables) {
+    if (!variable.gradient.defined() && !variable.frozen)
+      statistics.emplace_back(variable.value, variable.value.clone());
+  }
+  run_forward(executor, {.pass = *last_pass, .observer = observer});
+  for (const auto& [value, before] : statistics) value.copy_from(before);
 }
 
 Model::Model(const Network& network)
@@ -311,6 +344,8 @@ Shape Model::build(const Shape& input) {
   graph::Executor training = state.prepare(input, Mode::training);
   const graph::Graph& graph = training.graph();
   state.memory.values.reserve(graph.arena_bytes);
+  const Shape order = memory_order(input, graph.values[graph.inputs[0]].strides);
+  state.kept_input = Tensor::empty(permuted(input, order)).permute(inverse(order));
   state.output = Tensor::empty(graph.values[graph.outputs[0]].shape);
   state.training.emplace(std::move(training));
   state.input_shape = input;
@@ -334,11 +369,9 @@ Tensor Model::forward(const Tensor& input, const Pass& pass) {
   if (!pass.training && !state.evaluation)
     state.evaluation.emplace(state.prepare(input.shape(), Mode::evaluation));
   state.last_pass.reset();
-  std::vector<Tensor> outputs{state.output};
-  for (size_t i = 0; pass.training && i < state.activities.size(); ++i)
-    outputs.push_back(state.activities[i].values);
-  (pass.training ? *state.training : *state.evaluation)
-      .run({&input, 1}, outputs, state.memory, {.pass = pass});
+  cpu::layer_kernels().copy(input, state.kept_input);
+  state.run_forward(pass.training ? *state.training : *state.evaluation, {.pass = pass});
+  state.holds_forward_values = true;
   state.last_pass = pass;
   if (pass.training) state.training_steps = pass.step + 1;
   return state.output;
@@ -351,19 +384,30 @@ void Model::backward(const Tensor& output_gradient, const Tensor& input_gradient
   const Expected floats{"the model", DType::float32, Device::cpu()};
   check_tensor(kOp, "output_gradient", output_gradient, state.output.shape(), floats);
   if (input_gradient.defined()) {
-    if (!state.has_input_gradient)
+    if (std::ranges::any_of(variables(), &Variable::frozen))
       fail("{}: a model with frozen layers gives no gradient of its input", kOp);
     check_tensor(kOp, "input_gradient", input_gradient, state.input_shape, floats);
     check_writable(kOp, "input_gradient", input_gradient);
   }
+  const ContextScope scope(state.options.context);
+  if (input_gradient.defined() && !state.has_input_gradient) {
+    state.holds_forward_values = false;
+    state.training.emplace(
+        state.prepare(state.input_shape, Mode::training, /*with_input_gradient=*/true));
+    state.has_input_gradient = true;
+  }
   std::vector<Tensor> outputs(1 + state.activities.size());
-  if (state.has_input_gradient) outputs.push_back(input_gradient);
   for (const Variable& variable : variables()) {
     if (variable.gradient.defined()) outputs.push_back(variable.gradient);
   }
-  const bool is_shared = input_gradient.defined() && may_overlap(input_gradient, output_gradient);
-  const ContextScope scope(state.options.context);
-  std::vector<Tensor> inputs{Tensor(), is_shared ? output_gradient.clone() : output_gradient};
+  if (state.has_input_gradient) outputs.push_back(input_gradient);
+  const bool replays = !std::exchange(state.holds_forward_values, false);
+  const bool is_shared =
+      (input_gradient.defined() && may_overlap(input_gradient, output_gradient)) ||
+      (replays && may_overlap(state.output, output_gradient));
+  std::vector<Tensor> inputs{state.kept_input,
+                             is_shared ? output_gradient.clone() : output_gradient};
+  if (replays) state.replay(*state.training);
   for (const training::Activity& activity : state.activities) inputs.push_back(activity.gradient());
   state.training->run(inputs, outputs, state.memory, {.backward = true, .pass = *state.last_pass});
 }
@@ -421,23 +465,32 @@ Network Model::network() const {
 
 std::vector<std::pair<std::string, Tensor>> Model::feature_maps() const {
   if (!state_->last_pass) return {};
-  const graph::Executor& executor =
-      state_->last_pass->training ? *state_->training : *state_->evaluation;
+  State& state = *state_;
+  const ContextScope scope(state.options.context);
+  // A step keeps few of its values, so they are made again, by a graph that fuses little.
+  state.holds_forward_values = false;
+  std::vector<graph::ValueId> wanted;
+  graph::Graph whole = state.graph_for(
+      state.input_shape, state.last_pass->training ? Mode::training : Mode::evaluation, wanted);
+  wanted.push_back(whole.inputs[0]);
+  whole = fuse_for_training(recognise_operators(remove_dead_nodes(std::move(whole))), wanted);
+  const graph::Executor executor(plan_memory(choose_layouts(std::move(whole))),
+                                 {.exact = state.options.exact});
   const graph::Graph& graph = executor.graph();
-  std::byte* const arena = state_->memory.values.reserve(graph.arena_bytes);
+  std::byte* const arena = state.memory.values.reserve(graph.arena_bytes);
   std::vector<std::pair<std::string, Tensor>> maps;
-  for (const graph::Node& node : graph.nodes) {
-    if (node.is_gradient || node.is_view || node.as<graph::Copy>()) continue;
+  state.replay(executor, [&](size_t index) {
+    const graph::Node& node = graph.nodes[index];
     const graph::Value& value = graph.values[node.outputs[0]];
     const bool is_activity =
         value.role == graph::Role::output && node.outputs[0] != graph.outputs[0];
-    if (value.shape.rank() != 4 || is_activity) continue;
-    const std::string& name = state_->network.origin(value.origin).name;
+    if (node.is_view || node.as<graph::Copy>() || value.shape.rank() != 4 || is_activity) return;
+    const std::string& name = state.network.origin(value.origin).name;
     if (!maps.empty() && maps.back().first == name) maps.pop_back();
     maps.emplace_back(name, value.role == graph::Role::output
-                                ? state_->output
+                                ? state.output
                                 : executor.view(node.outputs[0], arena).clone());
-  }
+  });
   return maps;
 }
 

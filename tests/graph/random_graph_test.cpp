@@ -91,10 +91,18 @@ TEST(RandomGraphs, GiveTheSameWhenOptimised) {
 }
 
 TEST(RandomGraphs, HaveTheSameGradientsWhenOptimised) {
-  for (int seed = 0; seed < case_count(80); ++seed) {
+  for (int seed = 0; seed < case_count(120); ++seed) {
     Dice dice(seed);
     Sketch s(input_shape(seed, 2), graph::Role::parameter);
-    const Graph forward = random_graph(s, dice, dice.one_in(2));
+    Graph forward = random_graph(s, dice, dice.one_in(2));
+    // In every other graph, the first weights and some later ones are frozen.
+    const size_t body = seed % 2 * dice.between(0, std::ssize(s.learned) - 1);
+    for (size_t i = s.learned.size() - 1; seed % 2 == 1 && i-- > 0;) {
+      if (i >= body && !dice.one_in(2)) continue;
+      graph::Value& value = forward.values[s.learned[i]];
+      if (value.role == graph::Role::parameter) value.role = graph::Role::constant;
+      s.learned.erase(s.learned.begin() + static_cast<std::ptrdiff_t>(i));
+    }
     // Direct sums keep the ties of a max pooling, whose winner gets the gradient.
     const Graph optimised = optimise_for_training(forward, s.learned);
     SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + to_string(optimised));

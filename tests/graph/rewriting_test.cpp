@@ -149,12 +149,38 @@ TEST(Fuse, KeepsAValueThatIsReadAgain) {
               ElementsAre("Conv", "relu + add"));
 }
 
-TEST(Fuse, ForTrainingTakesOnlyRelusAndMovesThemBehindAPooling) {
-  Sketch s({2, 8, 6, 6}, graph::Role::parameter);
+TEST(Fuse, ForTrainingTakesOnlyWhatTheGradientCanDoWithout) {
+  Sketch s({2, 8, 8, 8}, graph::Role::parameter);
   const Symbol normalised = s.relu(s.batch_norm(s.map({Kind::tanh}, s.conv(s.x))));
-  EXPECT_THAT(
-      after(graph::fuse_for_training, s.ending_in({s.max_pool(s.relu(s.conv(normalised)))})),
-      ElementsAre("Conv", "tanh", "BatchNorm + relu", "Conv", "MaxPool + relu"));
+  const Symbol block = s.relu(s.sum(s.batch_norm(s.conv(normalised)), normalised));
+  const Symbol pooled = s.max_pool(s.relu(s.conv(block)));
+  const Graph graph = s.ending_in({s.max_pool(s.relu(s.batch_norm(pooled)))});
+  EXPECT_THAT(after([&](const Graph& plain) { return fuse_for_training(plain, s.learned); }, graph),
+              ElementsAre("Conv", "tanh", "BatchNorm + relu", "Conv", "BatchNorm + add + relu",
+                          "Conv", "MaxPool + relu", "BatchNorm + relu"));
+}
+
+TEST(Training, RunsAFrozenBodyAsInferenceDoes) {
+  Sketch s({2, 8, 8, 8});
+  const Symbol body = s.max_pool(s.map({Kind::tanh}, s.batch_norm(s.conv(s.x))));
+  const Symbol gain = s.add_value(
+      {.shape = {8, 1, 1}, .role = graph::Role::parameter, .data = Tensor::random({8, 1, 1}, 1)});
+  const Symbol trained = s.combine(Binary::multiply, body, gain);
+  const Graph plain = s.ending_in({s.relu(s.batch_norm(s.conv(trained)))});
+  const Graph step = optimise_for_training(plain, std::array{gain.id});
+  EXPECT_THAT(outline(step), testing::IsSupersetOf({"Conv + batch norm + tanh + max pool",
+                                                    "Conv + batch norm + relu"}));
+  EXPECT_THAT(outline(step), testing::Not(testing::Contains("Backward")));
+  expect_close(run_planned(step), run_plainly(differentiate(plain, std::array{gain.id})), 1e-4);
+}
+
+TEST(Training, ReusesTheForwardValuesMemoryForGradients) {
+  Sketch s({4, 16, 16, 16}, graph::Role::parameter);
+  Symbol y = s.x;
+  for (int layer = 0; layer < 8; ++layer) y = s.relu(s.batch_norm(s.conv(y)));
+  // Each layer keeps two images. The gradient that comes in is one more, and the tables are small.
+  const int64_t image_bytes = y.shape.elements() * sizeof(float);
+  EXPECT_LT(optimise_for_training(s.ending_in({y}), s.learned).arena_bytes, 18 * image_bytes);
 }
 
 TEST(Differentiate, AddsTheGradientsOfBranches) {

@@ -31,21 +31,33 @@ TEST_P(Training, DropoutDrawsTheSameOnEveryInstructionSet) {
   }
 }
 
-TEST_P(Training, PoolingWithCornersMatchesMaxPooling) {
+SmallMaxPool random_pool(int64_t channels, Dice& dice) {
+  const auto axis = [&] {
+    const int64_t kernel = dice.between(1, SmallMaxPool::kMaxKernel);
+    return fitted({dice.between(3, 7), kernel, dice.between(1, 3), 1, dice.between(0, kernel / 2),
+                   dice.between(0, kernel / 2)});
+  };
+  return {2, axis(), axis(), channels, false};
+}
+
+Pooling pooling_of(const SmallMaxPool& pool) {
+  return {.geometry = {pool.images, pool.channels, pool.height, pool.width},
+          .layout = Layout::nhwc};
+}
+
+TEST_P(Training, PoolingWithWinnersMatchesMaxPooling) {
   for_each_fencing(kLongestRun, [](int64_t channels, const Fence& fence) {
     Dice dice(channels);
-    const MaxPool2x2 sizes{2, dice.between(2, 5), dice.between(2, 5), channels, false};
-    const Pooling pooling{
-        .geometry = {2, channels, fitted({sizes.rows, 2, 2}), fitted({sizes.columns, 2, 2})},
-        .layout = Layout::nhwc};
+    const SmallMaxPool sizes = random_pool(channels, dice);
+    const Pooling pooling = pooling_of(sizes);
     const Tensor input = fence(small_integers(pooling.input_shape(), dice));
     const Tensor output = fence.blank(pooling.output_shape());
-    const Tensor corners = fence(Tensor::zeros(output.shape(), DType::uint8));
+    const Tensor winners = fence(Tensor::zeros(output.shape(), DType::uint8));
     const Tensor gradient = fence.blank(input.shape());
-    cpu::layer_kernels().max_pool_2x2(sizes, floats(input), floats(output),
-                                      corners.data<uint8_t>());
-    cpu::layer_kernels().max_pool_2x2_gradient(sizes, floats(output), corners.data<uint8_t>(),
-                                               floats(gradient));
+    cpu::layer_kernels().max_pool(sizes, nullptr, floats(input),
+                                  {floats(output), winners.data<uint8_t>()});
+    cpu::layer_kernels().max_pool_gradient(sizes, nullptr, floats(output), winners.data<uint8_t>(),
+                                           floats(gradient));
 
     const auto [maxima, indices] = pool_with_indices(pooling, input.to(DType::float64));
     ASSERT_TRUE(same_bits(output, maxima));
@@ -53,44 +65,64 @@ TEST_P(Training, PoolingWithCornersMatchesMaxPooling) {
   });
 }
 
-TEST_P(Training, BatchNormalisationMatches) {
-  constexpr int64_t kRows = 9;
-  for_each_fencing(kLongestRun, [](int64_t channels, const Fence& fence) {
-    const auto column = [&] { return fence.blank({channels}); };
-    const Tensor x = fence(Tensor::random({kRows, channels}, 1));
-    const Tensor dy = fence(Tensor::random({kRows, channels}, 2));
-    const Tensor mean = column(), variance = column(), dw = column(), db = column();
-    const Tensor y = fence.blank(x.shape()), dx = fence.blank(x.shape());
-    Workspace workspace;
-    cpu::layer_kernels().moments(x.reshape({1, kRows, channels}), floats(mean), floats(variance),
-                                 workspace);
-    const Tensor scale = fence(mapped(variance, [](float v) { return 1 / std::sqrt(v); }));
-    const Tensor shift = fence(Tensor::full({channels}, 3));
-    const ColumnAffine map{kRows, channels, floats(mean), floats(scale), floats(shift), false};
-    cpu::layer_kernels().normalise(map, floats(x), floats(y));
-    cpu::layer_kernels().normalisation_gradient(map, floats(scale), floats(x), floats(dy),
-                                                floats(dx), floats(dw), floats(db), workspace);
+/// Five rows of numbers for each channel: a map's three, and the two of its gradient.
+NormGradient norm_of(const Tensor& x, const Tensor& table) {
+  const int64_t channels = table.shape()[1];
+  const auto row = [&](int index) { return floats(table) + index * channels; };
+  return {{x.elements() / channels, channels, row(0), row(1), row(2)}, floats(x), row(3), row(4)};
+}
 
-    for (int64_t c = 0; c < channels; ++c) {
-      const auto average = [&](const auto& term) {
-        double sum = 0;
-        for (int64_t i = 0; i < kRows; ++i) sum += term(Shape{i, c});
-        return sum / kRows;
-      };
-      const double middle = average([&](const Shape& at) { return x.at(at); });
-      const double deviation =
-          std::sqrt(average([&](const Shape& at) { return std::pow(x.at(at) - middle, 2); }));
-      const auto standard = [&](const Shape& at) { return (x.at(at) - middle) / deviation; };
-      const double pull = average([&](const Shape& at) { return dy.at(at); });
-      const double stretch = average([&](const Shape& at) { return dy.at(at) * standard(at); });
-      ASSERT_NEAR(db.at({c}), kRows * pull, 1e-5);
-      ASSERT_NEAR(dw.at({c}), kRows * stretch, 1e-5);
-      for (int64_t i = 0; i < kRows; ++i) {
-        ASSERT_NEAR(y.at({i, c}), standard({i, c}) + 3, 1e-5);
-        ASSERT_NEAR(dx.at({i, c}), (dy.at({i, c}) - pull - stretch * standard({i, c})) / deviation,
-                    1e-5);
-      }
-    }
+void expect_twins(const std::function<std::vector<Tensor>(const LayerKernels&)>& run) {
+  const std::vector<Tensor> results = run(cpu::layer_kernels());
+  const std::vector<Tensor> wanted = run(reference::layer_kernels());
+  for (size_t i = 0; i < results.size(); ++i)
+    ASSERT_LE(relative_error(results[i], wanted[i]), 1e-5) << "result " << i;
+}
+
+TEST_P(Training, BatchNormalisationMatchesItsTwin) {
+  using Kind = layers::Activation::Kind;
+  const std::array<layers::Activation, 4> activations{{ColumnAffine{}.activation,
+                                                       {Kind::clip, 0, 1},
+                                                       {Kind::hard_swish, 0.5, 0.5},
+                                                       {Kind::swish, 1}}};
+  for_each_fencing(kLongestRun, [&](int64_t channels, const Fence& fence) {
+    const Tensor x = fence(Tensor::random({9, channels}, 1, -3, 3));
+    const Tensor dy = fence(Tensor::random(x.shape(), 2));
+    const Tensor table = fence(Tensor::random({5, channels}, 3));
+    NormGradient norm = norm_of(x, table);
+    norm.map.activation = activations[channels % 4];
+    expect_twins([&](const LayerKernels& kernels) {
+      const Tensor y = fence.blank(x.shape()), dx = fence(dy.clone());
+      const Tensor sums = Tensor::empty({2, channels}, DType::float64);
+      const Tensor mean = fence.blank({channels}), variance = fence.blank({channels});
+      Workspace workspace;
+      kernels.moments(x.reshape({1, 9, channels}), floats(mean), floats(variance), workspace);
+      kernels.normalise(norm.map, floats(x), channels % 3 == 0 ? floats(dy) : nullptr, floats(y));
+      kernels.normalisation_sums(norm.map, floats(x), floats(dy), sums.data<double>(),
+                                 sums.data<double>() + channels, workspace);
+      kernels.normalisation_gradient(norm, floats(dx), floats(dx));
+      return std::vector{mean.clone(), variance.clone(), y.clone(), sums, dx.clone()};
+    });
+  });
+}
+
+TEST_P(Training, PoolingBehindABatchNormMatchesItsTwin) {
+  for_each_fencing(kLongestRun, [](int64_t channels, const Fence& fence) {
+    Dice dice(channels);
+    SmallMaxPool pool = random_pool(channels, dice);
+    pool.relu = dice.one_in(2);
+    const Tensor dy = fence(Tensor::random(pooling_of(pool).output_shape(), 2));
+    const Tensor table = fence(Tensor::random({5, channels}, 3));
+    expect_twins([&](const LayerKernels& kernels) {
+      const Tensor x = fence(Tensor::random(pooling_of(pool).input_shape(), 1, -3, 3));
+      const Tensor y = fence.blank(dy.shape()), sources = fence.blank(dy.shape());
+      const Tensor winners = fence(Tensor::zeros(dy.shape(), DType::uint8));
+      const NormGradient norm = norm_of(x, table);
+      kernels.max_pool(pool, &norm.map, floats(x),
+                       {floats(y), winners.data<uint8_t>(), floats(sources)});
+      kernels.max_pool_gradient(pool, &norm, floats(dy), winners.data<uint8_t>(), floats(x));
+      return std::vector{y.clone(), sources.clone(), x.clone()};
+    });
   });
 }
 

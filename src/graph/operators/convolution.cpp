@@ -11,6 +11,19 @@
 namespace transom::graph {
 namespace {
 
+/// Whether the gradient comes straight from a max pooling, and the layer suits the sparse kernel.
+bool may_have_sparse_gradients(const Convolution& op, const Graph& graph, const Symbol& gradient) {
+  const auto maker_of = [&](ValueId id) {
+    return std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
+                        [&](const Node& node) { return node.outputs[0] == id; });
+  };
+  if (op.transposed || op.geometry.spatial_axes != 2 || !cpu::has_sparse_kernel(op.geometry))
+    return false;
+  const auto maker = maker_of(gradient.id);
+  const Backward* backward = maker != graph.nodes.rend() ? maker->as<Backward>() : nullptr;
+  return backward != nullptr && maker_of(backward->forward)->as<MaxPoolWithWinners>() != nullptr;
+}
+
 /// Behind a ReLU, a max pooling or dropout, most of a gradient is zero. Returns false if too little
 /// of this one is.
 bool try_sparse_gradients(const Convolution& op, const Operands& t) {
@@ -38,7 +51,8 @@ bool try_sparse_gradients(const Convolution& op, const Operands& t) {
 /// count as one row, which threads share more evenly.
 bool joins_rows(const Convolution& op, NodeRef node) {
   const auto is_pointwise = [](const Axis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0 &&
+           axis.input == axis.output;
   };
   const Shape shape = op.output_shape();
   const int rows = shape.rank() - (op.layout == Layout::nchw ? 2 : 3);
@@ -47,7 +61,7 @@ bool joins_rows(const Convolution& op, NodeRef node) {
     return value.role != Role::input && value.role != Role::output &&
            strides[rows] == whole[rows + 1] * strides[rows + 1];
   };
-  if (op.transposed || op.geometry.spatial_axes == 1 || !is_pointwise(op.geometry.height) ||
+  if (op.geometry.spatial_axes == 1 || !is_pointwise(op.geometry.height) ||
       !is_pointwise(op.geometry.width) || node.output().shape != shape ||
       !follow(node.input(), node.input().shape) || !follow(node.output(), shape))
     return false;
@@ -155,7 +169,14 @@ struct Rules<Convolution> {
       return public_plan(op, node, plan_options);
 
     validate("Conv", op);
-    const bool joins = has_constant_weights(node) && joins_rows(op, node);
+    const bool joins = joins_rows(op, node);
+    Convolution planned = op;
+    if (joins) {
+      Axis& height = planned.geometry.height;
+      Axis& width = planned.geometry.width;
+      width.input = width.output = height.output * width.output;
+      height.input = height.output = 1;
+    }
     const auto run = [joins, op, shape = op.output_shape()](const cpu::ConvWithPostOps& conv,
                                                             const Operands& t) {
       const auto images = [&](const Tensor& tensor) {
@@ -171,27 +192,37 @@ struct Rules<Convolution> {
                     t.workspace);
     };
     if (has_constant_weights(node)) {
-      Convolution planned = op;
-      if (joins) {
-        Axis& height = planned.geometry.height;
-        Axis& width = planned.geometry.width;
-        width.input = width.output = height.output * width.output;
-        height.input = height.output = 1;
-      }
       const auto conv = plan_convolution(planned, node, options);
       return {conv->algorithm(), [=](const Operands& t) { run(*conv, t); }};
     }
     // The weights change from run to run, so each run packs them.
-    const cpu::ConvExtras extras{node.node.post_ops, node.constant(kFilterScale)};
+    const cpu::ConvExtras extras{
+        node.node.post_ops, node.constant(kFilterScale), nullptr, {node.input().is_rectified}};
     return {"convolution", [=](const Operands& t) {
-              run(*plan(op, t.inputs[kFilters], t.input(kFilterBias), plan_options, extras), t);
+              run(*plan(planned, t.inputs[kFilters], t.input(kFilterBias), plan_options, extras),
+                  t);
             }};
   }
 
-  static void differentiate(const Convolution& /*op*/, Backprop& g) {
-    if (g.input(kFilterScale).is_given())
-      fail("a convolution into which a scale was folded has no gradient");
-    g.add_backward({.inputs = 0b11}, g.gradient());
+  /// The input's gradient is the convolution run the other way. As a node of its own it takes
+  /// post-ops, and keeps frozen weights packed.
+  static void differentiate(const Convolution& op, Backprop& g) {
+    Builder& b = g.builder;
+    Symbol dy = g.gradient();
+    if (const Symbol scale = g.input(kFilterScale); scale.is_given()) {
+      const Shape channels = along_axis(scale.shape.elements(), channel_axis(op), dy.shape.rank());
+      dy = b.combine(Binary::multiply, dy, b.reshape(scale, channels));
+    }
+    const bool is_apart = op.geometry.pad_mode == PadMode::zeros &&
+                          !(g.wants(kFilters) && may_have_sparse_gradients(op, b.graph, dy));
+    if (!is_apart) return g.add_backward({.inputs = 0b11}, dy);
+    // The weights come first, so that the input's memory is free for its gradient.
+    if (g.wants(kFilters) || g.wants(kFilterBias))
+      g.add_backward({.inputs = g.wants(kFilters) ? 0b11U : 0U, .skipped = kFirstInput}, dy);
+    if (!g.wants(kImages)) return;
+    Convolution reversed = op;
+    reversed.transposed = !op.transposed;
+    g.give(kImages, b.add(reversed, {dy, g.input(kFilters)}));
   }
 
   static Kernel backward(const Convolution& op, NodeRef node, const KernelOptions& options) {

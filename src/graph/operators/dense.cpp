@@ -97,8 +97,12 @@ struct Rules<layers::Dense> {
             }};
   }
 
-  static void differentiate(const Dense& /*op*/, Backprop& g) {
-    g.add_backward({.inputs = 0b11}, g.gradient());
+  static void differentiate(const Dense& op, Backprop& g) {
+    if (g.wants(kWeight) || g.wants(kBias)) return g.add_backward({.inputs = 0b11}, g.gradient());
+    // As a node of its own, the product keeps frozen weights packed, and needs no input.
+    const bool by_output = op.weight_layout == WeightLayout::oihw;
+    g.give(kX, g.builder.add(Dense{by_output ? WeightLayout::hwio : WeightLayout::oihw},
+                             {g.gradient(), g.input(kWeight)}));
   }
 
   static Kernel backward(const Dense& op, NodeRef node, const KernelOptions& options) {

@@ -34,9 +34,8 @@ struct Rules<Backward> {
   }
   static ResultTypes infer(const Backward& /*op*/, NodeRef /*node*/) { refuse(); }
   static Cost cost(const Backward& /*op*/, NodeRef /*node*/) { refuse(); }
-  static LayoutNeeds layout(const Backward& /*op*/, NodeRef /*node*/,
-                            const KernelOptions& /*options*/) {
-    return {};
+  static LayoutNeeds layout(const Backward& op, NodeRef node, const KernelOptions& /*options*/) {
+    return {.first_overwritable = op.in_place && node.node.outputs[0] != kNoValue ? 0 : kNoValue};
   }
   static Kernel kernel(const Backward& /*op*/, NodeRef /*node*/, const KernelOptions& /*options*/) {
     refuse();

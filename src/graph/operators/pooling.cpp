@@ -1,3 +1,5 @@
+#include "graph/operators/pooling.hpp"
+
 #include "graph/operators/rules.hpp"
 #include "ops/images.hpp"
 #include "runtime/parallel.hpp"
@@ -87,6 +89,22 @@ bool is_max_pool_2x2(const Pooling& pooling) {
          halves(pooling.geometry.width);
 }
 
+bool is_small_max_pool(const Pooling& pooling) {
+  const auto is_small = [](const Axis& axis) {
+    return axis.kernel <= SmallMaxPool::kMaxKernel && axis.dilation == 1 && axis.input > 0 &&
+           axis.pad_before >= 0 && axis.pad_before < axis.kernel &&
+           axis.position(axis.output - 1, 0) < axis.input;
+  };
+  const PoolGeometry& g = pooling.geometry;
+  return pooling.kind == Pooling::Kind::max && !g.adaptive && g.spatial_axes == 2 &&
+         g.channel_window == 1 && g.batch_window == 1 && is_small(g.height) && is_small(g.width);
+}
+
+SmallMaxPool small_max_pool(const Pooling& pooling, const Node& node) {
+  const PoolGeometry& g = pooling.geometry;
+  return {g.batch, g.height, g.width, g.channels, has_only_relu(node)};
+}
+
 template <>
 struct Rules<Pooling> {
   static std::string describe(const Pooling& op, NodeRef /*node*/) { return describe_pooling(op); }
@@ -138,42 +156,38 @@ struct Rules<MaxPoolWithIndices> : WrapsPooling {
 };
 
 template <>
-struct Rules<MaxPoolWithCorners> : WrapsPooling {
-  static ResultTypes infer(const MaxPoolWithCorners& op, NodeRef /*node*/) {
+struct Rules<MaxPoolWithWinners> : WrapsPooling {
+  static ResultTypes infer(const MaxPoolWithWinners& op, NodeRef /*node*/) {
     return {{op.pooling.output_shape()}, {op.pooling.output_shape(), DType::uint8}};
   }
 
-  static LayoutNeeds layout(const MaxPoolWithCorners& op, NodeRef node,
+  static LayoutNeeds layout(const MaxPoolWithWinners& op, NodeRef node,
                             const KernelOptions& /*options*/) {
     return {channels_last(node.input().shape.rank(), op.pooling.layout, 2), kFirstInput};
   }
 
-  static bool takes_post_ops(const MaxPoolWithCorners& /*op*/, NodeRef node) {
+  static bool takes_post_ops(const MaxPoolWithWinners& /*op*/, NodeRef node) {
     return has_only_relu(node.node);
   }
 
-  static MaxPool2x2 sizes(const MaxPoolWithCorners& op, NodeRef node) {
-    const PoolGeometry& g = op.pooling.geometry;
-    return {g.batch, g.height.input, g.width.input, g.channels, has_only_relu(node.node)};
-  }
-
-  static Kernel kernel(const MaxPoolWithCorners& op, NodeRef node, const KernelOptions& options) {
-    return {"max pool", [pool = sizes(op, node), &kernels = options.kernels()](const Operands& t) {
-              kernels.max_pool_2x2(pool, t.inputs[0].data<const float>(),
-                                   t.outputs[0].data<float>(), t.outputs[1].data<uint8_t>());
+  static Kernel kernel(const MaxPoolWithWinners& op, NodeRef node, const KernelOptions& options) {
+    return {"max pool", [pool = small_max_pool(op.pooling, node.node),
+                         &kernels = options.kernels()](const Operands& t) {
+              kernels.max_pool(pool, nullptr, t.inputs[0].data<const float>(),
+                               {t.outputs[0].data<float>(), t.outputs[1].data<uint8_t>()});
             }};
   }
 
-  static void differentiate(const MaxPoolWithCorners& /*op*/, Backprop& g) {
+  static void differentiate(const MaxPoolWithWinners& /*op*/, Backprop& g) {
     g.add_backward({.outputs = 0b10}, g.gradient_after_post_ops());
   }
 
-  static Kernel backward(const MaxPoolWithCorners& op, NodeRef node, const KernelOptions& options) {
-    return {"pool gradient",
-            [pool = sizes(op, node), &kernels = options.kernels()](const Operands& t) {
-              kernels.max_pool_2x2_gradient(pool, t.inputs.back().data<const float>(),
-                                            t.inputs[t.inputs.size() - 2].data<const uint8_t>(),
-                                            t.outputs[0].data<float>());
+  static Kernel backward(const MaxPoolWithWinners& op, NodeRef node, const KernelOptions& options) {
+    return {"pool gradient", [pool = small_max_pool(op.pooling, node.node),
+                              &kernels = options.kernels()](const Operands& t) {
+              kernels.max_pool_gradient(pool, nullptr, t.inputs.back().data<const float>(),
+                                        t.inputs[t.inputs.size() - 2].data<const uint8_t>(),
+                                        t.outputs[0].data<float>());
             }};
   }
 };
@@ -202,7 +216,7 @@ struct Rules<layers::Unpooling> : WrapsPooling {
 
 template const Operator& definition<Pooling>();
 template const Operator& definition<MaxPoolWithIndices>();
-template const Operator& definition<MaxPoolWithCorners>();
+template const Operator& definition<MaxPoolWithWinners>();
 template const Operator& definition<layers::Unpooling>();
 
 }  // namespace transom::graph

@@ -178,7 +178,7 @@ class LayoutChooser {
     node.order = forward.order;
     for (size_t i = 0; i < forward.inputs.size(); ++i) {
       if (node.inputs[i] != kNoValue) node.inputs[i] = forward.inputs[i];
-      if (node.outputs[i] == kNoValue) continue;
+      if (i >= node.outputs.size() || node.outputs[i] == kNoValue) continue;
       give_room(node.outputs[i], order_of(forward.inputs[i]));
       if (graph_.values[forward.inputs[i]].role == Role::parameter)
         write_to_caller(node.outputs[i]);

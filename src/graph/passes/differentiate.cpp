@@ -11,13 +11,28 @@ bool Backprop::wants(size_t index) const {
 }
 
 Symbol Backprop::gradient() {
-  if (node().post_ops.empty()) return gradient_after_post_ops();
-  return builder.add(ActivationGradient{layers::Activation::relu()},
-                     {gradient_after_post_ops(), output()});
+  if (own_gradient_.is_given()) return own_gradient_;
+  Symbol gradient = gradient_after_post_ops();
+  const std::vector<PostOp> steps = node().post_ops;
+  size_t operand = node().inputs.size();
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    if (step->has_operand()) --operand;
+    if (step->is_clip() && step == steps.rbegin()) {
+      gradient = builder.add(ActivationGradient{step->activation}, {gradient, output()});
+    } else if (step->is(Binary::multiply) && !needs_gradient_[node().inputs[operand]]) {
+      gradient =
+          builder.combine(Binary::multiply, gradient, builder.symbol(node().inputs[operand]));
+    } else if (!step->is(Binary::add)) {
+      fail("a fused {} has no gradient", name_of(*step));
+    } else if (needs_gradient_[node().inputs[operand]]) {
+      give(operand, gradient);
+    }
+  }
+  return own_gradient_ = gradient;
 }
 
 void Backprop::give(size_t index, Symbol gradient) {
-  const ValueId id = node().input(index);
+  const ValueId id = node().inputs[index];
   const Shape shape = builder.graph.values[id].shape;
   Shape repeated;
   for (int axis = 0, own = shape.rank() - gradient.shape.rank(); axis < gradient.shape.rank();
@@ -30,7 +45,9 @@ void Backprop::give(size_t index, Symbol gradient) {
 }
 
 void Backprop::add_backward(Saved saved, const Symbol& gradient) {
-  Node backward{.op = Backward{node().outputs[0]}, .origin = node().origin, .is_gradient = true};
+  Node backward{.op = Backward{node().outputs[0], saved.in_place},
+                .origin = node().origin,
+                .is_gradient = true};
   for (const auto& [ids, mask] :
        {std::pair(&node().inputs, saved.inputs), std::pair(&node().outputs, saved.outputs)}) {
     for (size_t i = 0; i < ids->size(); ++i)
@@ -38,9 +55,11 @@ void Backprop::add_backward(Saved saved, const Symbol& gradient) {
   }
   backward.inputs.push_back(builder.id_of(gradient));
   for (size_t i = 0; i < inputs(); ++i) {
+    const bool is_skipped = i < 32 && (saved.skipped >> i & 1) != 0;
     backward.outputs.push_back(
-        wants(i) ? builder.graph.add({.shape = input(i).shape, .origin = node().origin})
-                 : kNoValue);
+        wants(i) && !is_skipped
+            ? builder.graph.add({.shape = input(i).shape, .origin = node().origin})
+            : kNoValue);
   }
   const std::vector<ValueId> results = backward.outputs;
   builder.graph.nodes.push_back(std::move(backward));
@@ -59,7 +78,7 @@ void Backprop::differentiate_as(const Op& op) {
   definition_of(op).differentiate(op, *this);
 }
 
-Graph differentiate(Graph graph, std::span<const ValueId> wanted) {
+std::vector<bool> find_dependents(const Graph& graph, std::span<const ValueId> wanted) {
   std::vector<bool> needs_gradient(graph.values.size());
   for (const ValueId id : wanted) needs_gradient[id] = true;
   for (const Node& node : graph.nodes) {
@@ -69,7 +88,11 @@ Graph differentiate(Graph graph, std::span<const ValueId> wanted) {
     for (const ValueId id : node.outputs)
       needs_gradient[id] = depends && graph.values[id].dtype == DType::float32;
   }
+  return needs_gradient;
+}
 
+Graph differentiate(Graph graph, std::span<const ValueId> wanted) {
+  const std::vector<bool> needs_gradient = find_dependents(graph, wanted);
   Symbols gradients(graph.values.size());
   Builder builder(std::move(graph));
   builder.in_gradient = true;
@@ -86,7 +109,7 @@ Graph differentiate(Graph graph, std::span<const ValueId> wanted) {
     const Node node = builder.graph.nodes[index];  // A copy, as the rule adds nodes.
     const ValueId result = node.outputs[0];
     const auto has_gradient = [&](ValueId id) {
-      return id < gradients.size() && gradients[id].is_given();
+      return id < gradients.size() && needs_gradient[id] && gradients[id].is_given();
     };
     if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), has_gradient))
       builder.graph.blame(node.origin, "only its first result has a gradient");
@@ -95,10 +118,14 @@ Graph differentiate(Graph graph, std::span<const ValueId> wanted) {
       continue;
     builder.origin = node.origin;
     try {
-      if (node.post_ops.size() > (!node.post_ops.empty() && node.post_ops[0].is_relu() ? 1U : 0U))
-        fail("of all post-ops, only a ReLU has a gradient");
       Backprop backprop(builder, index, needs_gradient, gradients);
-      definition_of(node.op).differentiate(node.op, backprop);
+      const auto own = std::span(node.inputs).first(node.own_inputs());
+      if (std::any_of(own.begin(), own.end(),
+                      [&](ValueId id) { return id != kNoValue && needs_gradient[id]; })) {
+        definition_of(node.op).differentiate(node.op, backprop);
+      } else {
+        backprop.gradient();
+      }
     } catch (const Error& error) {
       builder.graph.blame(node.origin, error.what());
     }

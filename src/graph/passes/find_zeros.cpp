@@ -5,9 +5,14 @@ namespace {
 
 bool is_rectified(NodeRef ref) {
   const Node& node = ref.node;
-  // A ReLU6 counts too. A pooling after it leaves fewer zeros, but still many.
+  // A ReLU6 counts too. A pooling after it leaves fewer zeros, but still many. A gradient
+  // has them where its ReLU has.
   const auto rectifies = [](const PostOp& step) {
-    return step.is_clip() && step.activation.alpha == 0;
+    const bool clips = step.has_operand()
+                           ? step.kind == PostOp::Kind::activation_gradient &&
+                                 step.activation.kind == layers::Activation::Kind::clip
+                           : step.is_clip();
+    return clips && step.activation.alpha == 0;
   };
   for (auto step = node.post_ops.rbegin(); step != node.post_ops.rend(); ++step) {
     if (step->kind != PostOp::Kind::max_pool_2x2) return rectifies(*step);
@@ -29,8 +34,10 @@ bool is_rectified(NodeRef ref) {
 }  // namespace
 
 Graph find_zeros(Graph graph) {
-  for (const Node& node : graph.nodes)
-    graph.values[node.outputs[0]].is_rectified = is_rectified({graph, node});
+  for (const Node& node : graph.nodes) {
+    if (node.outputs[0] != kNoValue)
+      graph.values[node.outputs[0]].is_rectified = is_rectified({graph, node});
+  }
   return graph;
 }
 

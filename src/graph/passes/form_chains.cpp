@@ -117,6 +117,11 @@ Node chain_of(std::vector<Node> stages) {
 
 Graph form_chains(Graph graph, double cache_bytes) {
   const std::vector<int> readers = graph.count_readers();
+  // A backward kernel is made from its forward node, which must stay one.
+  std::vector<bool> has_backward(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (const auto* backward = node.as<Backward>()) has_backward[backward->forward] = true;
+  }
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   graph.nodes.reserve(nodes.size());
   std::vector<Stage> stages(nodes.size());
@@ -127,7 +132,10 @@ Graph form_chains(Graph graph, double cache_bytes) {
   std::vector<size_t> begins(nodes.size() + 1);
   bool follows_stage = false;
   for (size_t last = 0; last < nodes.size(); ++last) {
-    const std::optional<Stage> stage = stage_of({graph, nodes[last]});
+    const std::optional<Stage> stage =
+        nodes[last].is_gradient || has_backward[nodes[last].outputs[0]]
+            ? std::nullopt
+            : stage_of({graph, nodes[last]});
     const ValueId input = nodes[last].input(0);
     const bool continues = std::exchange(follows_stage, stage.has_value()) && stage &&
                            input == nodes[last - 1].outputs[0] && readers[input] == 1 &&

@@ -28,7 +28,9 @@ bool try_post_op(Rewriter& graph, Node& earlier, const PostOp& post_op, ValueId 
   return false;
 }
 
-bool fuse_elementwise(Rewriter& graph, const Node& node) {
+using Permit = std::function<bool(const Node& earlier, const PostOp& step, ValueId operand)>;
+
+bool fuse_elementwise(Rewriter& graph, const Node& node, const Permit& permit = {}) {
   std::optional<PostOp> step = as_post_op(node.op);
   if (!step || !node.post_ops.empty()) return false;
   std::vector<std::pair<Node*, size_t>> candidates;
@@ -43,8 +45,9 @@ bool fuse_elementwise(Rewriter& graph, const Node& node) {
   std::sort(candidates.begin(), candidates.end(), std::greater());
   for (const auto& [earlier, side] : candidates) {
     step->reversed = side == 1;
-    if (try_post_op(graph, *earlier, *step,
-                    node.inputs.size() > 1 ? node.inputs[1 - side] : kNoValue))
+    const ValueId operand = node.inputs.size() > 1 ? node.inputs[1 - side] : kNoValue;
+    if ((!permit || permit(*earlier, *step, operand)) &&
+        try_post_op(graph, *earlier, *step, operand))
       return graph.absorb(*earlier, node);
   }
   return false;
@@ -66,44 +69,76 @@ bool is_relu(const Node& node) {
   return activation && *activation == layers::Activation::relu() && node.post_ops.empty();
 }
 
-/// A 2x2 max pooling remembers its winners in a byte each. A ReLU before it moves behind it, where
-/// it has a quarter of the values.
-bool pool_with_corners(Rewriter& graph, Node& node) {
+bool fuse_freely(Rewriter& graph, const Node& node) {
+  return fuse_elementwise(graph, node) || fuse_pooling(graph, node);
+}
+
+/// A small max pooling remembers its winners in a byte each. A ReLU before it moves behind it,
+/// where there are fewer values, and a batch norm before that is applied as the inputs are read.
+bool pool_with_winners(Rewriter& graph, const Node& node) {
   const auto* pooling = node.as<Pooling>();
-  if (!pooling || !is_max_pool_2x2(*pooling)) return false;
-  const Node* earlier = sole_producer(graph, node.inputs[0]);
+  if (!pooling || !is_small_max_pool(*pooling)) return false;
+  ValueId input = node.inputs[0];
+  const Node* earlier = sole_producer(graph, input);
   const bool takes_relu = earlier && is_relu(*earlier);
-  const Symbol pooled = graph.add(MaxPoolWithCorners{*pooling},
-                                  {graph.symbol(takes_relu ? earlier->inputs[0] : node.inputs[0])});
+  if (takes_relu) earlier = sole_producer(graph, input = earlier->inputs[0]);
+  const auto* norm = earlier ? earlier->as<layers::BatchNorm>() : nullptr;
+  const int channels = graph.value(input).shape.rank() - (pooling->layout == Layout::nchw ? 3 : 1);
+  Symbol pooled;
+  if (norm && norm->axis == channels) {
+    Symbols inputs;
+    for (const ValueId id : earlier->inputs) inputs.push_back(graph.symbol(id));
+    graph.origin = earlier->origin;
+    pooled = graph.add(PooledBatchNorm{*norm, *pooling}, inputs);
+    graph.graph.values[pooled.id].origin = node.origin;
+  } else {
+    pooled = graph.add(MaxPoolWithWinners{*pooling}, {graph.symbol(input)});
+  }
   if (takes_relu) graph.graph.nodes.back().post_ops = {PostOp::of(layers::Activation::relu())};
   return graph.replace(node, pooled);
 }
 
-/// A ReLU's output shows where its gradient passes. An elementwise node's gradient may need its
-/// own.
-bool fuse_relu(Rewriter& graph, const Node& node) {
-  const Node* earlier = is_relu(node) ? graph.producer(node.inputs[0]) : nullptr;
-  if (earlier == nullptr || !earlier->post_ops.empty()) return false;
-  const std::optional<PostOp> step = as_post_op(earlier->op);
-  return (!step || step->is(Binary::add)) && fuse_elementwise(graph, node);
+/// Whether the gradient can do without the value between `earlier` and this step, whose other
+/// operand may have a gradient. `Backprop::gradient` knows the same post-ops.
+bool needs_no_value_between(const Node& earlier, const PostOp& step, bool operand_has_gradient) {
+  const bool has_activation = !earlier.post_ops.empty() && !earlier.post_ops.back().has_operand();
+  const std::optional<PostOp> own = as_post_op(earlier.op);
+  // The gradients of other elementwise nodes may need their own results.
+  if (has_activation || (own && !own->is(Binary::add) && !own->is(Binary::multiply))) return false;
+  // A batch norm's gradient works out its result again.
+  if (step.kind == PostOp::Kind::activation)
+    return step.is_clip() || (earlier.as<layers::BatchNorm>() && earlier.post_ops.empty());
+  return step.is(Binary::add) || (step.is(Binary::multiply) && !operand_has_gradient);
 }
 
 }  // namespace
 
 Graph fuse(Graph graph) {
-  return Rewriter::rewrite(std::move(graph), [](Rewriter& rewriter, Node& node) {
-    return fuse_elementwise(rewriter, node) || fuse_pooling(rewriter, node);
+  return Rewriter::rewrite(std::move(graph), fuse_freely);
+}
+
+Graph fuse_for_training(Graph graph, std::span<const ValueId> wanted) {
+  std::vector<bool> has_gradient = find_dependents(graph, wanted);
+  graph = Rewriter::rewrite(std::move(graph), [&](Rewriter& rewriter, const Node& node) {
+    return has_gradient[node.outputs[0]] && pool_with_winners(rewriter, node);
+  });
+  has_gradient = find_dependents(graph, wanted);
+  return Rewriter::rewrite(std::move(graph), [&](Rewriter& rewriter, const Node& node) {
+    if (!has_gradient[node.outputs[0]]) return fuse_freely(rewriter, node);
+    return fuse_elementwise(
+        rewriter, node, [&](const Node& earlier, const PostOp& step, ValueId operand) {
+          // A frozen node may have taken post-ops that no gradient could pass.
+          return has_gradient[earlier.outputs[0]] &&
+                 needs_no_value_between(earlier, step,
+                                        operand != kNoValue && has_gradient[operand]);
+        });
   });
 }
 
-Graph fuse_for_training(Graph graph) {
-  // Once there are gradients, they refer to the forward nodes as those are.
-  if (!graph.nodes.empty() && graph.nodes.back().is_gradient) {
-    return Rewriter::rewrite(std::move(graph), [](Rewriter& rewriter, Node& node) {
-      return node.is_gradient && fuse_elementwise(rewriter, node);
-    });
-  }
-  return Rewriter::rewrite(Rewriter::rewrite(std::move(graph), pool_with_corners), fuse_relu);
+Graph fuse_gradients(Graph graph) {
+  return Rewriter::rewrite(std::move(graph), [](Rewriter& rewriter, const Node& node) {
+    return node.is_gradient && fuse_elementwise(rewriter, node);
+  });
 }
 
 }  // namespace transom::graph

@@ -14,6 +14,9 @@ namespace transom::graph {
 /// Drops the nodes that no output depends on.
 Graph remove_dead_nodes(Graph graph);
 
+/// Computes what reads only constants, for weights that became those after lowering.
+Graph fold_frozen_weights(Graph graph);
+
 /// Moves transposes past elementwise operators and padding, so that they meet and cancel, and do
 /// not stand between nodes that could be fused.
 Graph sink_transposes(Graph graph);
@@ -31,11 +34,17 @@ Graph fold_into_convolutions(Graph graph);
 
 /// Turns elementwise nodes into post-ops of the nodes before them.
 Graph fuse(Graph graph);
-/// The same, but only where the gradient can do without the value in between.
-Graph fuse_for_training(Graph graph);
+/// The same where no gradient of `wanted` passes. Elsewhere, only where the gradient can do without
+/// the value in between.
+Graph fuse_for_training(Graph graph, std::span<const ValueId> wanted);
+/// The same for the backward pass, which leaves the forward nodes as they are.
+Graph fuse_gradients(Graph graph);
 
 /// Marks the values that come from a ReLU. Convolutions expect to skip the zeros in those.
 Graph find_zeros(Graph graph);
+
+/// For each value, whether it is one of `wanted` or is computed from one in float32.
+std::vector<bool> find_dependents(const Graph& graph, std::span<const ValueId> wanted);
 
 /// Appends the backward pass. The graph gains an input for the gradient of each output, and an
 /// output for the gradient of each of `wanted`.
@@ -53,8 +62,8 @@ Graph place_parts(Graph graph, const KernelOptions& options = {});
 /// may depend on the threads and on the size of a core's own cache.
 Graph form_chains(Graph graph, double cache_bytes);
 
-/// Gives each activation its place in the arena, by liveness. With `keeps_forward_values`, those
-/// of the forward pass all live to the end.
+/// Gives each activation its place in the arena, by liveness, so a backward pass overwrites what
+/// the forward pass left. With `keeps_forward_values` it does not, and can run again.
 Graph plan_memory(Graph graph, bool keeps_forward_values = false);
 
 /// Is shown the graph after each pass, with the name of that pass.
@@ -62,7 +71,8 @@ using PassObserver = std::function<void(std::string_view pass, const Graph& grap
 
 /// All the passes, from a lowered graph to one that the executor runs fast.
 Graph optimise(Graph graph, const KernelOptions& options = {}, const PassObserver& observer = {});
-/// The same for a graph whose parameters change. Its forward values can be read after a run.
+/// The same with the gradients of `wanted`, which need not be all the parameters. Frozen ones
+/// should be constants: what reads only those is optimised as for inference.
 Graph optimise_for_training(Graph graph, std::span<const ValueId> wanted,
                             const KernelOptions& options = {}, const PassObserver& observer = {});
 

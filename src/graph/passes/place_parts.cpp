@@ -7,11 +7,19 @@ namespace {
 /// For each value, whether a node can write it with other strides, and all that read it cope.
 std::vector<bool> find_movable(const Graph& graph, const KernelOptions& options) {
   std::vector<bool> movable(graph.values.size());
+  const std::vector<size_t> producers = graph.find_producers();
   for (const Node& node : graph.nodes) {
     const auto pin = [&](ValueId id) { movable[graph.values[id].owner] = false; };
     if (node.is_view) {
       // Of the views, only a reshaping depends on the strides.
       if (node.as<layers::Reshape>()) pin(node.inputs[0]);
+      continue;
+    }
+    if (node.as<Backward>()) {
+      // Its kernel reads the rest as the forward one does, or as that wrote it.
+      const Node& forward = graph.nodes[producers[node.as<Backward>()->forward]];
+      if (node.inputs[forward.inputs.size()] != kNoValue) pin(forward.outputs[0]);
+      pin(node.inputs.back());
       continue;
     }
     const LayoutNeeds needs = definition_of(node.op).layout({graph, node}, options);
@@ -31,8 +39,9 @@ Graph place_parts(Graph graph, const KernelOptions& options) {
   // Last to first, since a concatenation may itself be a part of a later one.
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const auto* concat = node->as<Concat>();
+    if (!concat || !node->post_ops.empty()) continue;
     const Value& whole = graph.values[node->outputs[0]];
-    if (!concat || !node->post_ops.empty() || whole.role != Role::activation) continue;
+    if (whole.role != Role::activation) continue;
     int64_t offset = whole.offset;
     for (const ValueId id : node->inputs) {
       Value& part = graph.values[id];

@@ -64,8 +64,7 @@ int64_t arena_bytes_of(const Value& owner) {
                      kCacheLineBytes);
 }
 
-/// For each owner, the last node that touches its memory. The backward pass may run more than once,
-/// so what it reads of the forward pass lives to the end.
+/// For each owner, the last node that touches its memory.
 std::vector<size_t> find_last_uses(const Graph& graph, bool keeps_forward_values) {
   const size_t end = graph.nodes.size();
   std::vector<size_t> last_use(graph.values.size());
@@ -79,9 +78,8 @@ std::vector<size_t> find_last_uses(const Graph& graph, bool keeps_forward_values
       for (const ValueId id : *ids) {
         if (id == kNoValue) continue;
         const ValueId owner = graph.values[id].owner;
-        last_use[owner] = is_forward[owner] && (node.is_gradient || keeps_forward_values)
-                              ? end
-                              : std::max(last_use[owner], time);
+        last_use[owner] =
+            is_forward[owner] && keeps_forward_values ? end : std::max(last_use[owner], time);
       }
     }
   }
@@ -94,7 +92,10 @@ ValueId overwritten_by(const Graph& graph, size_t time, const std::vector<size_t
   const Value& result = graph.values[node.outputs[0]];
   const size_t first = definition_of(node.op).layout({graph, node}, {}).first_overwritable;
   for (size_t candidate = first; candidate < node.inputs.size(); ++candidate) {
-    if (node.inputs[candidate] == kNoValue) continue;
+    // A backward kernel may overwrite its first input or the gradient, but no table between them.
+    const bool is_table =
+        node.as<Backward>() && candidate > 0 && candidate + 1 < node.inputs.size();
+    if (node.inputs[candidate] == kNoValue || is_table) continue;
     const ValueId owner = graph.values[node.inputs[candidate]].owner;
     bool suits =
         last_use[owner] == time && arena_bytes_of(graph.values[owner]) == arena_bytes_of(result);

@@ -38,17 +38,33 @@ double mapped(const ColumnAffine& map, const float* input, int64_t i) {
   return (static_cast<double>(input[i]) - map.mean[c]) * map.scale[c] + map.shift[c];
 }
 
-/// Where one corner of output `i`'s square lies in the input.
-int64_t corner_of(const MaxPool2x2& pool, int64_t i, int corner) {
+/// The gradient before the map's activation.
+double unactivated(const ColumnAffine& map, const float* input, int64_t i, double gradient) {
+  // A clip is flat at the same inputs as outputs.
+  return apply({PostOp::Kind::activation_gradient, map.activation}, gradient,
+               mapped(map, input, i));
+}
+
+double through_norm(const NormGradient& norm, int64_t i, double gradient) {
+  const int64_t c = i % norm.map.channels;
+  const double centred = static_cast<double>(norm.input[i]) - norm.map.mean[c];
+  return norm.map.scale[c] * (gradient - norm.intercept[c] - centred * norm.slope[c]);
+}
+
+/// Where one tap of output `i`'s window lies in the input, or -1 in the padding.
+int64_t tap_of(const SmallMaxPool& pool, int64_t i, int tap) {
   const int64_t pixel = i / pool.channels;
-  const int64_t line = pixel / (pool.columns / 2);
-  const int64_t row = line / (pool.rows / 2) * pool.rows + line % (pool.rows / 2) * 2 + corner / 2;
-  return (row * pool.columns + pixel % (pool.columns / 2) * 2 + corner % 2) * pool.channels +
+  const int64_t line = pixel / pool.width.output;
+  const int64_t row = pool.height.position(line % pool.height.output, tap / pool.width.kernel);
+  const int64_t column = pool.width.position(pixel % pool.width.output, tap % pool.width.kernel);
+  if (row < 0 || row >= pool.height.input || column < 0 || column >= pool.width.input) return -1;
+  return ((line / pool.height.output * pool.height.input + row) * pool.width.input + column) *
+             pool.channels +
          i % pool.channels;
 }
 
-int64_t outputs_of(const MaxPool2x2& pool) {
-  return pool.images * (pool.rows / 2) * (pool.columns / 2) * pool.channels;
+int64_t outputs_of(const SmallMaxPool& pool) {
+  return pool.images * pool.height.output * pool.width.output * pool.channels;
 }
 
 /// The place in `indexed`, counted in row-major order, that each of the indices names.
@@ -255,61 +271,64 @@ class PlainKernels final : public LayerKernels {
     elementwise(to, product.post_ops, to);
   }
 
-  void normalise(const ColumnAffine& map, const float* input, float* output) const override {
+  void normalise(const ColumnAffine& map, const float* input, const float* residual,
+                 float* output) const override {
     for (int64_t i = 0; i < map.rows * map.channels; ++i) {
-      const double y = mapped(map, input, i);
-      output[i] = static_cast<float>(map.relu && y <= 0 ? 0 : y);
+      const double y = mapped(map, input, i) + (residual != nullptr ? residual[i] : 0);
+      output[i] = static_cast<float>(activate(map.activation, y));
     }
   }
 
-  void normalisation_gradient(const ColumnAffine& map, const float* inverse_deviation,
-                              const float* input, const float* output_gradient,
-                              float* input_gradient, float* weight_gradient, float* bias_gradient,
-                              Workspace& /*workspace*/) const override {
-    const int64_t elements = map.rows * map.channels;
+  void normalisation_sums(const ColumnAffine& map, const float* input, const float* output_gradient,
+                          double* sums, double* products, Workspace& /*workspace*/) const override {
     for (int64_t c = 0; c < map.channels; ++c) {
-      const auto gradient = [&](int64_t i) -> double {
-        return map.relu && mapped(map, input, i) <= 0 ? 0 : output_gradient[i];
-      };
-      const auto standard = [&](int64_t i) {
-        return (static_cast<double>(input[i]) - map.mean[c]) * inverse_deviation[c];
-      };
-      double sum = 0;
-      double products = 0;
-      for (int64_t i = c; i < elements; i += map.channels) {
-        sum += gradient(i);
-        products += gradient(i) * standard(i);
-      }
-      if (bias_gradient != nullptr) bias_gradient[c] = static_cast<float>(sum);
-      if (weight_gradient != nullptr) weight_gradient[c] = static_cast<float>(products);
-      for (int64_t i = c; input_gradient != nullptr && i < elements; i += map.channels) {
-        input_gradient[i] = static_cast<float>(
-            map.scale[c] * (gradient(i) - (sum + standard(i) * products) / map.rows));
+      sums[c] = products[c] = 0;
+      for (int64_t i = c; i < map.rows * map.channels; i += map.channels) {
+        const double gradient = unactivated(map, input, i, output_gradient[i]);
+        sums[c] += gradient;
+        products[c] += gradient * (static_cast<double>(input[i]) - map.mean[c]);
       }
     }
   }
 
-  void max_pool_2x2(const MaxPool2x2& pool, const float* input, float* output,
-                    uint8_t* corners) const override {
-    for (int64_t i = 0; i < outputs_of(pool); ++i) {
-      output[i] = input[corner_of(pool, i, corners[i] = 0)];
-      for (uint8_t corner = 1; corner < 4; ++corner) {
-        const float value = input[corner_of(pool, i, corner)];
-        if (value > output[i]) corners[i] = corner;
-        output[i] = static_cast<float>(combine(Binary::maximum, output[i], value));
-      }
-      if (!pool.relu || !(output[i] <= 0)) continue;
-      output[i] = 0;
-      corners[i] = MaxPool2x2::kNoCorner;
+  void normalisation_gradient(const NormGradient& norm, const float* output_gradient,
+                              float* input_gradient) const override {
+    for (int64_t i = 0; i < norm.map.rows * norm.map.channels; ++i) {
+      input_gradient[i] = static_cast<float>(
+          through_norm(norm, i, unactivated(norm.map, norm.input, i, output_gradient[i])));
     }
   }
 
-  void max_pool_2x2_gradient(const MaxPool2x2& pool, const float* output_gradient,
-                             const uint8_t* corners, float* input_gradient) const override {
-    std::fill_n(input_gradient, pool.images * pool.rows * pool.columns * pool.channels, 0.0F);
+  void max_pool(const SmallMaxPool& pool, const ColumnAffine* before, const float* input,
+                const PoolResults& results) const override {
     for (int64_t i = 0; i < outputs_of(pool); ++i) {
-      if (corners[i] != MaxPool2x2::kNoCorner)
-        input_gradient[corner_of(pool, i, corners[i])] = output_gradient[i];
+      double best = -HUGE_VAL;
+      int winner = SmallMaxPool::kNoWinner;
+      for (int tap = 0; tap < pool.height.kernel * pool.width.kernel; ++tap) {
+        const int64_t at = tap_of(pool, i, tap);
+        if (at < 0) continue;
+        const double value = before != nullptr ? mapped(*before, input, at) : input[at];
+        if (value > best || winner == SmallMaxPool::kNoWinner) winner = tap;
+        best = combine(Binary::maximum, best, value);
+      }
+      if (before != nullptr) results.winning_inputs[i] = input[tap_of(pool, i, winner)];
+      const bool is_blocked = pool.relu && best <= 0;
+      results.maxima[i] = is_blocked ? 0 : static_cast<float>(best);
+      results.winners[i] = is_blocked ? SmallMaxPool::kNoWinner : winner;
+    }
+  }
+
+  void max_pool_gradient(const SmallMaxPool& pool, const NormGradient* before,
+                         const float* output_gradient, const uint8_t* winners,
+                         float* input_gradient) const override {
+    std::vector<double> sums(pool.images * pool.height.input * pool.width.input * pool.channels);
+    for (int64_t i = 0; i < outputs_of(pool); ++i) {
+      if (winners[i] != SmallMaxPool::kNoWinner)
+        sums[tap_of(pool, i, winners[i])] += output_gradient[i];
+    }
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      input_gradient[i] =
+          static_cast<float>(before != nullptr ? through_norm(*before, i, sums[i]) : sums[i]);
     }
   }
 

@@ -165,6 +165,14 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::Div(all(1), sigmoid_denominator(x));
 }
 
+HWY_INLINE Vector swish(Vector x, float factor) {
+  return hn::Div(x, sigmoid_denominator(hn::Mul(x, all(factor))));
+}
+
+HWY_INLINE Vector ramp(Vector x, float slope, float intercept) {
+  return clamp(Floats(), hn::MulAdd(x, all(slope), all(intercept)), 0, 1);
+}
+
 /// max(x, 0) + log(1 + exp(-|x|)). The polynomial is log(1 + y) / y from 0 to 1.
 HWY_INLINE Vector softplus(Vector x) {
   const Vector y = decay(hn::Abs(x));
@@ -269,6 +277,22 @@ HWY_INLINE Vector gelu_slope(Vector x) {
 HWY_INLINE Vector gated_slope(Vector y, Vector rise) {
   const Vector gate = sigmoid(y);
   return hn::Mul(gate, hn::MulAdd(rise, hn::Sub(all(1), gate), all(1)));
+}
+
+HWY_INLINE Vector swish_slope(Vector x, float factor) {
+  return gated_slope(hn::Mul(x, all(factor)), hn::Mul(x, all(factor)));
+}
+
+/// Where an activation is flat, even a gradient that is NaN is stopped.
+HWY_INLINE Vector where_inside(Vector x, float min, float max, Vector gradient) {
+  return hn::IfThenZeroElse(hn::Or(hn::Le(x, all(min)), hn::Ge(x, all(max))), gradient);
+}
+
+HWY_INLINE Vector through_hard_swish(Vector gradient, Vector x, float slope, float intercept) {
+  const Vector gate = hn::MulAdd(x, all(slope), all(intercept));
+  return hn::IfThenElse(
+      hn::Ge(gate, all(1)), gradient,
+      where_inside(gate, 0, 1, hn::Mul(gradient, hn::MulAdd(x, all(slope), gate))));
 }
 
 HWY_INLINE Vector gelu_tanh_slope(Vector x) {

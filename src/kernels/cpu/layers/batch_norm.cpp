@@ -7,81 +7,87 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/layers/batch_norm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vectors-inl.hpp"
+#include "kernels/cpu/layers/activations-inl.hpp"
+#include "kernels/cpu/layers/column_affine-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::cpu::HWY_NAMESPACE {
 
-/// Adds up two sums for each column: `add(tag, column, element, first, second)` adds an element's
-/// terms to them. The sums of four rows at a time stay in registers.
-template <class Add>
-HWY_INLINE void sum_columns(int64_t rows, int64_t channels, float* sums, const Add& add) {
-  constexpr int kRows = 4;
-  const auto add_rows = [&](int64_t row, auto count) TRANSOM_VECTOR_LAMBDA {
-    for_each_vector_once(channels, [&](auto d, int64_t c) TRANSOM_VECTOR_LAMBDA {
-      auto first = hn::LoadU(d, sums + c);
-      auto second = hn::LoadU(d, sums + channels + c);
-      TRANSOM_UNROLL for (int i = 0; i < decltype(count)::value; ++i) {
-        add(d, c, (row + i) * channels + c, first, second);
-      }
-      hn::StoreU(first, d, sums + c);
-      hn::StoreU(second, d, sums + channels + c);
-    });
-  };
-  std::fill_n(sums, 2 * channels, 0.0F);
-  int64_t row = 0;
-  for (; row + kRows <= rows; row += kRows) add_rows(row, std::integral_constant<int, kRows>());
-  for (; row < rows; ++row) add_rows(row, std::integral_constant<int, 1>());
-}
-
-template <class D, class V>
-HWY_INLINE V mapped(D d, const ColumnAffine& map, int64_t channel, V centred) {
-  return hn::MulAdd(centred, hn::LoadU(d, map.scale + channel), hn::LoadU(d, map.shift + channel));
-}
-
-/// `value`, or 0 where the ReLU blocks. Working the output out again costs less than reading it.
-template <class D, class V>
-HWY_INLINE V unless_blocked(D d, const ColumnAffine& map, int64_t channel, V centred, V value) {
-  if (!map.relu) return value;
-  return hn::IfThenZeroElse(hn::Le(mapped(d, map, channel, centred), hn::Zero(d)), value);
-}
-
-void normalise_rows(ColumnAffine map, int64_t rows, const float* input, float* output) {
-  for (; rows > 0; --rows, input += map.channels, output += map.channels) {
-    for_each_vector(map.channels, [&](auto d, int64_t c) TRANSOM_VECTOR_LAMBDA {
-      const auto centred = hn::Sub(hn::LoadU(d, input + c), hn::LoadU(d, map.mean + c));
-      hn::StoreU(unless_blocked(d, map, c, centred, mapped(d, map, c, centred)), d, output + c);
-    });
+/// Calls `body` with the map's activation, and with the function that takes a gradient back through
+/// it at an input. Working that input out again costs less than reading it.
+template <class Body>
+HWY_INLINE void with_activation(const ColumnAffine& map, const Body& body) {
+  using Kind = layers::Activation::Kind;
+  const float alpha = map.activation.alpha;
+  const float beta = map.activation.beta;
+  if (map.activation.kind == Kind::clip) {
+    // An infinite input passes where there is no bound.
+    const auto bound = [](float limit) { return std::isinf(limit) ? NAN : limit; };
+    return body([=](Vector x) TRANSOM_VECTOR_LAMBDA { return clamp(Floats(), x, alpha, beta); },
+                [min = bound(alpha), max = bound(beta)](Vector dy, Vector x)
+                    TRANSOM_VECTOR_LAMBDA { return where_inside(x, min, max, dy); });
   }
-}
-
-/// The sums of the gradient, and of the gradient times `x - mean`.
-void gradient_sums(ColumnAffine map, int64_t rows, const float* input, const float* gradients,
-                   float* sums) {
-  sum_columns(rows, map.channels, sums,
-              [=](auto d, int64_t c, int64_t i, auto& sum, auto& products) TRANSOM_VECTOR_LAMBDA {
-                const auto centred = hn::Sub(hn::LoadU(d, input + i), hn::LoadU(d, map.mean + c));
-                const auto gradient =
-                    unless_blocked(d, map, c, centred, hn::LoadU(d, gradients + i));
-                sum = hn::Add(sum, gradient);
-                products = hn::MulAdd(gradient, centred, products);
-              });
-}
-
-/// Takes from the gradient its straight-line fit to the input: `line` has the intercepts, then the
-/// slopes.
-void input_gradient_rows(ColumnAffine map, int64_t rows, const float* input, const float* from,
-                         const float* line, float* to) {
-  const int64_t channels = map.channels;
-  for (; rows > 0; --rows, input += channels, from += channels, to += channels) {
-    for_each_vector(channels, [&](auto d, int64_t c) TRANSOM_VECTOR_LAMBDA {
-      const auto centred = hn::Sub(hn::LoadU(d, input + c), hn::LoadU(d, map.mean + c));
-      const auto gradient = unless_blocked(d, map, c, centred, hn::LoadU(d, from + c));
-      const auto fit =
-          hn::MulAdd(centred, hn::LoadU(d, line + channels + c), hn::LoadU(d, line + c));
-      hn::StoreU(hn::Mul(hn::Sub(gradient, fit), hn::LoadU(d, map.scale + c)), d, to + c);
-    });
+  if (map.activation.kind == Kind::hard_swish) {
+    return body([=](Vector x) TRANSOM_VECTOR_LAMBDA { return hn::Mul(x, ramp(x, alpha, beta)); },
+                [=](Vector dy, Vector x)
+                    TRANSOM_VECTOR_LAMBDA { return through_hard_swish(dy, x, alpha, beta); });
   }
+  body([=](Vector x) TRANSOM_VECTOR_LAMBDA { return swish(x, alpha); },
+       [=](Vector dy, Vector x)
+           TRANSOM_VECTOR_LAMBDA { return hn::Mul(dy, swish_slope(x, alpha)); });
+}
+
+void normalise_rows(const ColumnAffine map, int64_t begin, int64_t end, const float* input,
+                    const float* residual, float* output) {
+  with_activation(map, [&](auto activate, auto /*through*/) TRANSOM_VECTOR_LAMBDA {
+    for (int64_t at = begin; at < end; at += map.channels) {
+      for_each_part(map.channels, [&](auto part) TRANSOM_VECTOR_LAMBDA {
+        Vector y = scale_and_shift(map, part, centre(map, part, part.load(input + at)));
+        if (residual != nullptr) y = hn::Add(y, part.load(residual + at));
+        part.store(activate(y), output + at);
+      });
+    }
+  });
+}
+
+/// `sums` has two rows, `pitch` apart, with room for whole vectors.
+void gradient_sums(const ColumnAffine map, int64_t begin, int64_t end, const float* input,
+                   const float* gradients, float* sums, int64_t pitch) {
+  constexpr int64_t kRows = 4;  // Their sums stay in registers.
+  std::fill_n(sums, 2 * pitch, 0.0F);
+  with_activation(map, [&](auto /*activate*/, auto through) TRANSOM_VECTOR_LAMBDA {
+    for (int64_t first = begin; first < end; first += kRows * map.channels) {
+      const int64_t last = std::min(first + kRows * map.channels, end);
+      for_each_part(map.channels, [&](auto part) TRANSOM_VECTOR_LAMBDA {
+        Vector sum = hn::Zero(Floats());
+        Vector products = sum;
+        for (int64_t at = first; at < last; at += map.channels) {
+          const Vector centred = centre(map, part, part.load(input + at));
+          const Vector gradient =
+              through(part.load(gradients + at), scale_and_shift(map, part, centred));
+          sum = hn::Add(sum, gradient);
+          products = hn::MulAdd(gradient, centred, products);
+        }
+        const WholeVector own{part.first};
+        own.store(hn::Add(own.load(sums), sum), sums);
+        own.store(hn::Add(own.load(sums + pitch), products), sums + pitch);
+      });
+    }
+  });
+}
+
+void input_gradient_rows(const NormGradient norm, int64_t begin, int64_t end, const float* from,
+                         float* to) {
+  const ColumnAffine& map = norm.map;
+  with_activation(map, [&](auto /*activate*/, auto through) TRANSOM_VECTOR_LAMBDA {
+    for (int64_t at = begin; at < end; at += map.channels) {
+      for_each_part(map.channels, [&](auto part) TRANSOM_VECTOR_LAMBDA {
+        const Vector centred = centre(map, part, part.load(norm.input + at));
+        const Vector gradient = through(part.load(from + at), scale_and_shift(map, part, centred));
+        part.store(input_gradient(norm, part, centred, gradient), to + at);
+      });
+    }
+  });
 }
 
 }  // namespace transom::cpu::HWY_NAMESPACE
@@ -89,64 +95,44 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace transom::cpu {
-namespace {
 
-/// Two rows of sums for each chunk, on cache lines of their own.
-class PartialSums {
- public:
-  PartialSums(int64_t chunks, int64_t channels, Workspace& workspace)
-      : chunks_(chunks),
-        stride_(round_up(2 * channels, 16)),
-        sums_(reinterpret_cast<float*>(workspace.reserve(chunks * stride_ * sizeof(float)))) {}
-
-  float* of(int64_t chunk) const { return sums_ + chunk * stride_; }
-  double total(int64_t column) const {
-    double sum = 0;
-    for (int64_t chunk = 0; chunk < chunks_; ++chunk) sum += of(chunk)[column];
-    return sum;
-  }
-
- private:
-  int64_t chunks_;
-  int64_t stride_;
-  float* sums_;
-};
-
-}  // namespace
-
-void VectorKernels::normalise(const ColumnAffine& map, const float* input, float* output) const {
+void VectorKernels::normalise(const ColumnAffine& map, const float* input, const float* residual,
+                              float* output) const {
   const auto kernel = TRANSOM_FOR_TARGET(chosen_target(), normalise_rows);
   Chunks(map.rows, map.channels).run([&](int64_t, int64_t first, int64_t count) {
-    kernel(map, count, input + first * map.channels, output + first * map.channels);
+    kernel(map, first * map.channels, (first + count) * map.channels, input, residual, output);
   });
 }
 
-void VectorKernels::normalisation_gradient(const ColumnAffine& map, const float* inverse_deviation,
-                                           const float* input, const float* output_gradient,
-                                           float* input_gradient, float* weight_gradient,
-                                           float* bias_gradient, Workspace& workspace) const {
-  const auto sum_kernel = TRANSOM_FOR_TARGET(chosen_target(), gradient_sums);
-  const auto input_kernel = TRANSOM_FOR_TARGET(chosen_target(), input_gradient_rows);
+void VectorKernels::normalisation_sums(const ColumnAffine& map, const float* input,
+                                       const float* output_gradient, double* sums, double* products,
+                                       Workspace& workspace) const {
+  const auto kernel = TRANSOM_FOR_TARGET(chosen_target(), gradient_sums);
   const int64_t channels = map.channels;
+  const int64_t pitch = round_up(channels, 16);
   const Chunks chunks(map.rows, channels);
-  const PartialSums sums(chunks.count(), channels, workspace);
+  auto* partial =
+      reinterpret_cast<float*>(workspace.reserve(chunks.count() * 2 * pitch * sizeof(float)));
   chunks.run([&](int64_t chunk, int64_t first, int64_t count) {
-    const int64_t at = first * channels;
-    sum_kernel(map, count, input + at, output_gradient + at, sums.of(chunk));
+    kernel(map, first * channels, (first + count) * channels, input, output_gradient,
+           partial + chunk * 2 * pitch, pitch);
   });
-  float* line = sums.of(0);
-  for (int64_t c = 0; c < channels; ++c) {
-    const auto of_bias = static_cast<float>(sums.total(c));
-    const auto of_weight = static_cast<float>(sums.total(channels + c) * inverse_deviation[c]);
-    if (bias_gradient != nullptr) bias_gradient[c] = of_bias;
-    if (weight_gradient != nullptr) weight_gradient[c] = of_weight;
-    line[c] = of_bias / map.rows;
-    line[channels + c] = of_weight * inverse_deviation[c] / map.rows;
+  std::fill_n(sums, channels, 0.0);
+  std::fill_n(products, channels, 0.0);
+  for (int64_t chunk = 0; chunk < chunks.count(); ++chunk, partial += 2 * pitch) {
+    for (int64_t c = 0; c < channels; ++c) {
+      sums[c] += partial[c];
+      products[c] += partial[pitch + c];
+    }
   }
-  if (input_gradient == nullptr) return;
-  chunks.run([&](int64_t, int64_t first, int64_t count) {
-    const int64_t at = first * channels;
-    input_kernel(map, count, input + at, output_gradient + at, line, input_gradient + at);
+}
+
+void VectorKernels::normalisation_gradient(const NormGradient& norm, const float* output_gradient,
+                                           float* input_gradient) const {
+  const auto kernel = TRANSOM_FOR_TARGET(chosen_target(), input_gradient_rows);
+  const int64_t channels = norm.map.channels;
+  Chunks(norm.map.rows, channels).run([&](int64_t, int64_t first, int64_t count) {
+    kernel(norm, first * channels, (first + count) * channels, output_gradient, input_gradient);
   });
 }
 

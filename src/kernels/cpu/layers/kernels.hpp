@@ -30,15 +30,17 @@ class VectorKernels final : public LayerKernels {
   std::shared_ptr<const void> pack_matrix(const Tensor& right) const override;
   void multiply(const MatrixProduct& product, const Tensor& to,
                 Workspace& workspace) const override;
-  void normalise(const ColumnAffine& map, const float* input, float* output) const override;
-  void normalisation_gradient(const ColumnAffine& map, const float* inverse_deviation,
-                              const float* input, const float* output_gradient,
-                              float* input_gradient, float* weight_gradient, float* bias_gradient,
-                              Workspace& workspace) const override;
-  void max_pool_2x2(const MaxPool2x2& pool, const float* input, float* output,
-                    uint8_t* corners) const override;
-  void max_pool_2x2_gradient(const MaxPool2x2& pool, const float* output_gradient,
-                             const uint8_t* corners, float* input_gradient) const override;
+  void normalise(const ColumnAffine& map, const float* input, const float* residual,
+                 float* output) const override;
+  void normalisation_sums(const ColumnAffine& map, const float* input, const float* output_gradient,
+                          double* sums, double* products, Workspace& workspace) const override;
+  void normalisation_gradient(const NormGradient& norm, const float* output_gradient,
+                              float* input_gradient) const override;
+  void max_pool(const SmallMaxPool& pool, const ColumnAffine* before, const float* input,
+                const PoolResults& results) const override;
+  void max_pool_gradient(const SmallMaxPool& pool, const NormGradient* before,
+                         const float* output_gradient, const uint8_t* winners,
+                         float* input_gradient) const override;
   void drop(double rate, uint64_t seed, int64_t count, const float* input,
             float* output) const override;
 };

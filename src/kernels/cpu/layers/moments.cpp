@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/layers/moments.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vectors-inl.hpp"
+#include "kernels/cpu/layers/runs-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::cpu::HWY_NAMESPACE {
@@ -18,32 +18,35 @@ namespace transom::cpu::HWY_NAMESPACE {
 /// Of each column, in one pass that measures from the first row.
 void column_moments(const float* from, int64_t rows, int64_t stride, int64_t columns, float* means,
                     float* squares) {
-  std::fill_n(means, columns, 0.0F);
-  std::fill_n(squares, columns, 0.0F);
+  HWY_ALIGN float sums[kColumnsAtOnce];
+  HWY_ALIGN float square_sums[kColumnsAtOnce];
+  std::fill_n(sums, round_up(columns, kLanes), 0.0F);
+  std::fill_n(square_sums, round_up(columns, kLanes), 0.0F);
   const auto add_rows = [&](int64_t row, auto count) TRANSOM_VECTOR_LAMBDA {
-    for_each_vector_once(columns, [&](auto d, int64_t c) TRANSOM_VECTOR_LAMBDA {
-      const auto origin = hn::LoadU(d, from + c);
-      auto sum = hn::LoadU(d, means + c);
-      auto square = hn::LoadU(d, squares + c);
+    for_each_part(columns, [&](auto part) TRANSOM_VECTOR_LAMBDA {
+      const WholeVector own{part.first};
+      const Vector origin = part.load(from);
+      Vector sum = own.load(sums);
+      Vector square = own.load(square_sums);
       TRANSOM_UNROLL for (int i = 0; i < decltype(count)::value; ++i) {
-        const auto distance = hn::Sub(hn::LoadU(d, from + (row + i) * stride + c), origin);
+        const Vector distance = hn::Sub(part.load(from + (row + i) * stride), origin);
         sum = hn::Add(sum, distance);
         square = hn::MulAdd(distance, distance, square);
       }
-      hn::StoreU(sum, d, means + c);
-      hn::StoreU(square, d, squares + c);
+      own.store(sum, sums);
+      own.store(square, square_sums);
     });
   };
   constexpr int kRows = 4;  // Their sums stay in registers.
   int64_t row = 0;
   for (; row + kRows <= rows; row += kRows) add_rows(row, std::integral_constant<int, kRows>());
   for (; row < rows; ++row) add_rows(row, std::integral_constant<int, 1>());
-  for_each_vector_once(columns, [&](auto d, int64_t c) TRANSOM_VECTOR_LAMBDA {
-    const auto sum = hn::LoadU(d, means + c);
-    const auto offset = hn::Div(sum, hn::Set(d, static_cast<float>(rows)));
-    hn::StoreU(hn::Add(hn::LoadU(d, from + c), offset), d, means + c);
-    const auto square = hn::NegMulAdd(sum, offset, hn::LoadU(d, squares + c));
-    hn::StoreU(max_of_numbers(square, hn::Zero(d)), d, squares + c);
+  for_each_part(columns, [&](auto part) TRANSOM_VECTOR_LAMBDA {
+    const WholeVector own{part.first};
+    const Vector offset = hn::Div(own.load(sums), hn::Set(Floats(), static_cast<float>(rows)));
+    part.store(hn::Add(part.load(from), offset), means);
+    const Vector square = hn::NegMulAdd(own.load(sums), offset, own.load(square_sums));
+    part.store(max_of_numbers(square, hn::Zero(Floats())), squares);
   });
 }
 
@@ -73,11 +76,11 @@ HWY_AFTER_NAMESPACE();
 namespace transom::cpu {
 namespace {
 
+using HWY_NAMESPACE::kColumnsAtOnce;
+
 // The pieces depend on the shape alone. One has few enough terms for sums in float32.
 constexpr int64_t kRowsPerPiece = 128;
 constexpr int64_t kFloatsPerPiece = 4096;
-// The sums of this many columns stay in the first-level cache.
-constexpr int64_t kColumnsAtOnce = 512;
 constexpr double kCyclesPerFloat = 0.5;
 
 }  // namespace

@@ -35,6 +35,54 @@ HWY_INLINE void for_each_place(D d, int64_t count, const Body& body) {
   body(own, count - lanes);
 }
 
+/// A vector's worth of the elements of any run, from `first` on.
+struct WholeVector {
+  int64_t first;
+
+  template <class T>
+  HWY_INLINE auto load(const T* run) const {
+    return hn::LoadU(hn::Rebind<T, Floats>(), run + first);
+  }
+  template <class V, class T>
+  HWY_INLINE void store(V value, T* run) const {
+    hn::StoreU(value, hn::Rebind<T, Floats>(), run + first);
+  }
+};
+
+/// The same for fewer elements. The other lanes are loaded as 0.
+struct PartialVector {
+  int64_t first;
+  size_t count;
+
+  // Only AVX-512's masks are both fast and sure to touch nothing beyond them.
+  template <class T>
+  HWY_INLINE auto load(const T* run) const {
+    const hn::Rebind<T, Floats> d;
+    if constexpr (HWY_TARGET == HWY_AVX3)
+      return hn::MaskedLoad(hn::FirstN(d, count), d, run + first);
+    HWY_ALIGN T lanes[kLanes] = {};
+    std::memcpy(lanes, run + first, count * sizeof(T));
+    return hn::Load(d, lanes);
+  }
+  template <class V, class T>
+  HWY_INLINE void store(V value, T* run) const {
+    const hn::Rebind<T, Floats> d;
+    if constexpr (HWY_TARGET == HWY_AVX3)
+      return hn::BlendedStore(value, hn::FirstN(d, count), d, run + first);
+    HWY_ALIGN T lanes[kLanes];
+    hn::Store(value, d, lanes);
+    std::memcpy(run + first, lanes, count * sizeof(T));
+  }
+};
+
+/// Calls `body(part)` on such vectors, which cover [0, count) once. So it may work in place.
+template <class Body>
+HWY_INLINE void for_each_part(int64_t count, const Body& body) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) body(WholeVector{first});
+  if (first < count) body(PartialVector{first, static_cast<size_t>(count - first)});
+}
+
 template <class D, class Join>
 HWY_INLINE float join_lanes(D /*d*/, hn::Vec<D> x, const Join& join) {
   if constexpr (hn::MaxLanes(D()) == 1) {

@@ -91,9 +91,6 @@ HWY_INLINE void combine_and_rectify(const StepRows& rows, const Function& functi
 void activate(const layers::Activation& activation, const StepRows& rows) {
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-  const auto ramp = [=](Vector x) TRANSOM_VECTOR_LAMBDA {
-    return clamp(Floats(), hn::MulAdd(x, all(alpha), all(beta)), 0, 1);
-  };
 #define TRANSOM_CASE(kind, expression) \
   case Kind::kind:                     \
     return map_rows(rows, [&](Vector x) TRANSOM_VECTOR_LAMBDA { return expression; })
@@ -108,9 +105,9 @@ void activate(const layers::Activation& activation, const StepRows& rows) {
         elu, hn::Mul(all(beta), where_negative(x, hn::Mul(all(alpha), hn::Expm1(Floats(), x)))));
     TRANSOM_CASE(sigmoid, sigmoid(x));
     TRANSOM_CASE(tanh, hyperbolic_tangent(x));
-    TRANSOM_CASE(hard_sigmoid, ramp(x));
-    TRANSOM_CASE(swish, hn::Div(x, sigmoid_denominator(hn::Mul(x, all(alpha)))));
-    TRANSOM_CASE(hard_swish, hn::Mul(x, ramp(x)));
+    TRANSOM_CASE(hard_sigmoid, ramp(x, alpha, beta));
+    TRANSOM_CASE(swish, swish(x, alpha));
+    TRANSOM_CASE(hard_swish, hn::Mul(x, ramp(x, alpha, beta)));
     TRANSOM_CASE(softplus, softplus(x));
     TRANSOM_CASE(mish, hn::Mul(x, mish_gate(x)));
     TRANSOM_CASE(gelu, gelu(x));
@@ -131,20 +128,12 @@ void activate(const layers::Activation& activation, const StepRows& rows) {
 #undef TRANSOM_CASE
 }
 
-/// `x` is the activation's input or its output. Where that is flat, even a NaN is stopped.
+/// `x` is the activation's input or its output.
 void multiply_by_slope(const layers::Activation& activation, const StepRows& rows) {
   const float alpha = activation.alpha;
   const float beta = activation.beta;
-  const auto inside = [](Vector x, float min, float max, Vector value) TRANSOM_VECTOR_LAMBDA {
-    return hn::IfThenZeroElse(hn::Or(hn::Le(x, all(min)), hn::Ge(x, all(max))), value);
-  };
   const auto unless_positive = [](Vector x, Vector slope) TRANSOM_VECTOR_LAMBDA {
     return hn::IfThenElse(hn::Gt(x, all(0)), all(1), slope);
-  };
-  const auto hard_swish = [=](Vector dy, Vector x) TRANSOM_VECTOR_LAMBDA {
-    const Vector ramp = hn::MulAdd(x, all(alpha), all(beta));
-    return hn::IfThenElse(hn::Ge(ramp, all(1)), dy,
-                          inside(ramp, 0, 1, hn::Mul(dy, hn::MulAdd(x, all(alpha), ramp))));
   };
 #define TRANSOM_CASE(kind, expression)                                                   \
   case Kind::kind:                                                                       \
@@ -152,15 +141,15 @@ void multiply_by_slope(const layers::Activation& activation, const StepRows& row
                                   TRANSOM_VECTOR_LAMBDA { return expression; })
 #define TRANSOM_SLOPE(kind, slope) TRANSOM_CASE(kind, hn::Mul(dy, slope))
   switch (activation.kind) {
-    TRANSOM_CASE(clip, inside(x, alpha, beta, dy));
+    TRANSOM_CASE(clip, where_inside(x, alpha, beta, dy));
     TRANSOM_SLOPE(leaky_relu, unless_positive(x, all(alpha)));
     TRANSOM_SLOPE(elu, hn::Mul(all(beta), unless_positive(x, hn::Mul(all(alpha), exponential(x)))));
     TRANSOM_SLOPE(sigmoid, hn::Mul(hn::Sub(all(1), x), x));
     TRANSOM_SLOPE(tanh, hn::Mul(hn::Sub(all(1), x), hn::Add(all(1), x)));
     TRANSOM_CASE(hard_sigmoid,
-                 inside(hn::MulAdd(x, all(alpha), all(beta)), 0, 1, hn::Mul(dy, all(alpha))));
-    TRANSOM_SLOPE(swish, gated_slope(hn::Mul(x, all(alpha)), hn::Mul(x, all(alpha))));
-    TRANSOM_CASE(hard_swish, hard_swish(dy, x));
+                 where_inside(hn::MulAdd(x, all(alpha), all(beta)), 0, 1, hn::Mul(dy, all(alpha))));
+    TRANSOM_SLOPE(swish, swish_slope(x, alpha));
+    TRANSOM_CASE(hard_swish, through_hard_swish(dy, x, alpha, beta));
     TRANSOM_SLOPE(softplus, sigmoid(x));
     TRANSOM_SLOPE(mish, mish_slope(x));
     TRANSOM_SLOPE(gelu, gelu_slope(x));

@@ -252,7 +252,7 @@ bool is_sparse_enough(const DenseSizes& sizes, const float* output_gradient) {
          nonzero_share(output_gradient, gradients) <= kMostDenseShare;
 }
 
-bool is_sparse_enough(const ConvGeometry& geometry, const float* output_gradient) {
+bool has_sparse_kernel(const ConvGeometry& geometry) {
   const Axis& height = geometry.height;
   const Axis& width = geometry.width;
   const int64_t run = width.kernel * geometry.in_channels;
@@ -260,8 +260,14 @@ bool is_sparse_enough(const ConvGeometry& geometry, const float* output_gradient
   return geometry.groups == 1 && geometry.pad_mode == PadMode::zeros && height.dilation == 1 &&
          width.dilation == 1 && run >= kLeastRowFloats && gradients <= kCachedFloats &&
          geometry.out_channels * height.kernel * run <= 2 * kCachedFloats &&
-         1.0 * padded_size(height) * padded_size(width) * geometry.in_channels <= kCachedFloats &&
-         nonzero_share(output_gradient, geometry.batch * gradients) <= kMostConvShare;
+         1.0 * padded_size(height) * padded_size(width) * geometry.in_channels <= kCachedFloats;
+}
+
+bool is_sparse_enough(const ConvGeometry& geometry, const float* output_gradient) {
+  return has_sparse_kernel(geometry) &&
+         nonzero_share(output_gradient, geometry.batch * geometry.height.output *
+                                            geometry.width.output * geometry.out_channels) <=
+             kMostConvShare;
 }
 
 void sparse_gradients(const DenseSizes& sizes, const GradientOperands& operands,

@@ -29,6 +29,7 @@ struct DenseSizes {
   int64_t outputs;
 };
 
+bool has_sparse_kernel(const ConvGeometry& geometry);
 /// Whether the sparse kernel takes the layer, and would be the faster for this gradient.
 bool is_sparse_enough(const DenseSizes& sizes, const float* output_gradient);
 bool is_sparse_enough(const ConvGeometry& geometry, const float* output_gradient);
