@@ -6,6 +6,7 @@ exact type.
 
 import functools
 import re
+import warnings  # noqa: F401  (for TorchScript, as F below)
 import weakref
 from collections.abc import Callable, Iterator
 from types import MethodType
@@ -19,7 +20,7 @@ from torch import Tensor, nn
 from torch.overrides import has_torch_function_unary
 
 from transom._arrays import shown
-from transom._layers import FORWARDS, is_plain_float, pads_as_it_says
+from transom._layers import FORWARDS, INSTANCE_NORMS, is_plain_float, pads_as_it_says
 from transom._loader import core
 from transom._torch_state import VERSION, dispatch_mode_modules, transforms
 
@@ -35,6 +36,7 @@ _INNER_METHODS: dict[type[nn.Module], str] = {
     **dict.fromkeys(
         (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d), "_output_padding"
     ),
+    **dict.fromkeys(INSTANCE_NORMS, "_apply_instance_norm"),
 }
 # PyTorch's convolutions and poolings of any rank, by their class names.
 _WINDOW_LAYER = re.compile(r"\w*(Conv|ConvTranspose|Pool|Unpool)\w*[123]d")
@@ -215,6 +217,8 @@ def _reason_to_skip(layer: nn.Module) -> str | None:
         is_window = bool(_WINDOW_LAYER.fullmatch(getattr(layer, "original_name", "")))
         return "it is TorchScript" if is_window else None
     base = _base_of(layer)
+    if base in INSTANCE_NORMS:
+        return None
     if base is None:
         names = [kind.__name__ for kind in type(layer).__mro__ if _is_pytorchs(kind.__module__)]
         is_window = not isinstance(layer, nn.Sequential) and any(

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 import transom.torch as functional
+from transom._loader import core
 
 _Function = Callable[..., Any]
 
@@ -181,6 +182,23 @@ def _max_unpool(
     return function(input, indices, *window, output_size)
 
 
+def _instance_norm(axes: int, layer: Any, exact: bool, input: Tensor) -> Any:
+    """As PyTorch's group norm with a group for each channel, which takes under half the time.
+
+    Its gradients lose digits where a mean is far from 0, so it serves only where none is recorded.
+    """
+    is_batch = input.dim() == axes + 2 and input.shape[1] == layer.num_features
+    has_statistics = layer.track_running_stats or layer.running_mean is not None
+    if exact or has_statistics or not is_batch or input.shape[2:].numel() < 2 or not len(input):
+        return None
+    parameters = layer.weight, layer.bias
+    if core.torch_follows(input, *parameters) or not all(
+        parameter is None or is_plain_float(parameter) for parameter in parameters
+    ):
+        return None
+    return nn.functional.group_norm(_packed(input), layer.num_features, *parameters, layer.eps)
+
+
 # By the names of a layer and of its function, without their "1d", "2d" or "3d".
 _FAMILIES: dict[tuple[str, str], _Function] = {
     ("Conv", "conv"): _conv,
@@ -198,6 +216,8 @@ FORWARDS: dict[type[nn.Module], _Function] = {
     for (layer, function), forward in _FAMILIES.items()
     for axes in (1, 2, 3)
 }
+INSTANCE_NORMS = nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d
+FORWARDS |= {kind: partial(_instance_norm, axes) for axes, kind in enumerate(INSTANCE_NORMS, 1)}
 
 
 def __getattr__(name: str) -> Any:

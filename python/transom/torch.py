@@ -48,7 +48,8 @@ def accelerate(module: _Module, *, exact: bool = False) -> _Module:
     """Makes the convolutions and poolings of an `nn.Module` use Transom, and returns it.
 
     The layers stay the same objects of the same classes, with their parameters, hooks and state
-    dict. `exact` is as in `conv2d`. `skipped_layers` names the layers that stay with PyTorch.
+    dict. Instance norms get quicker too, where no gradient is recorded. `exact` is as in `conv2d`.
+    `skipped_layers` names the layers that stay with PyTorch.
     """
     from transom import _accelerate
 

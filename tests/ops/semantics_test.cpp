@@ -313,6 +313,15 @@ TEST(Errors, TensorFlowMessagesNameTheArgumentAndAWayOut) {
   expect_error(ERROR_OF(tf::dropout(x, {.rate = 0.5, .noise_shape = {6, 2}})), "noise_shape 6x2");
 }
 
+TEST(Errors, AGpuRefusesVolumesByName) {
+  float never_read = 0;
+  const Tensor x =
+      Tensor::wrap(&never_read, DType::float32, {1, 1, 1, 1, 1}, {1, 1, 1, 1, 1}, Device::cuda());
+  expect_error(ERROR_OF(torch::conv3d(x, x)), "conv3d: 3-D operators run only on the CPU");
+  expect_error(ERROR_OF(torch::max_pool3d(x, {1})), "max_pool3d: 3-D operators");
+  expect_error(ERROR_OF(tf::avg_pool(x, {1})), "avg_pool: 3-D operators");
+}
+
 TEST(Errors, MessagesNameTheAxesOfSignalsAndVolumes) {
   const Tensor signal = counting({1, 2, 4});
   const Tensor volume = counting({1, 2, 2, 4, 3});

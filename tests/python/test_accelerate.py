@@ -12,6 +12,7 @@ import subprocess
 import sys
 import weakref
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -168,6 +169,31 @@ def test_signals_and_volumes_have_pytorchs_strides(axes, needs_gradient):
         fast = accelerate(copy.deepcopy(plain))
         for x in (batch, batch.contiguous(), batch[0], batch[..., 1:]):
             torch.testing.assert_close(fast(x), plain(x), check_stride=True, msg=f"{plain}")
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_instance_norms_take_the_quicker_way_only_without_gradients(axes):
+    def uses_group_norm(layer, x):
+        with mock.patch.object(torch, "group_norm", wraps=torch.group_norm) as group_norm:
+            layer(x)
+        return group_norm.called
+
+    torch.manual_seed(0)
+    kind = getattr(nn, f"InstanceNorm{axes}d")
+    x = (torch.randn(2, *(7, 6, 5)[:axes], 4) + 3).movedim(-1, 1)
+    for plain in (kind(4), kind(4, 0.1, affine=True), kind(4, track_running_stats=True).eval()):
+        for parameter in plain.parameters():
+            nn.init.normal_(parameter)
+        fast = accelerate(copy.deepcopy(plain))
+        with torch.no_grad():
+            for input in (x, x.contiguous(), x[0]):
+                torch.testing.assert_close(fast(input), plain(input), check_stride=True)
+            assert uses_group_norm(fast, x) != plain.track_running_stats
+            assert torch.equal(torch.jit.script(fast)(x), plain(x))
+        assert not uses_group_norm(fast, x.clone().requires_grad_())
+        with torch.no_grad():
+            assert not uses_group_norm(accelerate(fast, exact=True), x)
+        assert not skipped_layers(plain)
 
 
 def test_gradients_for_each_sample(x):

@@ -183,6 +183,15 @@ def test_pruning_and_parametrizations_that_come_later(x):
     torch.testing.assert_close(fast, plain, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("axes", [1, 3])
+def test_signals_and_volumes_are_scripted_and_compiled(axes):
+    layers = {"Conv": (2, 2, 2), "InstanceNorm": (2,), "ConvTranspose": (2, 2, 2), "MaxPool": (2,)}
+    plain = nn.Sequential(*(getattr(nn, f"{name}{axes}d")(*a) for name, a in layers.items()))
+    fast, x = accelerate(copy.deepcopy(plain)), torch.randn(1, 2, *[5] * axes)
+    for model in torch.jit.script(fast), torch.compile(fast, backend="eager", fullgraph=True):
+        assert torch.equal(model(x), plain(x))
+
+
 def test_signatures_are_the_layers_own():
     for fast, plain in zip(accelerate(wider_model()), wider_model(), strict=True):
         assert inspect.signature(fast.forward) == inspect.signature(plain.forward)
