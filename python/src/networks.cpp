@@ -338,7 +338,6 @@ void bind_networks(nb::module_& module) {
       .def("run", run_network, nb::arg(), nb::arg(), nb::arg().none())
       .def("inputs", ports<&Network::inputs>)
       .def("outputs", ports<&Network::outputs>)
-      .def("plans_for_values", [](const Network& self) { return self.inputs()[0].is_setting; })
       .def("file_info", file_info)
       .def("card", card)
       .def("notes", [](const Network& self) { return texts_of(self.notes()); })

@@ -239,16 +239,14 @@ def open_network(
         if isinstance(model, _ExportedModel):
             return open_network(None, model._live, None, input, options)
         return model._network, []
-    if isinstance(model, bytearray | memoryview):
-        model = bytes(model)
-    if not isinstance(model, str | bytes | os.PathLike):
+    if not isinstance(model, str | bytes | bytearray | memoryview | os.PathLike):
         raise TypeError(
             "a model is a path, a file's bytes, a PyTorch module or a model of Keras 3, "
             f"but this is of type {type(model).__name__}"
         )
     state = None if weights is None else _state_dict(weights)
-    if isinstance(model, bytes) and _is_content(model):
-        network = core.load_bytes(model, state, *options)
+    if isinstance(model, bytearray | memoryview) or isinstance(model, bytes) and _is_content(model):
+        network = core.load_bytes(bytes(model), state, *options)
     else:
         network = core.load(_encode(model), state, *options)
     for note in network.notes():

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from transom import provider
 from transom._native_session import ModelMetadata, NativeSession, NodeArg, RefusedError, host
-from transom._networks import open_network
+from transom._networks import Port, open_network
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]]
@@ -18,6 +18,7 @@ _TRANSOM = provider.get_ep_name()
 _CPU = "CPUExecutionProvider"
 # Azure's is in the list of available providers that many programs pass on, and runs no layer.
 _NO_ACCELERATORS = (_TRANSOM, _CPU, "AzureExecutionProvider")
+_MOST_AXES = 8
 _ADVICE = "With ONNX Runtime installed, the session would leave that to it: pip install onnxruntime"
 
 
@@ -66,6 +67,16 @@ def _load_options(options: Mapping[str, str]) -> tuple[int, bool, int | None]:
             raise ValueError(f"{_TRANSOM}: {key} must be 0 or 1, but is {value!r}")
     exact = options.get("exact", "0").lower() in ("1", "true")
     return 0, exact, int(options["threads"]) if "threads" in options else None
+
+
+def _is_integer_data(port: Port) -> bool:
+    """Such as tokens, a mask or a time step, as against pixels or a short list of sizes.
+
+    Transom would plan anew for each value, and work out all that follows from it while it does.
+    """
+    last = port.shape[-1] if port.shape else None
+    is_list_of_sizes = isinstance(last, int) and 2 <= last <= _MOST_AXES
+    return not ("float" in port.dtype or port.dtype in ("uint8", "int8") or is_list_of_sizes)
 
 
 class InferenceSession:
@@ -132,7 +143,7 @@ class InferenceSession:
 
     def _native_session(self, options: tuple[int, bool, int | None]) -> NativeSession | None:
         """None where ONNX Runtime should take over."""
-        model = bytearray(self._model) if isinstance(self._model, bytes) else self._model
+        model = memoryview(self._model) if isinstance(self._model, bytes) else self._model
         try:
             network, _ = open_network(model, None, None, None, options)
         except ValueError as refusal:
@@ -141,8 +152,7 @@ class InferenceSession:
             if "does not run" not in str(refusal):
                 raise
             raise ValueError(f"{refusal}\n{_ADVICE}") from None
-        # A model of tokens would be worked out while its plan is made, and without fast kernels.
-        if network.plans_for_values() and host():
+        if any(_is_integer_data(Port._make(port)) for port in network.inputs()) and host():
             return None
         return NativeSession(network, self._own, _TRANSOM)
 

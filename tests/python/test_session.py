@@ -118,8 +118,9 @@ def test_files(tmp_path):
     with pytest.raises(FileNotFoundError):
         transom.InferenceSession(tmp_path / "other (1)")
     # Ultralytics catches this one.
-    with pytest.raises(ort.capi.onnxruntime_pybind11_state.InvalidProtobuf):
-        transom.InferenceSession(MIXED[:-100])
+    for damaged in (MIXED[:-100], b"junk"):
+        with pytest.raises(ort.capi.onnxruntime_pybind11_state.InvalidProtobuf):
+            transom.InferenceSession(damaged)
 
 
 @pytest.mark.parametrize(
