@@ -14,6 +14,7 @@ void bind_gradients(nb::module_& module);
 void bind_networks(nb::module_& module);
 void bind_pixels(nb::module_& module);
 void bind_command(nb::module_& module);
+void bind_training(nb::module_& module);
 
 /// From now on, runs tasks on PyTorch's workers if the process has loaded PyTorch.
 void share_pytorch_workers();

@@ -62,6 +62,7 @@ void bind(nb::module_& module) {
 #ifdef TRANSOM_WITH_COMMAND
   bind_command(module);
 #endif
+  bind_training(module);
 }
 
 }  // namespace

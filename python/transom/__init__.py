@@ -14,10 +14,12 @@ from transom._networks import Card, Explanation, Model, Port, explain, load
 from transom._pixels import PreparedPixels, prepare_pixels
 from transom._port import Ported, port
 from transom._session import InferenceSession, SessionOptions
+from transom._training import Epoch, train
 
 # Without `tf` and `torch`, so that a star import does not hide the frameworks themselves.
 __all__ = [
     "Card",
+    "Epoch",
     "Explanation",
     "InferenceSession",
     "Model",
@@ -33,6 +35,7 @@ __all__ = [
     "port",
     "prepare_pixels",
     "set_num_threads",
+    "train",
 ]
 
 __version__: str

@@ -55,6 +55,21 @@ def _settings(operation: Any) -> list[str]:
     ]
 
 
+def _training_settings(layer: Any) -> list[str]:
+    """What training obeys or refuses. Anything but Keras's L1 and L2 is only named."""
+    settings = [] if layer.trainable or not layer.weights else ["trainable=False"]
+    for name in layer.get_config():
+        value = getattr(layer, name, None)
+        if value is None or not name.endswith(("_regularizer", "_constraint")):
+            continue
+        if type(value) in (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2):
+            l1, l2 = (float(getattr(value, factor, 0)) for factor in ("l1", "l2"))
+            settings.append(f"{name}=keras.regularizers.L1L2({l1}, {l2})")
+        else:
+            settings.append(f"{name}={type(value).__name__!r}")
+    return settings
+
+
 @contextlib.contextmanager
 def _forgetting_calls(model: Any) -> Iterator[None]:
     """A layer remembers each symbolic call, which would change the model's summary and outputs."""
@@ -191,6 +206,7 @@ class _Tracer:
             others = {id(w) for w in getattr(_foreign_activation(layer), "weights", ())}
             own = [w for w in layer.weights if id(w) not in others]
             self.traced.weights |= {f"{name}.{w.name}": _array(w) for w in own}
+            settings += _training_settings(layer)
         definition = f"keras.layers.{kind}({', '.join([*settings, f'name={name!r}'])})"
         self._layers[id(layer)] = self.assign(definition)
         return self._layers[id(layer)]

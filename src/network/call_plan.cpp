@@ -44,9 +44,12 @@ void choose_parameters(const Call& call, const Layer& first, CallOptions& option
   }
   if (options.weights.defined() || !first.parameter("weight")) return;
   // The same values as a network of this one layer has.
-  options.weights = network::initial_values(*first.parameter("weight"), "0.weight", options.seed);
-  if (bias && !options.bias.defined())
-    options.bias = network::initial_values(*bias, "0.bias", options.seed);
+  const auto seeded = [&](const Parameter& parameter) {
+    return network::initial_values(parameter, "0." + parameter.name, options.seed,
+                                   initial_distribution(call.bound(), parameter.name));
+  };
+  options.weights = seeded(*first.parameter("weight"));
+  if (bias && !options.bias.defined()) options.bias = seeded(*bias);
 }
 
 /// What the first layer computes in. The weights and the bias are brought to that type.

@@ -3,6 +3,7 @@
 #include "io/strings.hpp"
 #include "network/checkpoint.hpp"
 #include "network/onnx/import.hpp"
+#include "network/shipped_networks.hpp"
 #include "runtime/fail.hpp"
 #include "transom/network.hpp"
 
@@ -98,6 +99,10 @@ Network load(const std::filesystem::path& path, NetworkOptions options) {
   }
   if (looks_like_source(path.native()) && !std::filesystem::exists(path, ignored))
     return Network::parse(path.native()).with(std::move(options));
+  // Where the user has a folder of that name, a file that it lacks is more likely a mistake.
+  if (const std::string_view shipped = network::shipped_network(path.native());
+      !shipped.empty() && !std::filesystem::exists(path.parent_path(), ignored))
+    return Network::parse(shipped, path.string()).with(std::move(options));
   return read_network(read_bytes(path), path, std::move(options));
 }
 
