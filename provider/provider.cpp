@@ -131,7 +131,8 @@ OrtEpFactory make_factory() {
   factory.CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*,
                         const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* session,
                         const OrtLogger* logger, OrtEp** provider) noexcept {
-    return as_status([&] { *provider = new Provider(read_options(session), logger); });
+    return as_status(
+        [&] { *provider = std::make_unique<Provider>(read_options(session), logger).release(); });
   };
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
     delete static_cast<Provider*>(provider);
@@ -170,7 +171,7 @@ extern "C" {
   api = offered;
   return as_status([&] {
     *count = std::min<size_t>(room, 1);
-    if (room > 0) factories[0] = new OrtEpFactory(make_factory());
+    if (room > 0) factories[0] = std::make_unique<OrtEpFactory>(make_factory()).release();
   });
 }
 

@@ -71,7 +71,8 @@ def open_session(
         # The first releases with plug-ins take them from the options alone, and not by name.
         if name not in available_providers():
             options = _copy_of(options)
-            devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
-            options.add_provider_for_devices(devices, providers[name])
+            devices = {device.ep_name: device for device in onnxruntime.get_ep_devices()}
+            for wanted, own in providers.items():
+                options.add_provider_for_devices([devices[wanted]], own)
             providers = {}
     return Session(model, options, list(providers.items()) or None, **keywords)
