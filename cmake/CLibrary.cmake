@@ -1,5 +1,5 @@
 # The C interface, as libtransom.so.
-add_library(transom_c SHARED transom.cpp)
+add_library(transom_c SHARED src/c/transom.cpp)
 add_library(transom::c ALIAS transom_c)
 transom_configure(transom_c)
 target_include_directories(transom_c INTERFACE
@@ -8,7 +8,7 @@ target_include_directories(transom_c INTERFACE
 target_link_libraries(transom_c PRIVATE transom::transom fmt::fmt)
 # The workers outlive any call, so dlclose must leave their code in place.
 target_link_options(transom_c PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/c/exports.map LINKER:-z,nodelete)
 set_target_properties(transom_c PROPERTIES
   EXPORT_NAME c
   OUTPUT_NAME transom
@@ -16,7 +16,7 @@ set_target_properties(transom_c PROPERTIES
   # Goes up when a function or a struct of transom.h changes, and not when one is added.
   SOVERSION 0
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/c/exports.map
   INSTALL_RPATH_USE_LINK_PATH ON)
 if(SKBUILD)
   set_target_properties(transom_c PROPERTIES EXCLUDE_FROM_ALL ON)
