@@ -284,8 +284,10 @@ def departure(case, answer):
             and padding_alone(case).any()
         ):
             return "a window of padding alone has the index -1"
-        if case.op == "max_pool3d" and case.channels_last and (answer[0] == -np.inf).any():
-            return "a window of -inf has the index of its first element"
+        if case.op == "max_pool3d" and case.channels_last:
+            least = -np.inf if case.dtype in FLOATS else np.iinfo(case.dtype).min
+            if (answer[0] == least).any():
+                return "a window of least values has the index of its first element"
         if case.dtype in HALVES and "max" not in case.op:
             return "16-bit floats are summed in float32"
     elif case.dtype in INTEGERS or (case.dtype in HALVES and case.op == "avg_pool3d"):
