@@ -54,15 +54,6 @@ Pooling random_pooling(Dice& dice) {
   return pooling;
 }
 
-template <class Check>
-void for_each_seed(int cases, const Check& check) {
-  for (int seed = 0; seed < case_count(cases) && !testing::Test::HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    Dice dice(seed);
-    check(dice);
-  }
-}
-
 TEST_P(SignalsAndVolumes, DirectSumsAreExact) {
   for_each_seed(25, [](Dice& dice) {
     check_conv(random_layer(dice, dice.between(1, 2), dice.one_of({1, 3, 8}), dice.between(1, 19)),

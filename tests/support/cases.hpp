@@ -19,6 +19,16 @@ namespace transom::test {
 /// `TRANSOM_TEST_CASES` multiplies the number of random cases, for a longer or shorter search.
 int case_count(int usual);
 
+/// Calls `check(dice)` for `case_count(cases)` seeds, until one fails.
+template <class Check>
+void for_each_seed(int cases, const Check& check) {
+  for (int seed = 0; seed < case_count(cases) && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    check(dice);
+  }
+}
+
 /// An axis with at least one window.
 Axis random_axis(Dice& dice, int64_t most_input, int64_t most_kernel, bool ceil_mode = false);
 /// Sets the output size, first growing the input if no window fits.

@@ -8,10 +8,10 @@
 namespace transom::cpu {
 namespace {
 
-class BiasOnly final : public BlockKernel {
+class BiasOnly final : public FloatKernel {
  public:
   explicit BiasOnly(const Task& task)
-      : BlockKernel(task, {1, task.correlation.geometry.out_channels, kUnitChannels}) {}
+      : FloatKernel(task, {1, task.correlation.geometry.out_channels, kUnitChannels}) {}
 
   std::string name() const override { return "bias only"; }
   double cycles(const BlockSize& size) const override {
@@ -25,7 +25,7 @@ class BiasOnly final : public BlockKernel {
   void pack(const Correlation& /*source*/) override {}
   void share_weights(const BlockKernel& /*packed*/) override {}
 
-  ImageView<float> compute(const Block& block, const ImageView<const float>& /*input*/,
+  ImageView<float> compute(const Block& block, const Source& /*input*/,
                            const ImageView<float>& destination, Arena& scratch) const override {
     const ImageView<float> result =
         channels_last_result(destination, take_result(block.size(), scratch));
@@ -42,7 +42,7 @@ class BiasOnly final : public BlockKernel {
 
 std::string BlockKernel::packing_key() const {
   const ConvGeometry& g = geometry();
-  return fmt::format("{} {} {} {} {}x{}x{} {}x{};", name(), lanes(), task_.flush_denormals,
+  return fmt::format("{} {} {} {} {}x{}x{} {}x{};", name(), lanes(), task().flush_denormals,
                      g.groups, g.depth.kernel, g.height.kernel, g.width.kernel, g.height.stride,
                      g.width.stride);
 }
@@ -58,29 +58,29 @@ double BlockKernel::packing_cycles() const {
   return (cost::kTranspose + cost::kCopy) * correlation().terms() * geometry().out_channels;
 }
 
-float* BlockKernel::take_result(const BlockSize& size, Arena& scratch) const {
-  return scratch.take<float>(size.pixels() * pixel_pitch(units_.most_channels(size.units)));
+float* FloatKernel::take_result(const BlockSize& size, Arena& scratch) const {
+  return scratch.take<float>(size.pixels() * pixel_pitch(units().most_channels(size.units)));
 }
 
-ImageView<float> BlockKernel::channels_last_result(const ImageView<float>& destination,
+ImageView<float> FloatKernel::channels_last_result(const ImageView<float>& destination,
                                                    float* scratch) {
   if (destination.data != nullptr && has_consecutive_channels(destination)) return destination;
   return channels_last_view(scratch, destination.images, destination.rows, destination.columns,
                             destination.channels);
 }
 
-double BlockKernel::channels_last_result_cycles(const BlockSize& size) const {
-  if (task_.memory_order == Layout::nhwc || geometry().out_channels == 1) return 0;
-  const int64_t channels = units_.most_channels(size.units);
+double FloatKernel::channels_last_result_cycles(const BlockSize& size) const {
+  if (task().memory_order == Layout::nhwc || geometry().out_channels == 1) return 0;
+  const int64_t channels = units().most_channels(size.units);
   return (correlation().columns.step > 1 ? cost::kScalarMove : cost::reorder(channels)) *
          size.pixels() * channels;
 }
 
-double BlockKernel::weight_fetch_cycles(const BlockSize& size) const {
+double FloatKernel::weight_fetch_cycles(const BlockSize& size) const {
   const auto depth = static_cast<double>(correlation().terms());
-  return depth * units_.most_channels(size.units) *
-         cost::weight_stream(depth * geometry().out_channels * task_.phases * sizeof(float),
-                             task_.surroundings.weight_bytes);
+  return depth * units().most_channels(size.units) *
+         cost::weight_stream(depth * geometry().out_channels * task().phases * sizeof(float),
+                             task().surroundings.weight_bytes);
 }
 
 std::unique_ptr<BlockKernel> make_bias_only(const Task& task) {

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "kernels/cpu/any_images.hpp"
 #include "kernels/cpu/arena.hpp"
 #include "kernels/cpu/conv/correlation.hpp"
 #include "kernels/cpu/conv/surroundings.hpp"
@@ -34,6 +36,11 @@ class ChannelUnits {
     return {first_channel(units.begin), first_channel(units.end)};
   }
   Range groups(Range units) const { return {group_of(units.begin), group_of(units.end - 1) + 1}; }
+  /// Those of `units` that belong to a group.
+  Range in_group(Range units, int64_t group) const {
+    return {std::max(units.begin, group * per_group_),
+            std::min(units.end, (group + 1) * per_group_)};
+  }
 
   /// The most channels and groups that any `units` consecutive units cover.
   int64_t most_channels(int64_t units) const {
@@ -68,6 +75,15 @@ struct Block {
   BlockSize size() const { return {images.size(), rows.size(), columns.size(), units.size()}; }
 };
 
+/// What is known of a quantised layer.
+struct CodeFacts {
+  int32_t input_zero_point;
+  int32_t least_weight;
+  int32_t most_weight;
+  /// The largest magnitude that any input can give a sum, without the bias.
+  int64_t largest_sum;
+};
+
 /// What every algorithm is told.
 struct Task {
   Correlation correlation;
@@ -80,6 +96,8 @@ struct Task {
   /// A filter holds only small whole numbers or binary fractions, whose sums people expect exactly.
   bool hand_made = false;
   Surroundings surroundings;
+  /// Set for a quantised layer, whose weights are int16.
+  std::optional<CodeFacts> codes;
 };
 
 /// An algorithm, set up for one correlation. Making one is cheap, so that all can be compared; only
@@ -112,28 +130,41 @@ class BlockKernel {
   /// Shares what a kernel with the same `packing_key` has packed, for an input of another shape.
   virtual void share_weights(const BlockKernel& packed) = 0;
   /// Says all that the packed weights depend on, besides the weights themselves.
-  std::string packing_key() const;
-  /// It has a value for each output channel, then zeros for a vector, and outlives the kernel.
-  void set_bias(const float* bias) { bias_ = bias; }
-
-  /// Computes a block from its whole stack `input`, and returns where the result lies: in
-  /// `destination` if its data is not null and its layout suits the kernel, else in scratch memory.
-  virtual ImageView<float> compute(const Block& block, const ImageView<const float>& input,
-                                   const ImageView<float>& destination, Arena& scratch) const = 0;
-
-  /// Computes a block into `destination`, with a residual (unless its data is null) and a clamp
-  /// applied in registers, which matters where sums are short. Returns false if it cannot.
-  virtual bool compute_fused(const Block& /*block*/, const ImageView<const float>& /*input*/,
-                             const ImageView<const float>& /*residual*/, const Bounds& /*bounds*/,
-                             const ImageView<float>& /*destination*/, Arena& /*scratch*/) const {
-    return false;
-  }
+  virtual std::string packing_key() const;
 
  protected:
   const Task& task() const { return task_; }
   const ConvGeometry& geometry() const { return task_.correlation.geometry; }
   const Simd& simd() const { return *task_.simd; }
   int lanes() const { return task_.simd->tiles.lanes; }
+
+ private:
+  Task task_;
+  ChannelUnits units_;
+};
+
+/// An algorithm that computes in float32. Its inputs may have 16 bits, which staging widens.
+class FloatKernel : public BlockKernel {
+ public:
+  using BlockKernel::BlockKernel;
+
+  /// It has a value for each output channel, then zeros for a vector, and outlives the kernel.
+  void set_bias(const float* bias) { bias_ = bias; }
+
+  /// Computes a block from its whole stack `input`, and returns where the result lies: in
+  /// `destination` if its data is not null and its layout suits the kernel, else in scratch memory.
+  virtual ImageView<float> compute(const Block& block, const Source& input,
+                                   const ImageView<float>& destination, Arena& scratch) const = 0;
+
+  /// Computes a block into `destination`, with a residual (unless its data is null) and a clamp
+  /// applied in registers, which matters where sums are short. Returns false if it cannot.
+  virtual bool compute_fused(const Block& /*block*/, const Source& /*input*/,
+                             const ImageView<const float>& /*residual*/, const Bounds& /*bounds*/,
+                             const ImageView<float>& /*destination*/, Arena& /*scratch*/) const {
+    return false;
+  }
+
+ protected:
   const float* bias() const { return bias_; }
 
   /// For kernels that write consecutive channels: scratch memory for a result, the choice between
@@ -145,8 +176,6 @@ class BlockKernel {
   double weight_fetch_cycles(const BlockSize& size) const;
 
  private:
-  Task task_;
-  ChannelUnits units_;
   const float* bias_ = nullptr;
 };
 
@@ -169,8 +198,14 @@ Offer offer_narrow(const Task& task);
 Offer offer_planar(const Task& task);
 Offer offer_depthwise(const Task& task);
 Offer offer_winograd(const Task& task);
+Offer offer_integer_direct(const Task& task);
+Offer offer_integer_depthwise(const Task& task);
+Offer offer_integer_winograd(const Task& task);
+/// Null if the depthwise micro-kernel takes the layer.
+const char* depthwise_refusal(const Task& task);
 /// For the outputs of a transposed convolution that no tap reaches.
 std::unique_ptr<BlockKernel> make_bias_only(const Task& task);
+std::unique_ptr<BlockKernel> make_integer_bias_only(const Task& task);
 
 /// The most terms that a lane adds up in one running sum, for the algorithms that cannot cut it
 /// into pieces. On random data that is off by under 1e-5.

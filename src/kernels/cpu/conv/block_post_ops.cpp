@@ -32,9 +32,9 @@ BlockPostOps::BlockPostOps(const PassKernels& passes, std::span<const PostOp> po
     take_bounds(steps_[leading_steps_++]);
 }
 
-void BlockPostOps::compute(const BlockKernel& kernel, const Block& block,
-                           const ImageView<const float>& input, const PostOperands& operands,
-                           const ImageView<float>& destination, Arena& scratch) const {
+void BlockPostOps::compute(const FloatKernel& kernel, const Block& block, const Source& input,
+                           const PostOperands& operands, const ImageView<float>& destination,
+                           Arena& scratch) const {
   // An operand that is the output itself must not be overwritten before it is read.
   const auto any_is_output = [&](std::span<const ImageView<const float>> views) {
     return std::any_of(views.begin(), views.end(),

@@ -36,7 +36,7 @@ class BlockPostOps {
   bool pools() const { return pools_; }
 
   /// Computes a block into `destination`. The operands have been cropped to the block.
-  void compute(const BlockKernel& kernel, const Block& block, const ImageView<const float>& input,
+  void compute(const FloatKernel& kernel, const Block& block, const Source& input,
                const PostOperands& operands, const ImageView<float>& destination,
                Arena& scratch) const;
   /// Takes a result that is there already to `destination`. It may overwrite `result`.

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -17,7 +18,7 @@ namespace {
 struct Algorithm {
   std::string_view name;
   Offer (*offer)(const Task&);
-  bool sums_directly;
+  bool is_exact;
   std::string_view idea;
 };
 
@@ -28,6 +29,17 @@ constexpr std::array<Algorithm, 5> kAlgorithms{{
     {"planar", &offer_planar, true, "Neighbouring pixels fill the vectors"},
     {"winograd", &offer_winograd, false, "Neighbouring outputs share multiplications"},
 }};
+
+constexpr std::array<Algorithm, 3> kIntegerAlgorithms{{
+    {"direct", &offer_integer_direct, true, kAlgorithms[0].idea},
+    {"depthwise", &offer_integer_depthwise, true, kAlgorithms[1].idea},
+    {"winograd", &offer_integer_winograd, true, kAlgorithms[4].idea},
+}};
+
+std::span<const Algorithm> algorithms_for(const Task& task) {
+  if (task.codes) return kIntegerAlgorithms;
+  return kAlgorithms;
+}
 
 struct Estimate {
   std::unique_ptr<BlockKernel> kernel;
@@ -49,7 +61,7 @@ Offer offer_in_each_width(const Algorithm& algorithm, const Task& task) {
   };
   // Looking costs a microsecond, which a tiny layer would not win back.
   constexpr int64_t kLeastPixels = 32;
-  if (task.simd->half_width != nullptr &&
+  if (task.simd->half_width != nullptr && !task.codes &&
       (wastes(layer.group_outputs()) || layer.group_inputs() < lanes) &&
       layer.geometry.height.output * layer.geometry.width.output >=
           ceil_div(kLeastPixels, layer.geometry.depth.output)) {
@@ -113,9 +125,9 @@ double layer_cycles(const BlockKernel& kernel, bool as_one_row) {
 
 /// An algorithm's best kernel. The options may name one in full, as in "winograd F(2x2,3x3)".
 Estimate estimate(const Algorithm& algorithm, const Task& task, const ConvPlanOptions& options) {
-  if (options.exact && !algorithm.sums_directly) return {.refusal = "exact sums were asked for"};
+  if (options.exact && !algorithm.is_exact) return {.refusal = "exact sums were asked for"};
   Offer offer = offer_in_each_width(algorithm, task);
-  if (!algorithm.sums_directly && options.algorithm.empty() && !offer.kernels.empty() &&
+  if (!algorithm.is_exact && options.algorithm.empty() && !offer.kernels.empty() &&
       task.hand_made) {
     return {.refusal = "a filter of whole numbers or binary fractions needs exact sums"};
   }
@@ -134,7 +146,7 @@ Estimate estimate(const Algorithm& algorithm, const Task& task, const ConvPlanOp
 
 std::unique_ptr<BlockKernel> choose_kernel(const Task& task, const ConvPlanOptions& options) {
   Estimate best;
-  for (const Algorithm& algorithm : kAlgorithms) {
+  for (const Algorithm& algorithm : algorithms_for(task)) {
     if (!is_considered(algorithm, options)) continue;
     Estimate candidate = estimate(algorithm, task, options);
     if (candidate.cycles < best.cycles) best = std::move(candidate);
@@ -147,7 +159,7 @@ std::string explain_choice(const Task& task, const ConvPlanOptions& options) {
   double least = std::numeric_limits<double>::infinity();
   std::vector<std::string> estimates;
   std::string refusals;
-  for (const Algorithm& algorithm : kAlgorithms) {
+  for (const Algorithm& algorithm : algorithms_for(task)) {
     if (!is_considered(algorithm, options)) continue;
     const Estimate candidate = estimate(algorithm, task, options);
     if (candidate.kernel == nullptr) {

@@ -109,7 +109,7 @@ std::vector<Correlation> cross(const Correlation& layer, const std::vector<Phase
         const auto take = [&](const Phase& phase, Axis& axis, Placement& placement, int64_t& step) {
           axis = phase.axis;
           placement = phase.placement;
-          part.weights.data += phase.first_tap * step;
+          part.weights.first += phase.first_tap * step;
           step *= phase.tap_step;
         };
         take(plane, part.geometry.depth, part.planes, part.weights.plane_stride);
@@ -133,25 +133,12 @@ ConvGeometry stacked(ConvGeometry geometry) {
   return geometry;
 }
 
-ImageView<const float> Correlation::filters(int64_t group, Range outputs, int64_t plane) const {
-  return {weights.data + group * weights.group_stride + outputs.begin * weights.out_stride +
-              plane * weights.plane_stride,
-          outputs.size(),
-          geometry.height.kernel,
-          geometry.width.kernel,
-          group_inputs(),
-          weights.out_stride,
-          weights.row_stride,
-          weights.column_stride,
-          weights.in_stride};
-}
-
 Correlation whole_filters(const ConvProblem& problem) {
   const Strides& strides = problem.weights.strides();
   const int rows = strides.rank() - 2;
   Correlation whole{
       stacked(problem.geometry),
-      {problem.weights.data<const float>(),
+      {problem.weights.raw_data(), 0,
        problem.geometry.out_channels / problem.geometry.groups * strides[0], strides[0], strides[1],
        rows > 2 ? strides[2] : 0, strides[rows], strides[rows + 1]}};
   if (problem.transposed) {

@@ -19,9 +19,10 @@ VolumeView<T> stacks_of(const Tensor& tensor) {
   return tensor.rank() == 5 ? volume_view<T>(tensor) : VolumeView<T>{image_view<T>(tensor)};
 }
 
-/// The caller's weights, wherever they lie.
+/// The caller's weights, wherever they lie and of whatever type.
 struct FilterView {
-  const float* data = nullptr;
+  const void* data = nullptr;
+  int64_t first = 0;
   int64_t group_stride = 0, out_stride = 0, in_stride = 0;
   int64_t plane_stride = 0, row_stride = 0, column_stride = 0;
 };
@@ -53,7 +54,20 @@ struct Correlation {
   int64_t terms() const { return taps() * group_inputs(); }
 
   /// One plane of some of a group's filters, as images: output, kernel row, kernel column, input.
-  ImageView<const float> filters(int64_t group, Range outputs, int64_t plane) const;
+  template <class T = float>
+  ImageView<const T> filters(int64_t group, Range outputs, int64_t plane) const {
+    const FilterView& w = weights;
+    return {static_cast<const T*>(w.data) + w.first + group * w.group_stride +
+                outputs.begin * w.out_stride + plane * w.plane_stride,
+            outputs.size(),
+            geometry.height.kernel,
+            geometry.width.kernel,
+            group_inputs(),
+            w.out_stride,
+            w.row_stride,
+            w.column_stride,
+            w.in_stride};
+  }
   /// This correlation's outputs within a whole stack of the result.
   template <class T>
   ImageView<T> place(ImageView<T> result) const {

@@ -7,10 +7,10 @@
 namespace transom::cpu {
 namespace {
 
-class Depthwise final : public BlockKernel {
+class Depthwise final : public FloatKernel {
  public:
   explicit Depthwise(const Task& task)
-      : BlockKernel(task, {1, task.correlation.geometry.out_channels, kUnitChannels}) {}
+      : FloatKernel(task, {1, task.correlation.geometry.out_channels, kUnitChannels}) {}
 
   std::string name() const override { return "depthwise"; }
 
@@ -66,12 +66,12 @@ class Depthwise final : public BlockKernel {
     }
   }
 
-  ImageView<float> compute(const Block& block, const ImageView<const float>& input,
+  ImageView<float> compute(const Block& block, const Source& input,
                            const ImageView<float>& destination, Arena& scratch) const override {
     return run(block, input, nullptr, destination, scratch);
   }
 
-  bool compute_fused(const Block& block, const ImageView<const float>& input,
+  bool compute_fused(const Block& block, const Source& input,
                      const ImageView<const float>& residual, const Bounds& bounds,
                      const ImageView<float>& destination, Arena& scratch) const override {
     if (residual.data != nullptr || !has_consecutive_channels(destination)) return false;
@@ -82,14 +82,13 @@ class Depthwise final : public BlockKernel {
  private:
   static constexpr int64_t kUnitChannels = 32;  // Two cache lines, which are fetched as a pair.
 
-  ImageView<float> run(const Block& block, const ImageView<const float>& input,
-                       const Bounds* bounds, const ImageView<float>& destination,
-                       Arena& scratch) const {
+  ImageView<float> run(const Block& block, const Source& input, const Bounds* bounds,
+                       const ImageView<float>& destination, Arena& scratch) const {
     const Range channels = units().channels(block.units);
     float* staged = take_staged(block.size(), scratch);
     const ImageView<float> result =
         channels_last_result(destination, take_result(block.size(), scratch));
-    const Windows windows = reads_in_place(has_consecutive_channels(input))
+    const Windows windows = reads_in_place(input.holds_pixels_of<float>())
                                 ? unpadded_windows(block, channels, input)
                                 : stage_windows(task(), block, channels, input, staged);
     simd().depthwise({windows.view, result, windows.depth, windows.height, windows.width,
@@ -108,10 +107,9 @@ class Depthwise final : public BlockKernel {
                                pixel_pitch(units().most_channels(size.units)));
   }
 
-  Windows unpadded_windows(const Block& block, Range channels,
-                           const ImageView<const float>& input) const {
-    Windows windows{some_channels(input, channels), geometry().depth, geometry().height,
-                    geometry().width};
+  Windows unpadded_windows(const Block& block, Range channels, const Source& input) const {
+    Windows windows{view_as<const float>(input.channels(channels).bytes), geometry().depth,
+                    geometry().height, geometry().width};
     windows.depth.pad_before = -geometry().depth.position(block.images.begin, 0);
     windows.height.pad_before = -geometry().height.position(block.rows.begin, 0);
     windows.width.pad_before = -geometry().width.position(block.columns.begin, 0);
@@ -123,15 +121,19 @@ class Depthwise final : public BlockKernel {
 
 }  // namespace
 
-Offer offer_depthwise(const Task& task) {
+const char* depthwise_refusal(const Task& task) {
   const Correlation& layer = task.correlation;
   const int64_t inputs = layer.group_inputs();
   if (layer.group_outputs() != inputs || task.simd->tiles.lanes % inputs != 0)
-    return Offer::refuse("a group's inputs and outputs are not the same part of a vector");
+    return "a group's inputs and outputs are not the same part of a vector";
   if (inputs > 1 && !takes_groups(layer.geometry.width))
-    return Offer::refuse("no kernel for groups is compiled for this width and stride");
-  if (layer.terms() > kLongestLaneSum) return Offer::refuse("its sums would be too long");
-  return Offer::of<Depthwise>(task);
+    return "no kernel for groups is compiled for this width and stride";
+  return layer.terms() > kLongestLaneSum ? "its sums would be too long" : nullptr;
+}
+
+Offer offer_depthwise(const Task& task) {
+  const char* refusal = depthwise_refusal(task);
+  return refusal != nullptr ? Offer::refuse(refusal) : Offer::of<Depthwise>(task);
 }
 
 }  // namespace transom::cpu

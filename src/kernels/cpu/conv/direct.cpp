@@ -15,9 +15,9 @@ namespace transom::cpu {
 namespace {
 
 /// The staging and the offsets, which both kinds of tile share.
-class OffsetKernel : public BlockKernel {
+class OffsetKernel : public FloatKernel {
  public:
-  using BlockKernel::BlockKernel;
+  using FloatKernel::FloatKernel;
 
   double cycles(const BlockSize& size) const final {
     // Blocks with the same pixels read the same inputs, most of which other cores have written.
@@ -36,7 +36,7 @@ class OffsetKernel : public BlockKernel {
     return counter.used();
   }
 
-  ImageView<float> compute(const Block& block, const ImageView<const float>& input,
+  ImageView<float> compute(const Block& block, const Source& input,
                            const ImageView<float>& destination, Arena& arena) const final {
     return run(block, input, nullptr, nullptr, destination, arena);
   }
@@ -51,9 +51,9 @@ class OffsetKernel : public BlockKernel {
     std::optional<ZeroSkipper> skipper;
   };
 
-  ImageView<float> run(const Block& block, const ImageView<const float>& input,
-                       const float* residual, const Bounds* bounds,
-                       const ImageView<float>& destination, Arena& arena) const {
+  ImageView<float> run(const Block& block, const Source& input, const float* residual,
+                       const Bounds* bounds, const ImageView<float>& destination,
+                       Arena& arena) const {
     Scratch scratch = lay_out(block.size(), arena);
     const int64_t group_inputs = correlation().group_inputs();
     const Range groups = units().groups(block.units);
@@ -61,8 +61,8 @@ class OffsetKernel : public BlockKernel {
         stage_windows(task(), block, {groups.begin * group_inputs, groups.end * group_inputs},
                       input, scratch.staged);
     const ImageView<float> result = channels_last_result(destination, scratch.result);
-    list_pixels(windows, result, scratch);
-    PixelProduct product = list_runs(windows, scratch.run_offsets);
+    list_pixels(windows, result, scratch.input_offsets, scratch.output_offsets);
+    PixelProduct product = runs_of(windows, scratch.run_offsets);
     product.bounds = bounds;
 
     const int64_t pixels = block.size().pixels();
@@ -73,8 +73,7 @@ class OffsetKernel : public BlockKernel {
       product.input_offsets = scratch.input_offsets + first;
       product.output_offsets = scratch.output_offsets + first;
       for (int64_t group = groups.begin; group < groups.end; ++group) {
-        const Range own{std::max(block.units.begin, group * units().per_group()),
-                        std::min(block.units.end, (group + 1) * units().per_group())};
+        const Range own = units().in_group(block.units, group);
         const int64_t channel = units().channels(own).begin;
         product.input = windows.view.data + (group - groups.begin) * group_inputs;
         product.output = result.data + (channel - first_channel);
@@ -122,40 +121,14 @@ class OffsetKernel : public BlockKernel {
     return size.units > 1 && weights <= kCachedFloats ? kFewPixels : size.pixels();
   }
 
-  static void list_pixels(const Windows& windows, const ImageView<float>& result,
-                          const Scratch& scratch) {
-    const ImageView<const float>& view = windows.view;
-    const int64_t input_step = windows.width.stride * view.column_stride;
-    const int64_t output_step = result.column_stride;
-    int64_t* inputs = scratch.input_offsets;
-    int64_t* outputs = scratch.output_offsets;
-    for (int64_t image = 0; image < result.images; ++image) {
-      for (int64_t row = 0; row < result.rows; ++row) {
-        int64_t from = image * windows.depth.stride * view.image_stride +
-                       row * windows.height.stride * view.row_stride;
-        int64_t to = image * result.image_stride + row * result.row_stride;
-        for (int64_t left = result.columns; left > 0;
-             --left, from += input_step, to += output_step) {
-          *inputs++ = from;
-          *outputs++ = to;
-        }
-      }
-    }
-  }
-
   /// A first layer has so few channels that a run for each tap would be mostly overhead.
-  PixelProduct list_runs(const Windows& windows, int64_t* offsets) const {
+  PixelProduct runs_of(const Windows& windows, int64_t* offsets) const {
     const int64_t inputs = correlation().group_inputs();
     const int64_t tap_step = windows.width.dilation * windows.view.column_stride;
     const int64_t joined = tap_step == inputs && joins_taps() ? windows.width.kernel : 1;
-    int64_t runs = 0;
-    for (int64_t plane = 0; plane < windows.depth.kernel; ++plane) {
-      for (int64_t row = 0; row < windows.height.kernel; ++row) {
-        for (int64_t tap = 0; tap < windows.width.kernel; tap += joined)
-          offsets[runs++] = windows.tap_offset(plane, row, tap);
-      }
-    }
-    return {.run_offsets = offsets, .runs = runs, .run_length = joined * inputs};
+    return {.run_offsets = offsets,
+            .runs = list_runs(windows, joined, offsets),
+            .run_length = joined * inputs};
   }
 };
 
@@ -168,7 +141,7 @@ class Direct final : public OffsetKernel {
 
   std::string name() const override { return "direct"; }
 
-  bool compute_fused(const Block& block, const ImageView<const float>& input,
+  bool compute_fused(const Block& block, const Source& input,
                      const ImageView<const float>& residual, const Bounds& bounds,
                      const ImageView<float>& destination, Arena& scratch) const override {
     const auto strides = [](const auto& view) {

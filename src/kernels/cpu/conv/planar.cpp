@@ -27,10 +27,10 @@ int64_t phases(const Axis& axis) {
   return std::min(axis.kernel, axis.stride / std::gcd(axis.stride, axis.dilation));
 }
 
-class Planar final : public BlockKernel {
+class Planar final : public FloatKernel {
  public:
   explicit Planar(const Task& task)
-      : BlockKernel(task, {task.correlation.geometry.groups, task.correlation.group_outputs(),
+      : FloatKernel(task, {task.correlation.geometry.groups, task.correlation.group_outputs(),
                            unit_width(task.correlation.group_outputs())}),
         image_phases_(phases(geometry().depth)),
         row_phases_(phases(geometry().height)),
@@ -83,7 +83,7 @@ class Planar final : public BlockKernel {
     for (int64_t plane = 0; plane < geometry().depth.kernel; ++plane) pack_plane(source, plane);
   }
 
-  ImageView<float> compute(const Block& block, const ImageView<const float>& input,
+  ImageView<float> compute(const Block& block, const Source& input,
                            const ImageView<float>& /*destination*/, Arena& arena) const override {
     const BlockSize size = block.size();
     const Planes planes = planes_of(size);
@@ -184,21 +184,20 @@ class Planar final : public BlockKernel {
             arena.take<int64_t>(correlation().terms())};
   }
 
-  void stage(const Block& block, Range groups, const ImageView<const float>& input,
-             const Planes& planes, float* staged) const {
+  void stage(const Block& block, Range groups, const Source& input, const Planes& planes,
+             float* staged) const {
     const int64_t inputs = correlation().group_inputs();
-    const ImageView<const float> source =
-        some_channels(input, {groups.begin * inputs, groups.end * inputs});
+    const Source source = input.channels({groups.begin * inputs, groups.end * inputs});
     const auto positions = [](const Axis& axis, int64_t first_output, int64_t phase) {
       return Positions{axis.position(first_output, 0) + phase * axis.dilation % axis.stride,
                        axis.stride};
     };
     for_each_point(box_of(phase_counts()), [&](const Point& phase) {
-      copy_padded(simd().passes, source, positions(geometry().depth, block.images.begin, phase[0]),
+      copy_padded(simd(), source, positions(geometry().depth, block.images.begin, phase[0]),
                   positions(geometry().height, block.rows.begin, phase[1]),
                   positions(geometry().width, block.columns.begin, phase[2]), geometry().pad_mode,
                   {staged + index_of(phase, phase_counts()) * planes.phase_stride, planes.images,
-                   planes.rows, planes.columns, source.channels, planes.rows * planes.columns,
+                   planes.rows, planes.columns, source.bytes.channels, planes.rows * planes.columns,
                    planes.columns, 1, planes.channel_stride});
     });
   }

@@ -2,11 +2,20 @@
 
 #include "geometry/windows.hpp"
 #include "kernels/cpu/conv/costs.hpp"
+#include "kernels/cpu/convert.hpp"
 
 namespace transom::cpu {
 namespace {
 
-/// The longest stretch from `index` on that reads evenly spaced inputs, or only zeros.
+auto move_floats(const Simd& simd) {
+  return [&simd](const Source& from, const ImageView<float>& to) {
+    static constexpr float kZero = 0;
+    from.bytes.data != nullptr ? widen(simd, from, to) : simd.passes.copy({.data = &kZero}, to);
+  };
+}
+
+}  // namespace
+
 Window next_stretch(Positions positions, int64_t index, int64_t count, int64_t size, PadMode mode) {
   const auto source = [&](int64_t i) {
     return padded_source(positions.first + i * positions.step, size, mode);
@@ -28,42 +37,9 @@ Window next_stretch(Positions positions, int64_t index, int64_t count, int64_t s
   return stretch;
 }
 
-/// Calls `body(stretch, range)` for the stretches that make up `count` positions.
-template <class Body>
-void for_each_stretch(Positions positions, int64_t count, int64_t size, PadMode mode,
-                      const Body& body) {
-  for (int64_t index = 0; index < count;) {
-    const Window stretch = next_stretch(positions, index, count, size, mode);
-    body(stretch, Range{index, index + stretch.count});
-    index += stretch.count;
-  }
-}
-
-}  // namespace
-
-void copy_padded(const PassKernels& passes, const ImageView<const float>& source, Positions images,
-                 Positions rows, Positions columns, PadMode mode,
-                 const ImageView<float>& destination) {
-  static constexpr float kZero = 0;
-  const ImageView<float>& to = destination;
-  const auto fill = [&](const ImageView<const float>& from, Range z, Range y, Range x) {
-    passes.copy(from, crop(to, z, y, x, {0, to.channels}));
-  };
-  for_each_stretch(images, to.images, source.images, mode, [&](Window back, Range z) {
-    if (back.first == kZeroPadding) return fill({.data = &kZero}, z, {0, to.rows}, {0, to.columns});
-    for_each_stretch(rows, to.rows, source.rows, mode, [&](Window down, Range y) {
-      if (down.first == kZeroPadding) return fill({.data = &kZero}, z, y, {0, to.columns});
-      for_each_stretch(columns, to.columns, source.columns, mode, [&](Window across, Range x) {
-        if (across.first == kZeroPadding) return fill({.data = &kZero}, z, y, x);
-        ImageView<const float> from = source;
-        from.data = source.at(back.first, down.first, across.first);
-        from.image_stride *= back.step;
-        from.row_stride *= down.step;
-        from.column_stride *= across.step;
-        fill(from, z, y, x);
-      });
-    });
-  });
+void copy_padded(const Simd& simd, const Source& source, Positions images, Positions rows,
+                 Positions columns, PadMode mode, const ImageView<float>& destination) {
+  copy_padded(source, images, rows, columns, mode, destination, move_floats(simd));
 }
 
 Axis staged_axis(const Axis& axis, int64_t outputs) {
@@ -80,47 +56,20 @@ int64_t staged_pixels(const ConvGeometry& geometry, const BlockSize& size) {
          staged_axis(geometry.width, size.columns).input;
 }
 
-Windows stage_windows(const Task& task, const Block& block, Range channels,
-                      const ImageView<const float>& input, float* scratch) {
-  const ConvGeometry& geometry = task.correlation.geometry;
-  const auto inputs_of = [](const Axis& axis, Range outputs) {
-    return Range{axis.position(outputs.begin, 0),
-                 axis.position(outputs.end - 1, axis.kernel - 1) + 1};
-  };
-  const auto lies_within = [](Range range, int64_t size) {
-    return range.begin >= 0 && range.end <= size;
-  };
-  const Range images = inputs_of(geometry.depth, block.images);
-  const Range rows = inputs_of(geometry.height, block.rows);
-  const Range columns = inputs_of(geometry.width, block.columns);
-  if (has_consecutive_channels(input) && lies_within(images, input.images) &&
-      lies_within(rows, input.rows) && lies_within(columns, input.columns)) {
-    Windows in_place{crop(input, images, rows, columns, channels), geometry.depth, geometry.height,
-                     geometry.width};
-    in_place.depth.pad_before = in_place.height.pad_before = in_place.width.pad_before = 0;
-    return in_place;
+Windows stage_windows(const Task& task, const Block& block, Range channels, const Source& input,
+                      float* scratch) {
+  if (input.holds_pixels_of<float>()) {
+    if (const auto windows = windows_in_place(task.correlation.geometry, block, channels,
+                                              view_as<const float>(input.bytes)))
+      return *windows;
   }
   return copy_windows(task, block, channels, input, scratch);
 }
 
-Windows copy_windows(const Task& task, const Block& block, Range channels,
-                     const ImageView<const float>& input, float* scratch) {
-  const ConvGeometry& geometry = task.correlation.geometry;
-  const Axis depth = staged_axis(geometry.depth, block.images.size());
-  const Axis height = staged_axis(geometry.height, block.rows.size());
-  const Axis width = staged_axis(geometry.width, block.columns.size());
-  const ImageView<const float> source = some_channels(input, channels);
-  const ImageView<float> staged =
-      channels_last_view(scratch, depth.input, height.input, width.input, source.channels);
-  for_each_staged_piece(geometry.depth, block.images, [&](Positions back, Range z) {
-    for_each_staged_piece(geometry.height, block.rows, [&](Positions down, Range y) {
-      for_each_staged_piece(geometry.width, block.columns, [&](Positions across, Range x) {
-        copy_padded(task.simd->passes, source, back, down, across, geometry.pad_mode,
-                    crop(staged, z, y, x, {0, staged.channels}));
-      });
-    });
-  });
-  return {staged, depth, height, width};
+Windows copy_windows(const Task& task, const Block& block, Range channels, const Source& input,
+                     float* scratch) {
+  return copy_windows(task.correlation.geometry, block, input.channels(channels), scratch,
+                      pixel_pitch(channels.size()), move_floats(*task.simd));
 }
 
 double staging_cycles(const Task& task, const BlockSize& size, int64_t channels) {

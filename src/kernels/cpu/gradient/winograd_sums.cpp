@@ -166,7 +166,7 @@ class WinogradSums final : public WeightSums {
     const BlockSize size = block.size();
     ImageView<float> staged = channels_last_view(scratch.staged, size.images, down_.span(size.rows),
                                                  across_.span(size.columns), slice.inputs.size());
-    copy_padded(task_.simd->passes, some_channels(operands.input[block.stack], slice.inputs),
+    copy_padded(*task_.simd, some_channels(operands.input[block.stack], slice.inputs),
                 {geometry.depth.position(block.images.begin, 0), geometry.depth.stride},
                 {geometry.height.position(block.rows.begin, 0), 1},
                 {geometry.width.position(block.columns.begin, 0), 1}, geometry.pad_mode, staged);
@@ -179,7 +179,7 @@ class WinogradSums final : public WeightSums {
                                 round_up(size.columns, across_.granule()), slice.outputs.size());
     if (!has_consecutive_channels(gradient) || staged.rows != size.rows ||
         staged.columns != size.columns) {
-      copy_padded(task_.simd->passes, gradient, {0, 1}, {0, 1}, {0, 1}, PadMode::zeros, staged);
+      copy_padded(*task_.simd, gradient, {0, 1}, {0, 1}, {0, 1}, PadMode::zeros, staged);
       gradient = staged;
     }
     to_points(size, gradient, /*are_inputs=*/false, scratch.buffer, scratch.gradients);

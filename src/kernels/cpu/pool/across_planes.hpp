@@ -13,10 +13,8 @@ namespace transom::cpu {
 /// The input planes that these output planes read: one window, or several without a dilation.
 inline Window planes_under(const PoolGeometry& geometry, Range outputs) {
   if (outputs.size() == 1) return pool_window(geometry.depth, geometry.adaptive, outputs.begin);
-  const Axis& depth = geometry.depth;
-  const auto inside = [&](int64_t plane) { return std::clamp<int64_t>(plane, 0, depth.input); };
-  const int64_t first = inside(depth.position(outputs.begin, 0));
-  return {first, inside(depth.position(outputs.end - 1, depth.kernel)) - first, 1};
+  const Range planes = inputs_under(geometry.depth, geometry.adaptive, outputs);
+  return {planes.begin, planes.size(), 1};
 }
 
 /// `count` dense images of the size of `image`.

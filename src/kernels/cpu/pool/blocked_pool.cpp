@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/cpu/arena.hpp"
+#include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/pool/across_planes.hpp"
 #include "kernels/cpu/pool/separable.hpp"
@@ -71,6 +72,8 @@ class BlockedPool final : public PoolKernel {
   explicit BlockedPool(const PoolProblem& problem)
       : pooling_(problem.pooling),
         kernels_(reduction_kernels<T>(chosen_target())),
+        simd_(Simd::chosen()),
+        dtype_(problem.options.dtype),
         locates_(problem.options.indices),
         planar_(problem.options.memory_order == Layout::nchw),
         is_volume_(geometry().spatial_axes == 3),
@@ -135,11 +138,15 @@ class BlockedPool final : public PoolKernel {
     /// For a volume: the results of each plane of the windows.
     T* of_planes;
     int64_t* pixels_of_planes;
+    /// For 16-bit floats.
+    T* inputs;
+    T* outputs;
   };
 
   const PoolGeometry& geometry() const { return pooling_.geometry; }
   bool averages() const { return pooling_.kind == Pooling::Kind::average; }
 
+  bool widens() const { return is_16_bit_float(dtype_); }
   int64_t planes_at_once() const { return std::min(planes_, kPlanesAtOnce); }
 
   double direct_taps() const { return static_cast<double>(down_.taps) * across_.taps; }
@@ -247,15 +254,50 @@ class BlockedPool final : public PoolKernel {
             arena.take<T>(separable_ ? first_pass : 0),
             arena.take<int32_t>(locates_ ? elements : 0),
             arena.take<T>(of_planes),
-            arena.take<int64_t>(locates_ ? of_planes : 0)};
+            arena.take<int64_t>(locates_ ? of_planes : 0),
+            arena.take<T>(
+                widens() ? planes * down_.span(block_[kRows]) * across_.span(block_[kColumns]) : 0),
+            arena.take<T>(widens() ? planes * block_[kRows] * block_[kColumns] : 0)};
+  }
+
+  /// `input` as T. Of 16-bit floats, only what lies under the block's windows may be read.
+  ImageView<const T> readable(const std::array<Range, 4>& block,
+                              const ImageView<const std::byte>& input,
+                              const Scratch& scratch) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (widens()) {
+        const Range rows = inputs_under(geometry().height, geometry().adaptive, block[kRows]);
+        const Range columns = inputs_under(geometry().width, geometry().adaptive, block[kColumns]);
+        const auto box = crop(input, {0, input.images}, rows, columns, {0, input.channels});
+        ImageView<float> floats = stack_like(box, box.images, planar_, scratch.inputs);
+        if (box.rows > 0 && box.columns > 0) widen(simd_, {box, dtype_}, floats);
+        floats.data = floats.at(0, -rows.begin, -columns.begin);
+        floats.rows = input.rows;
+        floats.columns = input.columns;
+        return floats;
+      }
+    }
+    return view_as<const T>(input);
+  }
+
+  /// Has `pool(view)` write `output`, through scratch memory if that has 16 bits.
+  template <class Pool>
+  void write(const ImageView<std::byte>& output, const Scratch& scratch, const Pool& pool) const {
+    const ImageView<T> view =
+        widens() ? stack_like(output, output.images, planar_, scratch.outputs) : view_as<T>(output);
+    pool(view);
+    if constexpr (std::is_same_v<T, float>) {
+      if (widens()) narrow(simd_, view, {output, dtype_});
+    }
   }
 
   /// Pools `input`, which has a block's channels, into the block's `output` and `pixels`.
   template <class Divisor>
-  void pool_images(const std::array<Range, 4>& block, const ImageView<const T>& input,
+  void pool_images(const std::array<Range, 4>& block, const ImageView<const std::byte>& input,
                    const ImageView<T>& output, const ImageView<int64_t>& pixels,
                    const Scratch& scratch, const Divisor& divisor) const {
-    Windowed<T> work{input, segments_of(pooling_, geometry().height, block[kRows], scratch.down),
+    Windowed<T> work{readable(block, input, scratch),
+                     segments_of(pooling_, geometry().height, block[kRows], scratch.down),
                      segments_of(pooling_, geometry().width, block[kColumns], scratch.across)};
     const PatchReducer<T> reducer(kernels_, scratch.rows);
     if (pads_columns())
@@ -280,14 +322,17 @@ class BlockedPool final : public PoolKernel {
     const auto own = [&](const auto& view) {
       return crop(view, block[kImages], block[kRows], block[kColumns], block[kChannels]);
     };
-    const auto images = image_view<const T>(input);
+    const auto images =
+        in_bytes(VolumeView<const std::byte>{image_view<const std::byte>(input)}, dtype_).planes;
+    const auto results =
+        in_bytes(VolumeView<std::byte>{image_view<std::byte>(output)}, dtype_).planes;
     const ImageView<int64_t> pixels = own(image_view<int64_t>(indices));
-    pool_images(
-        block,
-        crop(images, block[kImages], {0, images.rows}, {0, images.columns}, block[kChannels]),
-        own(image_view<T>(output)), pixels, scratch, [&](const Patch<T>& patch) {
-          return static_cast<float>(divisor_of(pooling_, patch.down, patch.across));
-        });
+    write(own(results), scratch, [&](const ImageView<T>& result) {
+      pool_images(block, some_channels(some_images(images, block[kImages]), block[kChannels]),
+                  result, pixels, scratch, [&](const Patch<T>& patch) {
+                    return static_cast<float>(divisor_of(pooling_, patch.down, patch.across));
+                  });
+    });
     if (locates_) renumber(block[kImages].begin, block[kChannels].begin, pixels);
   }
 
@@ -299,7 +344,7 @@ class BlockedPool final : public PoolKernel {
     const int64_t first = block[kImages].begin % slabs * slab_;
     const Range outputs{first, std::min(first + slab_, depth.output)};
     const Window read = planes_under(geometry(), outputs);
-    ImageView<const T> planes = volume_view<const T>(input)[volume];
+    auto planes = in_bytes(volume_view<const std::byte>(input), dtype_)[volume];
     planes = crop(planes, {read.first, read.first + read.count}, {0, planes.rows},
                   {0, planes.columns}, block[kChannels]);
     planes.image_stride *= read.step;
@@ -308,7 +353,7 @@ class BlockedPool final : public PoolKernel {
       return crop(volumes[volume], {plane, plane + 1}, block[kRows], block[kColumns],
                   block[kChannels]);
     };
-    const VolumeView<T> results = volume_view<T>(output);
+    const auto results = in_bytes(volume_view<std::byte>(output), dtype_);
     const PooledPlanes<T> pooled{
         read, stack_like(own(results, first), read.count, planar_, scratch.of_planes),
         stack_like(own(results, first), read.count, planar_, scratch.pixels_of_planes)};
@@ -322,15 +367,17 @@ class BlockedPool final : public PoolKernel {
     const PatchReducer<T> reducer(kernels_, scratch.rows);
     for (int64_t plane = outputs.begin; plane < outputs.end; ++plane) {
       const PooledPlanes<T> under = pooled.under(pool_window(depth, geometry().adaptive, plane));
-      if (locates_) {
-        const ImageView<int64_t> places = own(volume_view<int64_t>(indices), plane);
-        under.locate_max(geometry(), own(results, plane), places);
-        renumber(volume, block[kChannels].begin, places);
-      } else if (averages()) {
-        under.average(reducer, pooling_, plane, block[kRows], block[kColumns], own(results, plane));
-      } else {
-        reducer.max(across_planes(under.values, own(results, plane)));
-      }
+      write(own(results, plane), scratch, [&](const ImageView<T>& result) {
+        if (locates_) {
+          const ImageView<int64_t> places = own(volume_view<int64_t>(indices), plane);
+          under.locate_max(geometry(), result, places);
+          renumber(volume, block[kChannels].begin, places);
+        } else if (averages()) {
+          under.average(reducer, pooling_, plane, block[kRows], block[kColumns], result);
+        } else {
+          reducer.max(across_planes(under.values, result));
+        }
+      });
     }
   }
 
@@ -353,6 +400,9 @@ class BlockedPool final : public PoolKernel {
 
   Pooling pooling_;
   ReductionKernels<T> kernels_;
+  const Simd& simd_;
+  /// Of the tensors. 16-bit floats are pooled as float32, a block at a time.
+  DType dtype_;
   bool locates_;
   bool planar_;
   bool is_volume_;
@@ -371,7 +421,8 @@ class BlockedPool final : public PoolKernel {
 };
 
 std::shared_ptr<const PoolKernel> plan_for_type(const PoolProblem& problem) {
-  const DType dtype = problem.options.dtype;
+  const DType dtype =
+      is_16_bit_float(problem.options.dtype) ? DType::float32 : problem.options.dtype;
   const PoolGeometry& geometry = problem.pooling.geometry;
   if (problem.options.indices) {
     // The vector kernel numbers pixels in 32-bit lanes beside its floats.
@@ -392,10 +443,13 @@ std::shared_ptr<const PoolKernel> plan_for_type(const PoolProblem& problem) {
 std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem) {
   if (!problem.options.algorithm.empty()) return nullptr;
   auto kernel = plan_for_type(problem);
-  // Even the smallest block of a volume keeps something of each plane of its windows.
-  const bool is_too_deep = kernel != nullptr && problem.pooling.geometry.spatial_axes == 3 &&
-                           kernel->scratch_bytes() > 3 * kMostBlockBytes;
-  return is_too_deep ? nullptr : kernel;
+  // Even the smallest block keeps something of each plane of its windows, and all the inputs that
+  // it widens.
+  const bool follows_window =
+      problem.pooling.geometry.spatial_axes == 3 || is_16_bit_float(problem.options.dtype);
+  return kernel != nullptr && follows_window && kernel->scratch_bytes() > 3 * kMostBlockBytes
+             ? nullptr
+             : kernel;
 }
 
 }  // namespace transom::cpu

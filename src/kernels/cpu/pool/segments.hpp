@@ -74,6 +74,17 @@ inline void shift(std::span<Segment> segments, int64_t inputs) {
   }
 }
 
+/// The inputs from the first tap of these outputs to the last.
+inline Range inputs_under(const Axis& axis, bool adaptive, Range outputs) {
+  if (adaptive) {
+    const Window last = pool_window(axis, adaptive, outputs.end - 1);
+    return {pool_window(axis, adaptive, outputs.begin).first, last.first + last.count};
+  }
+  const auto inside = [&](int64_t input) { return std::clamp<int64_t>(input, 0, axis.input); };
+  return {inside(axis.position(outputs.begin, 0)),
+          inside(axis.position(outputs.end - 1, axis.kernel - 1) + 1)};
+}
+
 /// The inputs that the windows of some segments cover, if they are not dilated.
 inline Range inputs_of(std::span<const Segment> segments) {
   Range inputs{INT64_MAX, 0};

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "kernels/cpu/simd/conversions.hpp"
 #include "kernels/cpu/simd/depthwise.hpp"
+#include "kernels/cpu/simd/integer_tiles.hpp"
 #include "kernels/cpu/simd/passes.hpp"
 #include "kernels/cpu/simd/sparse_tiles.hpp"
 #include "kernels/cpu/simd/surveys.hpp"
@@ -18,6 +20,8 @@ struct Simd {
   PassKernels passes;
   winograd::Kernels winograd;
   winograd::Surveys surveys;
+  ConversionKernels conversions;
+  IntegerTileKernels integers;
   /// AVX2's for AVX-512, else null. It wastes less of a vector on layers with few channels.
   const Simd* half_width = nullptr;
 

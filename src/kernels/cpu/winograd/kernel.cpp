@@ -16,10 +16,10 @@ namespace transom::cpu {
 namespace winograd {
 namespace {
 
-class Winograd final : public BlockKernel {
+class Winograd final : public FloatKernel {
  public:
   Winograd(const Task& task, const TiledAxis& down, const TiledAxis& across)
-      : BlockKernel(task, Panels::even_units_of(task)),
+      : FloatKernel(task, Panels::even_units_of(task)),
         down_(down),
         across_(across),
         points_(down.points() * across.points()),
@@ -93,15 +93,15 @@ class Winograd final : public BlockKernel {
     weights_.pack(packing, down_, across_, threads_for(packing_cycles()));
   }
 
-  ImageView<float> compute(const Block& block, const ImageView<const float>& input,
+  ImageView<float> compute(const Block& block, const Source& input,
                            const ImageView<float>& destination, Arena& arena) const override {
     const Scratch scratch = lay_out(block.size(), arena);
     const ImageView<float> result = channels_last_result(destination, scratch.result);
     const int64_t first_channel = units().channels(block.units).begin;
     list_tiles(block.size(), scratch);
-    for (Range own{0, block.units.begin}; own.end < block.units.end;) {
-      const int64_t group = units().group_of(own.end);
-      own = {own.end, std::min((group + 1) * units().per_group(), block.units.end)};
+    const Range groups = units().groups(block.units);
+    for (int64_t group = groups.begin; group < groups.end; ++group) {
+      const Range own = units().in_group(block.units, group);
       const Range channels = units().channels(own);
       const Pass pass{down_,
                       across_,
@@ -219,10 +219,9 @@ class Winograd final : public BlockKernel {
     }
   }
 
-  void list_pixels(const Block& block, int64_t group, const ImageView<const float>& input,
+  void list_pixels(const Block& block, int64_t group, const Source& input,
                    const Scratch& scratch) const {
-    const ImageView<const float> source =
-        some_channels(input, {group * inputs_, (group + 1) * inputs_});
+    const Source source = input.channels({group * inputs_, (group + 1) * inputs_});
     const int64_t rows = down_.span(block.rows.size());
     const int64_t columns = across_.span(block.columns.size());
     const Positions down{geometry().height.position(block.rows.begin, 0), 1};
@@ -231,10 +230,10 @@ class Winograd final : public BlockKernel {
       const int64_t first = images.begin * rows * columns;
       const ImageView<float> staged = channels_last_view(
           scratch.staged + first * pixel_pitch(inputs_), images.size(), rows, columns, inputs_);
-      if (has_consecutive_channels(source))
-        return list_addresses(source, back, down.first, across.first, staged,
-                              scratch.pixels + first);
-      copy_padded(simd().passes, source, back, down, across, geometry().pad_mode, staged);
+      if (source.holds_pixels_of<float>())
+        return list_addresses(view_as<const float>(source.bytes), back, down.first, across.first,
+                              staged, scratch.pixels + first);
+      copy_padded(simd(), source, back, down, across, geometry().pad_mode, staged);
       list_addresses(staged, {0, 1}, 0, 0, staged, scratch.pixels + first);
     });
   }
