@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "datasets.hpp"
 #include "subject.hpp"
@@ -23,8 +24,23 @@ struct CommandOptions {
   std::string labels;
 };
 
+/// What an image that a network gives is written as.
+enum class ResultKind : uint8_t { picture, labels, overlay, maps };
+/// The values of such an image that are black and white.
+enum class ResultRange : uint8_t { unit, bytes, signed_unit, input };
+
 struct RunOptions {
+  /// Those after the first.
+  std::vector<std::string> more_inputs;
   std::string output;
+  /// Of the files in a folder of results, with its dot.
+  std::string ending;
+  std::optional<ResultKind> kind;
+  std::optional<ResultRange> range;
+  /// 0 means "not given" for these two.
+  int64_t tile = 0;
+  int64_t top = 0;
+  std::string predictions;
   std::string save_indices;
   std::string preview;
   std::string logdir;

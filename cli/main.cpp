@@ -230,7 +230,32 @@ class CommandLine {
     add_subject(command);
     add_input_flags(command);
     add_device(command);
-    add_text(command, "-o,--output", run_.output, "FILE", "Write .npy, .png, .txt, .csv or .tsv");
+    command.add_option("MORE", run_.more_inputs, "Further pictures, or folders of them")
+        ->type_name("")
+        ->check(unless_empty);
+    add_text(command, "-o,--output", run_.output, "FILE|DIR/",
+             "Write .npy, .png, .jpg, .txt, .csv or .tsv; into DIR/, a picture for each one");
+    add_choice<std::string>(command, "--format", run_.ending,
+                            {{"png", ".png"}, {"jpg", ".jpg"}, {"jpeg", ".jpg"}},
+                            "png or jpg, for the pictures in DIR/ [png]");
+    add_choice<ResultKind>(command, "--as", run_.kind,
+                           {{"picture", ResultKind::picture},
+                            {"labels", ResultKind::labels},
+                            {"overlay", ResultKind::overlay},
+                            {"maps", ResultKind::maps}},
+                           "picture, labels, overlay or maps: what a network's image is written as");
+    add_choice<ResultRange>(command, "--range", run_.range,
+                            {{"0..1", ResultRange::unit},
+                             {"0..255", ResultRange::bytes},
+                             {"-1..1", ResultRange::signed_unit},
+                             {"input", ResultRange::input}},
+                            "0..1, 0..255, -1..1 or input: black to white in a network's picture");
+    add_number<int64_t>(command, "--tile", run_.tile, 1, INT32_MAX,
+                        "Keep a picture's resolution, and run it in tiles of this side");
+    add_text(command, "--predictions", run_.predictions, "FILE",
+             "Write each picture's likeliest classes as .csv or .json");
+    add_number<int64_t>(command, "--top", run_.top, 1, INT32_MAX,
+                        "Classes for each picture [5; 1 when several are printed]");
     add_text(command, "--save-indices", run_.save_indices, "FILE",
              "Write the positions that a max pooling returns");
     add_text(command, "--logdir", run_.logdir, "DIR", "Log input and output for TensorBoard");

@@ -52,4 +52,9 @@ template <class... Args>
 
 std::string lower_case(std::string text);
 
+/// Such as "1 row" or "3 rows".
+inline std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 }  // namespace transom::cli

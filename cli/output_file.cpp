@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <tuple>
 #include <utility>
 
 #include "output.hpp"
@@ -30,10 +31,6 @@ void remove_temporaries_and_end(int caught) {
   std::raise(caught);
 }
 
-std::string ending_of(const std::string& path) {
-  return lower_case(std::filesystem::path(path).extension().string());
-}
-
 template <class Work>
 auto naming(const std::string& path, const Work& work) {
   try {
@@ -44,6 +41,31 @@ auto naming(const std::string& path, const Work& work) {
 }
 
 }  // namespace
+
+std::string ending_of(const std::string& path) {
+  return lower_case(std::filesystem::path(path).extension().string());
+}
+
+std::pair<Tensor, std::string> as_picture(const Tensor& maps, Layout layout, bool clips) {
+  const int rank = maps.rank();
+  const int64_t channels =
+      rank < 3 ? 0 : maps.shape()[layout == Layout::nchw ? rank - 3 : rank - 1];
+  // Feature maps and scores have no black and white of their own.
+  clips = clips && (channels == 1 || channels == 3);
+  const Tensor picture = picture_grid(
+      maps, {.layout = layout, .shading = clips ? Shading::clipped : Shading::natural});
+  std::string remark = fmt::format(" as a picture of {}x{}", picture.shape()[0], picture.shape()[1]);
+  const ValueRange found = shading_range(maps, Shading::natural);
+  const ValueRange plain = shading_range(maps, Shading::clipped);
+  if (found != plain && clips) {
+    remark += fmt::format(", with its values from {:.4g} to {:.4g} clipped to 0..{}", found.black,
+                           found.white, plain.white);
+  } else if (found != plain) {
+    remark += fmt::format(", stretched so that {:.4g} is black and {:.4g} is white", found.black,
+                           found.white);
+  }
+  return {picture, remark};
+}
 
 OutputGuard& output_guard() {
   static OutputGuard guard;
@@ -65,12 +87,14 @@ AtomicFile& PendingFile::open() {
     if (std::signal(stop, remove_temporaries_and_end) == SIG_IGN) std::signal(stop, SIG_IGN);
   }
   file_.write({});
-  temporaries = new Temporary{file_.temporary(), temporaries};
+  // The files of one folder take turns with one name. Only one thread at a time gets here.
+  if (const Temporary* last = temporaries; last == nullptr || last->path != file_.temporary())
+    temporaries = new Temporary{file_.temporary(), last};
   return file_;
 }
 
 OutputFile::OutputFile(const std::string& path, Layout layout, int64_t batches, bool clips)
-    : path_(claim_output(path, {".npy", ".png", ".txt", ".csv", ".tsv"})),
+    : path_(claim_output(path, {".npy", ".png", ".jpg", ".jpeg", ".txt", ".csv", ".tsv"})),
       layout_(layout),
       batches_(batches),
       clips_(clips),
@@ -98,25 +122,10 @@ void OutputFile::append(const Tensor& batch) {
   filled_ = end;
 }
 
-std::string OutputFile::as_png() {
-  const int rank = whole_.rank();
-  const int64_t channels =
-      rank < 3 ? 0 : whole_.shape()[layout_ == Layout::nchw ? rank - 3 : rank - 1];
-  // Feature maps and scores have no black and white of their own.
-  const bool clips = clips_ && (channels == 1 || channels == 3);
-  const Tensor picture = picture_grid(
-      whole_, {.layout = layout_, .shading = clips ? Shading::clipped : Shading::natural});
-  remark_ = fmt::format(" as a picture of {}x{}", picture.shape()[0], picture.shape()[1]);
-  const ValueRange found = shading_range(whole_, Shading::natural);
-  const ValueRange plain = shading_range(whole_, Shading::clipped);
-  if (found != plain && clips) {
-    remark_ += fmt::format(", with its values from {:.4g} to {:.4g} clipped to 0..{}", found.black,
-                           found.white, plain.white);
-  } else if (found != plain) {
-    remark_ += fmt::format(", stretched so that {:.4g} is black and {:.4g} is white", found.black,
-                           found.white);
-  }
-  return encode_png(picture);
+std::string OutputFile::as_picture_file() {
+  Tensor picture;
+  std::tie(picture, remark_) = as_picture(whole_, layout_, clips_);
+  return is_jpeg_name(path_) ? encode_jpeg(picture) : encode_png(picture);
 }
 
 std::string OutputFile::as_text() const {
@@ -130,8 +139,9 @@ void OutputFile::write() {
   if (ending_of(path_) == ".npy") {
     write_npy(file_.open(), whole_);
   } else {
+    const bool is_picture = ending_of(path_) == ".png" || is_jpeg_name(path_);
     const std::string bytes =
-        naming(path_, [&] { return ending_of(path_) == ".png" ? as_png() : as_text(); });
+        naming(path_, [&] { return is_picture ? as_picture_file() : as_text(); });
     file_.open().write(bytes);
   }
   file_.open().sync();

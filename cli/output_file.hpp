@@ -20,6 +20,16 @@ OutputGuard& output_guard();
 /// have been opened. An empty ending lets a device such as /dev/stdout pass.
 std::string claim_output(const std::string& path, const std::vector<std::string_view>& endings);
 
+/// In lower case, with its dot.
+std::string ending_of(const std::string& path);
+inline bool is_jpeg_name(const std::string& path) {
+  return ending_of(path) == ".jpg" || ending_of(path) == ".jpeg";
+}
+
+/// A picture of a tensor's channels, and a remark on its size and shading. `clips` is for a
+/// network's result: with 1 or 3 channels, that is meant to lie between black and white.
+std::pair<Tensor, std::string> as_picture(const Tensor& maps, Layout layout, bool clips);
+
 /// An `AtomicFile` whose temporary file is also removed if Ctrl-C or `kill` ends the process.
 class PendingFile {
  public:
@@ -37,7 +47,7 @@ class PendingFile {
 /// refused before any work is done, and nothing appears there before `commit`.
 class OutputFile {
  public:
-  /// `clips` is for a network's result: as a picture, it is meant to lie between black and white.
+  /// `clips` is as in `as_picture`.
   OutputFile(const std::string& path, Layout layout, int64_t batches, bool clips);
 
   /// Batches are copied, and joined along their first axis. A lone one is kept as it is, and must
@@ -50,7 +60,7 @@ class OutputFile {
 
  private:
   void append(const Tensor& batch);
-  std::string as_png();
+  std::string as_picture_file();
   std::string as_text() const;
 
   std::string path_;

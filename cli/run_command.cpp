@@ -1,177 +1,149 @@
-#include <deque>
-#include <filesystem>
-#include <optional>
+// Chooses between the runs of `transom run`, and refuses the flags that the chosen one cannot obey.
 
-#include "commands.hpp"
 #include "output.hpp"
 #include "output_file.hpp"
+#include "output_folder.hpp"
+#include "result_plan.hpp"
+#include "run_batches.hpp"
+#include "run_photos.hpp"
 #include "transom/classes.hpp"
-#include "transom/summary_writer.hpp"
-#include "transom/tensor_text.hpp"
 
 namespace transom::cli {
 namespace {
 
-// As many as ImageNet's usual measure counts.
-constexpr int64_t kShownClasses = 5;
+/// The first flag given that needs the input as batches of one shape.
+std::string_view batch_flag(const InputOptions& input, const RunOptions& options) {
+  if (input.augmentation != Augmentation{}) return "--augment";
+  if (input.shuffle) return "--shuffle";
+  if (input.batches > 0) return "--batches";
+  if (!options.logdir.empty()) return "--logdir";
+  if (!options.preview.empty()) return "--preview";
+  return options.save_indices.empty() ? "" : "--save-indices";
+}
 
-/// Where the batches and their results go.
-class Report {
+class Run {
  public:
-  Report(const RunOptions& options, const Subject& subject, const InputBatches& batches,
-         std::vector<std::string> class_names)
-      : logdir_(options.logdir),
-        layout_(subject.layout()),
-        subject_(subject),
-        batches_(batches),
-        in_parts_(batches.are_parts()),
-        class_names_(std::move(class_names)),
-        ports_(subject.output_ports()) {
-    const int64_t count = batches.count();
-    if (!options.output.empty())
-      values_.emplace(options.output, layout_, count, subject.is_network());
-    if (!options.save_indices.empty())
-      indices_.emplace(options.save_indices, layout_, count, /*clips=*/false);
-    if (!options.preview.empty()) preview_.emplace(options.preview, layout_, 1, /*clips=*/false);
-    for (size_t i = 1; i < ports_.size() && values_; ++i) {
-      std::filesystem::path path = options.output;
-      path.replace_extension(fmt::format(".{}{}", i + 1, path.extension().string()));
-      further_.emplace_back().emplace(path, layout_, count, /*clips=*/true);
-    }
-  }
+  Run(const CommandOptions& command, const RunOptions& options)
+      : command_(command),
+        options_(options),
+        input_(command.input.options),
+        subject_(command.subject),
+        rules_(subject_.input_rules()),
+        class_names_(command.labels.empty() ? rules_.card.class_names
+                                            : read_class_names(command.labels)),
+        paths_(located_inputs()),
+        image_(image_output(subject_, rules_, input_.pictures)),
+        wants_classes_(options.top > 0 || !options.predictions.empty()),
+        classifies_(wants_classes_ || (!class_names_.empty() && !image_)) {}
 
-  /// A run that fails leaves no log of its first batches.
-  ~Report() {
-    std::error_code ignored;
-    if (writer_) std::filesystem::remove(writer_->path(), ignored);
-  }
-  Report(const Report&) = delete;
-  Report& operator=(const Report&) = delete;
-
-  /// Steps count from 1.
-  void add(int64_t step, const Tensor& input, const ValuesAndIndices& result) {
-    if (indices_ && !result.indices.defined()) {
-      fail(
-          "--save-indices needs a pooling that returns them: return_indices=True, or "
-          "max_pool_with_argmax");
+  void run() {
+    const bool into_folder = names_folder(options_.output);
+    const std::string_view flag = batch_flag(input_, options_);
+    if (!options_.ending.empty() && !into_folder) fail("--format is for -o DIR/");
+    if (wants_classes_ && image_)
+      fail("--predictions and --top are for a classifier, but the network gives an image: use -o");
+    if (classifies_ && (into_folder || options_.tile > 0)) {
+      fail("{} is for a model that gives an image; a classifier's answers go to --predictions",
+           into_folder ? "-o DIR/" : "--tile");
     }
-    if (step == 1 && !class_names_.empty() && subject_.has_random_weights()) {
-      fail(
-          "--labels would name the guesses of random weights, as the model has no weights: name a "
-          "checkpoint, or add --weights");
+    if (into_folder) {
+      if (!flag.empty() || input_.batch_size > 0)
+        fail("-o DIR/ takes each picture on its own, so not {}", flag.empty() ? "--batch-size" : flag);
+      const std::optional<PictureList> pictures = find_pictures();
+      if (!pictures) {
+        fail("-o DIR/ needs picture files, but finds none in {}{}", paths_[0],
+             input_.split.empty() ? "" : " for that --split");
+      }
+      return convert_photos(job_for(*pictures), plan(), into_folder);
     }
-    if (values_) values_->add(result.values);
-    if (indices_) indices_->add(result.indices);
-    // The next batch reuses the input's memory.
-    if (preview_ && step == 1) preview_->add(input.clone());
-    if (!logdir_.empty()) {
-      log("input", input, step);
-      log("output", result.values, step);
-    }
-    if (!class_names_.empty() && !(values_ && in_parts_)) return print_classes(step, result.values);
-    if (in_parts_) {
-      print_result("batch {}: {} -> {}\n", step, to_string(input.shape()),
-                   to_string(result.values.shape()));
-      return;
-    }
-    if (!values_ && ports_.size() > 1) print_result(ports_[0].name + ":\n");
-    if (!values_) print_result(format_tensor(result.values, layout_));
-    if (result.indices.defined() && !indices_) {
-      print_result("indices:\n" + format_tensor(result.indices, layout_));
-    }
-  }
-
-  /// All the outputs of a network, after `add` has had the first.
-  void add_further(const std::vector<Tensor>& outputs) {
-    for (size_t i = 1; i < outputs.size(); ++i) {
-      if (values_) {
-        further_[i - 1]->add(outputs[i]);
-      } else if (!in_parts_ && class_names_.empty()) {
-        print_result(ports_[i].name + ":\n" + format_tensor(outputs[i], layout_));
+    if (flag.empty() && classifies_ && options_.output.empty() && input_.split.empty()) {
+      if (const std::optional<PictureList> pictures = find_pictures()) {
+        plan();
+        return classify_photos(job_for(*pictures));
       }
     }
-  }
-
-  void finish() {
-    std::vector files{&values_, &indices_, &preview_};
-    for (std::optional<OutputFile>& file : further_) files.push_back(&file);
-    for (std::optional<OutputFile>* file : files) {
-      if (*file) (*file)->write();
+    // A folder's results make one grid, as a batch does.
+    const bool is_one_file = paths_.size() == 1 && !Dataset::recognises(paths_[0]);
+    const std::optional<PictureList> lone = is_one_file ? find_pictures() : std::nullopt;
+    const bool writes_picture = ending_of(options_.output) == ".png" || is_jpeg_name(options_.output);
+    if (lone && writes_picture && flag.empty() && input_.batch_size == 0) {
+      if (const ResultPlan result = plan(); result.kind != ResultKind::maps)
+        return convert_photos(job_for(*lone), result, into_folder);
     }
-    for (std::optional<OutputFile>* file : files) {
-      if (*file) (*file)->commit();
-    }
-    if (!writer_) return;
-    writer_.reset();
-    print_message("logged to {0}; view with: tensorboard --logdir {0}\n", logdir_);
+    if (options_.kind.value_or(ResultKind::maps) != ResultKind::maps || options_.range)
+      fail("--as and --range need -o DIR/, or one picture file and -o FILE.png or FILE.jpg");
+    run_in_batches(lone.has_value());
   }
 
  private:
-  void print_classes(int64_t step, const Tensor& scores) {
-    if (step == 1) ending_ = subject_.final_activation();
-    const std::vector<std::vector<Prediction>> images =
-        likeliest_classes(scores, ending_, class_names_, kShownClasses);
-    std::string text;
-    if (images.size() == 1 && !in_parts_) {
-      for (const Prediction& guess : images[0])
-        text += fmt::format("{:5.1f}%  {}\n", 100 * guess.probability, printable(guess.name));
-    } else {
-      for (int64_t image = 0; image < std::ssize(images); ++image) {
-        const Prediction& best = images[image].at(0);
-        text += fmt::format("{}: {} ({:.1f}%)\n", printable(batches_.name_of(step - 1, image)),
-                            printable(best.name), 100 * best.probability);
-      }
+  std::vector<std::string> located_inputs() const {
+    std::vector<std::string> paths{command_.input.located()};
+    paths.insert(paths.end(), options_.more_inputs.begin(), options_.more_inputs.end());
+    const auto exists = [](const std::string& path) {
+      std::error_code absent;
+      return std::filesystem::exists(path, absent);
+    };
+    if (paths.size() > 1 && std::none_of(paths.begin(), paths.end(), exists)) {
+      throw UsageError(fmt::format(
+          "several inputs must be pictures or folders, but there is no '{}' or '{}': put quotes "
+          "around a call or numbers with spaces",
+          paths[0], paths[1]));
     }
-    print_result(text);
+    return paths;
   }
 
-  void log(std::string_view tag, const Tensor& tensor, int64_t step) {
-    // Opened late, so that a call which is refused leaves no empty log.
-    if (!writer_) writer_.emplace(logdir_);
-    if (tensor.rank() >= 3 && tensor.rank() <= 4 && tensor.elements() > 0) {
-      writer_->add_images(tag, tensor, step, layout_);
-    } else {
-      writer_->add_histogram(tag, tensor, step);
-    }
+  std::optional<PictureList> find_pictures() const {
+    return PictureList::find(paths_, input_.split, print_note);
   }
 
-  std::string logdir_;
-  Layout layout_;
-  const Subject& subject_;
-  const InputBatches& batches_;
-  bool in_parts_;
+  ResultPlan plan() const { return plan_result(command_, options_, subject_, image_, class_names_); }
+
+  PhotoJob job_for(const PictureList& pictures) {
+    return {input_,       options_, subject_, rules_,
+            class_names_, pictures, paths_.size() > 1 || pictures.path(0) != paths_[0]};
+  }
+
+  void run_in_batches(bool is_lone_picture) {
+    BatchJob job{classifies_, class_names_, is_lone_picture ? paths_[0] : ""};
+    InputOptions reading = input_;
+    InputRules rules = rules_;
+    const bool has_one_output = subject_.output_ports().size() == 1;
+    if (options_.tile > 0 && subject_.output_ports().size() > 1)
+      fail("--tile computes a network's first output only, so it needs a picture for -o");
+    if (options_.tile > 0 || (is_lone_picture && has_one_output && !input_.pictures.imagenet)) {
+      const ResultPlan result = plan();
+      job.may_tile = options_.tile > 0 || (result.may_tile && result.kind == ResultKind::picture);
+      rules = result.rules;
+      reading.pictures = result.pictures;
+    }
+    if (!command_.labels.empty() && image_)
+      fail("--labels names the classes of a label map: give one picture and -o FILE.png, or -o DIR/");
+    reading.in_batches = !options_.logdir.empty();
+    // Each prediction has its file's name, but the rows of an array would shift unseen.
+    if (classifies_ && options_.output.empty()) reading.skip_bad_files = true;
+    InputBatches batches = paths_.size() > 1 ? InputBatches(*find_pictures(), rules, reading)
+                                             : InputBatches(paths_[0], rules, reading);
+    run_batches(job, options_, subject_, batches);
+    if (batches.has_skipped_files() && !input_.skip_bad_files)
+      fail("passed over the pictures that cannot be read");
+  }
+
+  const CommandOptions& command_;
+  const RunOptions& options_;
+  const InputOptions& input_;
+  Subject subject_;
+  InputRules rules_;
   std::vector<std::string> class_names_;
-  FinalActivation ending_ = FinalActivation::none;
-  std::vector<Port> ports_;
-  std::optional<OutputFile> values_;
-  /// For a network's outputs after the first: out.2.npy, out.3.npy and so on.
-  std::deque<std::optional<OutputFile>> further_;
-  std::optional<OutputFile> indices_;
-  std::optional<OutputFile> preview_;
-  std::optional<SummaryWriter> writer_;
+  std::vector<std::string> paths_;
+  std::optional<ImageOutput> image_;
+  bool wants_classes_;
+  bool classifies_;
 };
 
 }  // namespace
 
 void run_command(const CommandOptions& options, const RunOptions& files) {
-  Subject subject(options.subject);
-  const InputRules rules = subject.input_rules();
-  const std::vector<std::string> class_names =
-      options.labels.empty() ? rules.card.class_names : read_class_names(options.labels);
-  InputOptions reading = options.input.options;
-  reading.in_batches = !files.logdir.empty();
-  // Each prediction has its file's name, but the rows of an array would shift unseen.
-  if (!class_names.empty() && files.output.empty()) reading.skip_bad_files = true;
-  InputBatches batches(options.input.located(), rules, reading);
-  Report report(files, subject, batches, class_names);
-  for (int64_t index = 0; index < batches.count(); ++index) {
-    const Tensor input = batches.get(index);
-    const ValuesAndIndices result = subject.run(input.to(subject.device()));
-    report.add(index + 1, input,
-               {result.values.to(Device::cpu()), result.indices.to(Device::cpu())});
-    report.add_further(subject.outputs());
-  }
-  report.finish();
+  Run(options, files).run();
 }
 
 }  // namespace transom::cli

@@ -35,6 +35,8 @@ class Subject {
   /// Of the input, and of a result with three or four axes.
   Layout layout() const;
   bool is_network() const { return std::holds_alternative<Network>(what_); }
+  /// Null for a call.
+  const Network* network() const { return std::get_if<Network>(&what_); }
   Device device() const { return device_; }
 
   /// Runs on a tensor that is on `device()`. `indices` is defined if the call returns positions.

@@ -86,9 +86,9 @@ class Dataset {
 
   /// What a reader of some format fills in.
   struct Source;
+  Dataset(Source source, const DatasetOptions& options);
 
  private:
-  Dataset(Source source, const DatasetOptions& options);
   int64_t source_index(int64_t index) const;
   void check_size(int64_t source_index, ImageSize size) const;
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "transom/error.hpp"
 
@@ -71,8 +72,12 @@ class OutputGuard {
   void check_unread(const std::filesystem::path& path) const;
   /// Also throws if the path was claimed before, or if the file there holds a model's weights.
   void claim(const std::filesystem::path& path);
+  /// The same for many, which looks at each file that has been read only once.
+  void claim_all(const std::vector<std::string>& paths);
 
  private:
+  void claim_unread(const std::filesystem::path& path);
+
   std::set<std::string> read_;
   std::set<std::string> claimed_;
   std::set<std::string>* outer_;

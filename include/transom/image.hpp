@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -28,6 +31,16 @@ Tensor decode_image(std::string_view bytes);
 /// The bytes of a PNG file.
 std::string encode_png(const Tensor& picture);
 void write_png(const std::filesystem::path& path, const Tensor& picture);
+
+using Colour = std::array<uint8_t, 3>;
+
+/// The same in pieces, so that a large file is never held whole. With a palette of up to 256
+/// colours, the picture is one channel of uint8 indices into it.
+void encode_png(const Tensor& picture, std::span<const Colour> palette,
+                const std::function<void(std::string_view)>& write);
+
+/// The bytes of a JPEG file of quality 95, with the colours at full resolution.
+std::string encode_jpeg(const Tensor& picture);
 
 /// Bilinear interpolation that averages when it shrinks, as Pillow's does.
 Tensor resize_picture(const Tensor& picture, ImageSize size);

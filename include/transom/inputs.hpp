@@ -10,6 +10,7 @@
 #include "transom/checkpoint.hpp"
 #include "transom/loader.hpp"
 #include "transom/messages.hpp"
+#include "transom/picture_list.hpp"
 
 // The one way from what a user has to what a call or a network takes. An *argument* is the path of
 // a file or a data set, "-" for standard input, a shape such as 1x4x7x2, or typed numbers;
@@ -96,8 +97,12 @@ class InputBatches {
  public:
   InputBatches(const std::string& argument, const InputRules& rules,
                const InputOptions& options = {});
+  InputBatches(const PictureList& pictures, const InputRules& rules,
+               const InputOptions& options = {});
 
   int64_t count() const { return count_; }
+  /// Whether files that cannot be read were left out.
+  bool has_skipped_files() const { return has_skipped_files_; }
   /// Whether the batches are parts of something, not one tensor or picture as it was given.
   bool are_parts() const { return are_parts_; }
 
@@ -113,6 +118,7 @@ class InputBatches {
   int64_t count_ = 1;
   bool are_parts_ = false;
   bool gives_bytes_ = false;
+  bool has_skipped_files_ = false;
   std::optional<Loader> loader_;
   Batch batch_;
   Tensor whole_;

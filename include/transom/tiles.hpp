@@ -53,7 +53,10 @@ class TiledPlan {
   const Shape& output_shape() const;
   ImageSize output_size() const;
 
-  Tensor operator()(const Tensor& input) const;
+  /// Gets the share of the work that is done, and may throw to end the run.
+  using Progress = std::function<void(double)>;
+
+  Tensor operator()(const Tensor& input, const Progress& on_progress = {}) const;
 
   /// For one image that is never held whole as floats.
   struct Stream {
@@ -61,8 +64,8 @@ class TiledPlan {
     std::function<Tensor(const Box&)> read;
     /// Gets each part of the result once, with its channels last. The memory is then reused.
     std::function<void(const Box&, const Tensor&)> write;
-    /// Optional. Gets the share of the work that is done, and may throw to end the run.
-    std::function<void(double)> on_progress;
+    /// Optional.
+    Progress on_progress;
   };
   void run(const Stream& stream) const;
 

@@ -4,6 +4,7 @@
 
 #include "inputs/argument.hpp"
 #include "inputs/pictures.hpp"
+#include "io/datasets/source.hpp"
 #include "io/messages.hpp"
 #include "runtime/integer_math.hpp"
 
@@ -125,6 +126,19 @@ InputBatches::InputBatches(const std::string& argument, const InputRules& rules,
   if (options.batches > 0) count_ = std::min(count_, options.batches);
 }
 
+InputBatches::InputBatches(const PictureList& pictures, const InputRules& rules,
+                           const InputOptions& options)
+    : batch_size_(options.batch_size > 0 ? options.batch_size : kDatasetBatchSize),
+      gives_bytes_(rules.takes_bytes) {
+  const Dataset data({.name = "pictures",
+                      .labels = std::vector<int64_t>(pictures.size(), -1),
+                      .decode = [pictures](int64_t index) { return pictures.read(index); },
+                      .file_name = [pictures](int64_t index) { return pictures.path(index); }},
+                     dataset_options(rules, options.pictures));
+  take_pictures(with_channels_for(data, rules, options.pictures), rules, options);
+  are_parts_ = true;
+}
+
 void InputBatches::take_pictures(const Dataset& pictures, const InputRules& rules,
                                  const InputOptions& options) {
   LoaderOptions settings = loader_options(rules, options.pictures, batch_size_);
@@ -139,6 +153,7 @@ void InputBatches::take_pictures(const Dataset& pictures, const InputRules& rule
   if (!survey.faults.empty()) {
     if (!options.skip_bad_files)
       fail("{}\nWith `skip_bad_files`, the rest is read without them", survey.faults);
+    has_skipped_files_ = true;
     // Others move up into the first batches.
     if (!takes_all) survey = pictures.survey();
     loader_.emplace(survey.readable, settings);

@@ -206,6 +206,23 @@ void OutputGuard::check_unread(const fs::path& path) const {
 
 void OutputGuard::claim(const fs::path& path) {
   check_unread(path);
+  claim_unread(path);
+}
+
+void OutputGuard::claim_all(const std::vector<std::string>& paths) {
+  std::set<std::pair<dev_t, ino_t>> sources;
+  struct stat file {};
+  for (const std::string& source : read_) {
+    if (stat(source.c_str(), &file) == 0) sources.emplace(file.st_dev, file.st_ino);
+  }
+  for (const std::string& path : paths) {
+    if (stat(path.c_str(), &file) == 0 && sources.contains({file.st_dev, file.st_ino}))
+      check_unread(path);
+    claim_unread(path);
+  }
+}
+
+void OutputGuard::claim_unread(const fs::path& path) {
   std::error_code left_to_writing;
   if (fs::is_other(path, left_to_writing)) return;
   if (fs::is_regular_file(path, left_to_writing) && access(path.c_str(), R_OK) == 0) {

@@ -7,40 +7,28 @@
 #include "io/bytes.hpp"
 #include "io/picture.hpp"
 #include "runtime/fail.hpp"
-#include "transom/files.hpp"
 
 namespace transom {
 namespace {
 
-/// libpng's state for reading or writing one file.
+/// libpng's state for reading one file.
 class Png {
  public:
-  enum class Mode : uint8_t { read, write };
-
-  explicit Png(Mode mode)
-      : mode_(mode),
-        png_((mode == Mode::read ? png_create_read_struct : png_create_write_struct)(
-            PNG_LIBPNG_VER_STRING, this, on_error, [](png_structp, png_const_charp) {})),
+  Png()
+      : png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
+                                    [](png_structp, png_const_charp) {})),
         info_(png_create_info_struct(png_)) {
     if (info_ == nullptr) throw std::bad_alloc();
     png_set_user_limits(png_, kMaxPixels, kMaxPixels);
   }
-  ~Png() {
-    if (mode_ == Mode::read) {
-      png_destroy_read_struct(&png_, &info_, nullptr);
-    } else {
-      png_destroy_write_struct(&png_, &info_);
-    }
-  }
+  ~Png() { png_destroy_read_struct(&png_, &info_, nullptr); }
   Png(const Png&) = delete;
   Png& operator=(const Png&) = delete;
 
   /// Calls `steps(png, info)`. libpng reports errors by longjmp, so the steps must own nothing.
   template <class Steps>
   void run(const Steps& steps) {
-    if (setjmp(png_jmpbuf(png_)) != 0) {
-      fail("cannot {} the PNG: {}", mode_ == Mode::read ? "decode" : "encode", message_.data());
-    }
+    if (setjmp(png_jmpbuf(png_)) != 0) fail("cannot decode the PNG: {}", message_.data());
     steps(png_, info_);
   }
 
@@ -51,7 +39,6 @@ class Png {
     png_longjmp(png, 1);
   }
 
-  Mode mode_;
   std::array<char, 200> message_{};
   png_structp png_;
   png_infop info_;
@@ -69,16 +56,6 @@ void take_bytes(png_structp png, png_bytep destination, size_t count) {
   }
 }
 
-void append_bytes(png_structp png, png_bytep bytes, size_t count) {
-  try {
-    static_cast<std::string*>(png_get_io_ptr(png))->append(reinterpret_cast<char*>(bytes), count);
-    return;
-  } catch (const std::bad_alloc&) {
-    // Reported below: a longjmp may not leave a handler.
-  }
-  png_error(png, "out of memory");
-}
-
 png_bytep row_of(const Tensor& picture, int64_t row) {
   return static_cast<png_bytep>(picture.raw_data()) +
          row * picture.shape()[1] * picture.shape()[2] * size_of(picture.dtype());
@@ -87,7 +64,7 @@ png_bytep row_of(const Tensor& picture, int64_t row) {
 }  // namespace
 
 StoredPicture decode_png(std::string_view bytes) {
-  Png file(Png::Mode::read);
+  Png file;
   std::string_view rest = bytes;
   Shape shape;
   DType dtype = DType::uint8;
@@ -127,31 +104,6 @@ StoredPicture decode_png(std::string_view bytes) {
     png_get_eXIf_1(png, info, &exif_bytes, &exif);
   });
   return {pixels, std::string(exif, exif + exif_bytes)};
-}
-
-std::string encode_png(const Tensor& picture) {
-  check_picture("encode_png", picture);
-  const Tensor pixels = picture.contiguous();
-  const Shape& shape = pixels.shape();
-  std::string bytes;
-  Png(Png::Mode::write).run([&](png_structp png, png_infop info) {
-    png_set_write_fn(png, &bytes, append_bytes, [](png_structp) {});
-    png_set_IHDR(png, info, shape[1], shape[0], 8 * static_cast<int>(size_of(pixels.dtype())),
-                 shape[2] == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
-                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
-    // The last of zlib's fast levels: a training loop should not wait for its log.
-    constexpr int kCompressionLevel = 3;
-    png_set_compression_level(png, kCompressionLevel);
-    png_write_info(png, info);
-    png_set_swap(png);
-    for (int64_t row = 0; row < shape[0]; ++row) png_write_row(png, row_of(pixels, row));
-    png_write_end(png, info);
-  });
-  return bytes;
-}
-
-void write_png(const std::filesystem::path& path, const Tensor& picture) {
-  write_file(path, encode_png(picture));
 }
 
 }  // namespace transom

@@ -293,7 +293,7 @@ void TiledPlan::run(const Stream& stream) const {
   padded.on_progress(1);
 }
 
-Tensor TiledPlan::operator()(const Tensor& input) const {
+Tensor TiledPlan::operator()(const Tensor& input, const Progress& on_progress) const {
   if (input.shape() != state_->input) {
     fail("TiledPlan: it was made for {}, but the input is {}", to_string(state_->input),
          to_string(input.shape()));
@@ -311,7 +311,11 @@ Tensor TiledPlan::operator()(const Tensor& input) const {
            return from.slice(axes[0], box.top, box.top + box.size.height)
                .slice(axes[1], box.left, box.left + box.size.width);
          },
-         [&](const Box& box, const Tensor& values) { part_in(to, box).copy_from(values); }});
+         [&](const Box& box, const Tensor& values) { part_in(to, box).copy_from(values); },
+         [&](double share) {
+           if (on_progress)
+             on_progress((static_cast<double>(image) + share) / static_cast<double>(input.shape()[0]));
+         }});
   }
   return result;
 }
