@@ -139,6 +139,8 @@ ResultPlan plan_result(const CommandOptions& command, const RunOptions& options,
     plan.note = fmt::format("took the result for a picture {}; --range says otherwise{}", range,
                             options.kind ? "" : ", and --as labels or overlay reads it as classes");
   }
+  if (plan.rules.card.image_size && !plan.pictures.resize && output->is_fully_convolutional)
+    plan.advice_on_resizing = "; --tile keeps the resolution";
   return plan;
 }
 

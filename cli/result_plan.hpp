@@ -32,6 +32,8 @@ struct ResultPlan {
   std::vector<float> deviation = {1};
   /// Says what was assumed, and how to say otherwise; empty if the flags left nothing open.
   std::string note;
+  /// Ends the note on pictures that were resized.
+  std::string advice_on_resizing;
 };
 
 /// Throws for flags that do not fit the model.

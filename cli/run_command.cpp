@@ -42,7 +42,8 @@ class Run {
     if (!options_.ending.empty() && !into_folder) fail("--format is for -o DIR/");
     if (wants_classes_ && image_)
       fail("--predictions and --top are for a classifier, but the network gives an image: use -o");
-    if (classifies_ && (into_folder || options_.tile > 0)) {
+    const bool gives_no_image = classifies_ || (subject_.is_network() && gives_scores());
+    if (gives_no_image && (into_folder || options_.tile > 0)) {
       fail("{} is for a model that gives an image; a classifier's answers go to --predictions",
            into_folder ? "-o DIR/" : "--tile");
     }
@@ -90,6 +91,11 @@ class Run {
           paths[0], paths[1]));
     }
     return paths;
+  }
+
+  bool gives_scores() const {
+    const std::optional<Shape> declared = subject_.output_ports()[0].shape;
+    return declared && declared->rank() < 3;
   }
 
   std::optional<PictureList> find_pictures() const {

@@ -81,7 +81,7 @@ class Converter {
       print_message("wrote {} to {}{}\n", counted(written_, "picture"), job_.options.output,
                     clipping());
     }
-    tally_.finish(job_.input.skip_bad_files);
+    tally_.finish(job_.input.skip_bad_files, plan_.advice_on_resizing);
   }
 
  private:

@@ -35,10 +35,10 @@ void Tally::count_stretched(const std::string& path, ImageSize from, ImageSize t
                             from.height, from.width);
 }
 
-void Tally::finish(bool is_expected) const {
+void Tally::finish(bool is_expected, const std::string& advice_on_resizing) const {
   if (stretched_ > 0) {
-    print_message("resized {} to {}, to fit the model; proportions are not kept\n",
-                  counted(stretched_, "picture"), stretching_);
+    print_message("resized {} to {}, to fit the model; proportions are not kept{}\n",
+                  counted(stretched_, "picture"), stretching_, advice_on_resizing);
   }
   if (bad_ == total_ || (bad_ > 0 && !is_expected))
     fail("passed over {} of {} {}", bad_, total_, noun_);

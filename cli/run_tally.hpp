@@ -20,7 +20,7 @@ class Tally {
   void count_stretched(const std::string& path, ImageSize from, ImageSize to);
 
   /// After the results are written. Throws if pictures were passed over, unless that `is_expected`.
-  void finish(bool is_expected) const;
+  void finish(bool is_expected, const std::string& advice_on_resizing = {}) const;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -18,16 +18,16 @@ TEXT_LINES = ((10, 36), (46, 66), (64, 84), (82, 102), (100, 122))
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def _sample(name: str) -> Image.Image:
+def sample(name: str) -> Image.Image:
     path = distribution("scikit-image").locate_file(f"skimage/data/{name}")
     return Image.open(str(path)).convert("RGB")
 
 
 def _originals(network: Network) -> list[Image.Image]:
     if network.source == "paddleocr:rec":
-        return [_sample("page.png").crop((0, top, 300, bottom)) for top, bottom in TEXT_LINES]
+        return [sample("page.png").crop((0, top, 300, bottom)) for top, bottom in TEXT_LINES]
     names = ("page.png", "text.png") if network.source == "paddleocr:det" else PHOTOGRAPHS
-    return [_sample(name) for name in names]
+    return [sample(name) for name in names]
 
 
 def _pictures(network: Network, batch: int) -> NDArray[np.float32]:

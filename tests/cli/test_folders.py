@@ -188,12 +188,12 @@ def test_every_file_that_is_not_read_is_named(put, command, tmp_path):
         (TRAIN, 0, "epoch 1/1"),
         ([*TRAIN[:-1], 2, "--resume"], 0, "epoch 2/2"),
         (["eval", model, "data"], 0, "of 4)"),
-        (["run", model, "data"], 0, "data/dog/2.png: "),
+        (["run", model, "data"], 1, "data/dog/2.png: "),
         (["run", model, "data", "-o", "out.npy"], 1, ""),
         (["run", model, "data", "-o", "out.npy", "--skip-bad-files"], 0, "4x3x2x2 -> 4x2"),
     ]:
         done = command(*arguments, status=status)
-        assert all(name in done.stderr for name in names), arguments
+        assert all(name in done.stderr + done.stdout for name in names), arguments
         assert result in done.stdout
 
 

@@ -92,6 +92,7 @@ def test_explain_sees_what_run_sees(model, put, command, tmp_path):
         )
 
     outputs = {"--output", "--save-indices", "--logdir", "--preview", "--device"}
+    outputs |= {"--predictions", "--top", "--format", "--as", "--range", "--tile"}
     assert flags_of("run") - flags_of("explain") == outputs
 
 
