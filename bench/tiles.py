@@ -40,7 +40,9 @@ def main() -> None:
     parser.add_argument("--models", type=Path, default=BUILD / "zoo", help="where they are kept")
     options = parser.parse_args()
     height, width = options.size
-    print("| Network | Seconds | Speed for each pixel | MiB beyond the pictures |\n|---|---|---|---|")
+    print(
+        "| Network | Seconds | Speed for each pixel | MiB beyond the pictures |\n|---|---|---|---|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         photo, result = Path(folder) / "photo.jpg", Path(folder) / "result.png"
         sample(PHOTOGRAPHS[0]).resize((width, height), Image.Resampling.BICUBIC).save(photo)

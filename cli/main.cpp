@@ -238,12 +238,13 @@ class CommandLine {
     add_choice<std::string>(command, "--format", run_.ending,
                             {{"png", ".png"}, {"jpg", ".jpg"}, {"jpeg", ".jpg"}},
                             "png or jpg, for the pictures in DIR/ [png]");
-    add_choice<ResultKind>(command, "--as", run_.kind,
-                           {{"picture", ResultKind::picture},
-                            {"labels", ResultKind::labels},
-                            {"overlay", ResultKind::overlay},
-                            {"maps", ResultKind::maps}},
-                           "picture, labels, overlay or maps: what a network's image is written as");
+    add_choice<ResultKind>(
+        command, "--as", run_.kind,
+        {{"picture", ResultKind::picture},
+         {"labels", ResultKind::labels},
+         {"overlay", ResultKind::overlay},
+         {"maps", ResultKind::maps}},
+        "picture, labels, overlay or maps: what a network's image is written as");
     add_choice<ResultRange>(command, "--range", run_.range,
                             {{"0..1", ResultRange::unit},
                              {"0..255", ResultRange::bytes},

@@ -54,15 +54,16 @@ std::pair<Tensor, std::string> as_picture(const Tensor& maps, Layout layout, boo
   clips = clips && (channels == 1 || channels == 3);
   const Tensor picture = picture_grid(
       maps, {.layout = layout, .shading = clips ? Shading::clipped : Shading::natural});
-  std::string remark = fmt::format(" as a picture of {}x{}", picture.shape()[0], picture.shape()[1]);
+  std::string remark =
+      fmt::format(" as a picture of {}x{}", picture.shape()[0], picture.shape()[1]);
   const ValueRange found = shading_range(maps, Shading::natural);
   const ValueRange plain = shading_range(maps, Shading::clipped);
   if (found != plain && clips) {
     remark += fmt::format(", with its values from {:.4g} to {:.4g} clipped to 0..{}", found.black,
-                           found.white, plain.white);
+                          found.white, plain.white);
   } else if (found != plain) {
     remark += fmt::format(", stretched so that {:.4g} is black and {:.4g} is white", found.black,
-                           found.white);
+                          found.white);
   }
   return {picture, remark};
 }

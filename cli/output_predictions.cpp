@@ -97,7 +97,8 @@ void Predictions::add(const Subject& subject, const Tensor& scores,
     }
     for (int64_t output = 0; output < outputs; ++output) names_.push_back(std::to_string(output));
   }
-  const std::vector<std::vector<Prediction>> all = likeliest_classes(scores, *ending_, names_, top_);
+  const std::vector<std::vector<Prediction>> all =
+      likeliest_classes(scores, *ending_, names_, top_);
   if (all.size() != images.size()) {
     fail("the result is {}, which has no row for each of the {} images", to_string(scores.shape()),
          images.size());

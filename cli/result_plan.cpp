@@ -26,7 +26,8 @@ std::pair<ResultKind, std::string> assumed_kind(const ImageOutput& output, const
 ResultRange assumed_range(const ImageOutput& output, const ModelCard& card) {
   if (!is_floating(output.dtype)) return ResultRange::bytes;
   // Training teaches an autoencoder its input as it is after the normalisation.
-  const bool was_normalised = card.mean != ModelCard().mean || card.deviation != ModelCard().deviation;
+  const bool was_normalised =
+      card.mean != ModelCard().mean || card.deviation != ModelCard().deviation;
   return was_normalised && output.channels == card.channels ? ResultRange::input
                                                             : ResultRange::unit;
 }
@@ -76,7 +77,8 @@ std::optional<ImageOutput> image_output(const Subject& subject, const InputRules
   const Network* network = subject.network();
   if (network == nullptr || !network->takes_images()) return std::nullopt;
   const ImageSize size = rules.card.image_size.value_or(pictures.resize.value_or(kTrialSize));
-  const int64_t channels = rules.card.channels > 0 ? rules.card.channels : rules.channels.value_or(3);
+  const int64_t channels =
+      rules.card.channels > 0 ? rules.card.channels : rules.channels.value_or(3);
   const bool is_nchw = rules.layout == Layout::nchw;
   const Shape input = is_nchw ? Shape{1, channels, size.height, size.width}
                               : Shape{1, size.height, size.width, channels};
@@ -95,8 +97,7 @@ std::optional<ImageOutput> image_output(const Subject& subject, const InputRules
   if (shape.elements() == output.channels && size != ImageSize{1, 1}) return std::nullopt;
   const OutputEnding ending = transom::ending_of(*network, input);
   output.ending = ending.activation;
-  output.is_labels =
-      output.channels == 1 && (!is_floating(output.dtype) || ending.is_argmax);
+  output.is_labels = output.channels == 1 && (!is_floating(output.dtype) || ending.is_argmax);
   output.is_fully_convolutional = is_fully_convolutional(*network, input);
   return output;
 }

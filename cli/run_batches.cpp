@@ -113,7 +113,8 @@ class Report {
   void predict(int64_t step, const Tensor& scores) {
     std::vector<std::string> names(scores.rank() < 2 ? 1 : scores.shape()[0]);
     for (int64_t image = 0; image < std::ssize(names); ++image)
-      names[image] = job_.lone_picture.empty() ? batches_.name_of(step - 1, image) : job_.lone_picture;
+      names[image] =
+          job_.lone_picture.empty() ? batches_.name_of(step - 1, image) : job_.lone_picture;
     predictions_->add(subject_, scores, names);
   }
 
@@ -160,8 +161,8 @@ void run_batches(const BatchJob& job, const RunOptions& options, Subject& subjec
         print_message("running in {} {} tiles\n", tiled->tiles(),
                       tiled->method() == TiledPlan::Method::exact ? "exact" : "blended");
       }
-      result.values =
-          (*tiled)(input, [&](double share) { tally.show_progress(static_cast<double>(index) + share); });
+      result.values = (*tiled)(
+          input, [&](double share) { tally.show_progress(static_cast<double>(index) + share); });
     } else {
       result = subject.run(input.to(subject.device()));
     }

@@ -49,7 +49,8 @@ class Run {
     }
     if (into_folder) {
       if (!flag.empty() || input_.batch_size > 0)
-        fail("-o DIR/ takes each picture on its own, so not {}", flag.empty() ? "--batch-size" : flag);
+        fail("-o DIR/ takes each picture on its own, so not {}",
+             flag.empty() ? "--batch-size" : flag);
       const std::optional<PictureList> pictures = find_pictures();
       if (!pictures) {
         fail("-o DIR/ needs picture files, but finds none in {}{}", paths_[0],
@@ -66,7 +67,8 @@ class Run {
     // A folder's results make one grid, as a batch does.
     const bool is_one_file = paths_.size() == 1 && !Dataset::recognises(paths_[0]);
     const std::optional<PictureList> lone = is_one_file ? find_pictures() : std::nullopt;
-    const bool writes_picture = ending_of(options_.output) == ".png" || is_jpeg_name(options_.output);
+    const bool writes_picture =
+        ending_of(options_.output) == ".png" || is_jpeg_name(options_.output);
     if (lone && writes_picture && flag.empty() && input_.batch_size == 0) {
       if (const ResultPlan result = plan(); result.kind != ResultKind::maps)
         return convert_photos(job_for(*lone), result, into_folder);
@@ -102,11 +104,18 @@ class Run {
     return PictureList::find(paths_, input_.split, print_note);
   }
 
-  ResultPlan plan() const { return plan_result(command_, options_, subject_, image_, class_names_); }
+  ResultPlan plan() const {
+    return plan_result(command_, options_, subject_, image_, class_names_);
+  }
 
   PhotoJob job_for(const PictureList& pictures) {
-    return {input_,       options_, subject_, rules_,
-            class_names_, pictures, paths_.size() > 1 || pictures.path(0) != paths_[0]};
+    return {input_,
+            options_,
+            subject_,
+            rules_,
+            class_names_,
+            pictures,
+            paths_.size() > 1 || pictures.path(0) != paths_[0]};
   }
 
   void run_in_batches(bool is_lone_picture) {
@@ -123,7 +132,9 @@ class Run {
       reading.pictures = result.pictures;
     }
     if (!command_.labels.empty() && image_)
-      fail("--labels names the classes of a label map: give one picture and -o FILE.png, or -o DIR/");
+      fail(
+          "--labels names the classes of a label map: give one picture and -o FILE.png, or -o "
+          "DIR/");
     reading.in_batches = !options_.logdir.empty();
     // Each prediction has its file's name, but the rows of an array would shift unseen.
     if (classifies_ && options_.output.empty()) reading.skip_bad_files = true;

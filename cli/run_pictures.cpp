@@ -101,7 +101,9 @@ class Converter {
     }
   }
 
-  Tensor prepared(const Tensor& pixels) const { return prepare_pictures(pixels, rules_, pictures_); }
+  Tensor prepared(const Tensor& pixels) const {
+    return prepare_pictures(pixels, rules_, pictures_);
+  }
 
   void take(int64_t index, const Photo& photo) {
     if (!photo.fault.empty()) return tally_.pass_over(photo.fault);
@@ -139,14 +141,14 @@ class Converter {
   Result convert(const Photo& photo) {
     if (plan_.kind == ResultKind::maps) {
       const Tensor input = prepared(photo.resized);
-      const Tensor maps =
-          plan_.may_tile ? TiledPlan(*job_.subject.network(), input.shape(), job_.options.tile)(input)
-                         : job_.subject.run(input.to(job_.subject.device())).values;
+      const Tensor maps = plan_.may_tile ? TiledPlan(*job_.subject.network(), input.shape(),
+                                                     job_.options.tile)(input)
+                                         : job_.subject.run(input.to(job_.subject.device())).values;
       return {as_picture(maps.to(Device::cpu()), rules_.layout, /*clips=*/false).first};
     }
     const Pending pending = plan_.may_tile ? in_tiles(photo.resized) : whole(photo.resized);
-    Result result = plan_.kind == ResultKind::picture ? picture_of(pending)
-                                                      : classes_of(pending, photo.pixels);
+    Result result =
+        plan_.kind == ResultKind::picture ? picture_of(pending) : classes_of(pending, photo.pixels);
     result.remark += pending.remark;
     return result;
   }
@@ -169,8 +171,9 @@ class Converter {
     const bool blends = tiled_->method() == TiledPlan::Method::blended;
     if (blends && into_folder_) tell_once("pictures run in overlapping tiles, with blended seams");
     const auto run = [this, pixels](const Writer& write) {
-      tiled_->run({[&](const Box& box) { return prepared(part_in(pixels, box)); }, write,
-                   [&](double share) { tally_.show_progress(static_cast<double>(index_) + share); }});
+      tiled_->run(
+          {[&](const Box& box) { return prepared(part_in(pixels, box)); }, write,
+           [&](double share) { tally_.show_progress(static_cast<double>(index_) + share); }});
     };
     return {tiled_->output_size(), run,
             tiled_->tiles() == 1
@@ -181,7 +184,8 @@ class Converter {
   Result picture_of(const Pending& pending) {
     const Tensor pixels = empty_picture(pending.size, plan_.output.channels);
     pending.run([&](const Box& box, const Tensor& values) {
-      const ValueRange own = write_pixels(values, plan_.mean, plan_.deviation, part_in(pixels, box));
+      const ValueRange own =
+          write_pixels(values, plan_.mean, plan_.deviation, part_in(pixels, box));
       found_ = {std::min(found_.black, own.black), std::max(found_.white, own.white)};
     });
     return {pixels};
@@ -191,8 +195,9 @@ class Converter {
     const FinalActivation ending = plan_.output.ending;
     // Scores give smoother outlines than labels when they are enlarged. Near the photo's size they
     // would gain nothing, and take gigabytes.
-    const bool keeps_scores = !plan_.output.is_labels && 2 * pending.size.height * pending.size.width <=
-                                                             size.height * size.width;
+    const bool keeps_scores =
+        !plan_.output.is_labels &&
+        2 * pending.size.height * pending.size.width <= size.height * size.width;
     const Tensor all = Tensor::empty(
         {pending.size.height, pending.size.width, keeps_scores ? plan_.output.channels : 1},
         keeps_scores ? DType::float32 : DType::uint16);
@@ -208,7 +213,8 @@ class Converter {
     const Tensor labels = labels_of(pending, size_of_picture(photo));
     const std::vector<int64_t> counts = count_labels(labels);
     if (!into_folder_) legend_ = legend_for(counts, labels.elements());
-    if (plan_.kind == ResultKind::overlay) return {overlay_labels(photo, labels), {}, ", an overlay"};
+    if (plan_.kind == ResultKind::overlay)
+      return {overlay_labels(photo, labels), {}, ", an overlay"};
     Result result{labels, {}, ", a label map"};
     constexpr size_t kPaletteSize = 256;
     if (is_jpeg_name(paths_[index_])) {
@@ -250,8 +256,8 @@ class Converter {
     }
     const double half_a_level = (white - black) / 510;
     if (found_.black >= black - half_a_level && found_.white <= white + half_a_level) return "";
-    return fmt::format(", with values from {:.4g} to {:.4g} clipped to {:.4g}..{:.4g}", found_.black,
-                       found_.white, black, white);
+    return fmt::format(", with values from {:.4g} to {:.4g} clipped to {:.4g}..{:.4g}",
+                       found_.black, found_.white, black, white);
   }
 
   void tell_once(const std::string& note) {

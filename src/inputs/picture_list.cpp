@@ -25,7 +25,8 @@ std::optional<FileTree> tree_at(const std::string& path) {
   const Role role = role_of(name);
   if (role.family != Family::none || name.ends_with(".npz") || !Dataset::recognises(path))
     return std::nullopt;
-  return FileTree::of_archive(path, [](const std::string& name) { return has_picture_ending(name); });
+  return FileTree::of_archive(path,
+                              [](const std::string& name) { return has_picture_ending(name); });
 }
 
 bool is_picture_file(const std::string& path) {

@@ -83,7 +83,8 @@ template <class Paint>
 void paint_labels(const Tensor& labels, const Tensor& picture, const Paint& paint) {
   const ImageView<const uint16_t> from = labels_view("labels", labels);
   std::vector<Colour> colours(count_labels(labels).size());
-  for (int64_t label = 0; label < std::ssize(colours); ++label) colours[label] = class_colour(label);
+  for (int64_t label = 0; label < std::ssize(colours); ++label)
+    colours[label] = class_colour(label);
   uint8_t* pixels = picture.data<uint8_t>();
   for_each_row(from.rows, 3 * from.columns, [&](int64_t row) {
     for (int64_t column = 0; column < from.columns; ++column) {
@@ -172,9 +173,7 @@ Tensor label_map(const Tensor& scores, FinalActivation ending, std::optional<Ima
     columns.emplace_back(column, shape[1], to.width);
 
   const bool are_labels = shape[2] == 1 && !is_floating(scores.dtype());
-  const float threshold = shape[2] > 1                         ? -INFINITY
-                          : ending == FinalActivation::sigmoid ? 0.5F
-                                                               : 0;
+  const float threshold = shape[2] > 1 ? -INFINITY : ending == FinalActivation::sigmoid ? 0.5F : 0;
   const Tensor floats = scores.to(DType::float32);
   const ImageView<const float> from = picture_view<const float>(floats);
   Tensor result = Tensor::empty({to.height, to.width, 1}, DType::uint16);

@@ -42,8 +42,8 @@ class JpegWriter {
     info_.comp_info[0].h_samp_factor = info_.comp_info[0].v_samp_factor = 1;
     jpeg_start_compress(&info_, TRUE);
     for (int64_t row = 0; row < pixels.shape()[0]; ++row) {
-      auto* line = static_cast<JSAMPROW>(pixels.raw_data()) +
-                   row * pixels.shape()[1] * pixels.shape()[2];
+      auto* line =
+          static_cast<JSAMPROW>(pixels.raw_data()) + row * pixels.shape()[1] * pixels.shape()[2];
       jpeg_write_scanlines(&info_, &line, 1);
     }
     jpeg_finish_compress(&info_);
@@ -70,7 +70,8 @@ class JpegWriter {
   jpeg_destination_mgr destination_{
       .init_destination =
           [](j_compress_ptr info) {
-            if (give_room(info) == FALSE) info->err->error_exit(reinterpret_cast<j_common_ptr>(info));
+            if (give_room(info) == FALSE)
+              info->err->error_exit(reinterpret_cast<j_common_ptr>(info));
           },
       .empty_output_buffer = give_room,
       .term_destination = [](j_compress_ptr) {}};

@@ -138,7 +138,7 @@ TEST_F(RunCommand, RefusesBadInputWithStatusOne) {
   expect_refusal(pool + "'1 2; 3 x'", "'x' is not a number");
   expect_refusal(pool + "1x1x1000000x1000000", "memory");
   expect_refusal(pool + "1x99999999999999999999", "overflows");
-  expect_refusal(pool + "4x4 -o out.jpg", "must end in .npy");
+  expect_refusal(pool + "4x4 -o out.gif", "must end in .npy");
   expect_refusal(pool + "4x4 -o absent/out.npy", "absent/out.npy: No such file");
   expect_refusal(pool + "4x4 -o a.png --preview ./a.png", "two outputs");
   expect_refusal(pool + "4x4 --augment flip", "--augment needs");

@@ -15,7 +15,7 @@ POOL = "MaxPool2d(2)"
     ("arguments", "status", "advice"),
     [
         ([POOL, "4x4"], 2, "no command: start with one of run, bench"),
-        (["run", POOL, "1", "2", "3"], 2, "'2 3' is more than run takes: put quotes"),
+        (["run", POOL, "1", "2", "3"], 2, "no '1' or '2': put quotes"),
         (["run", POOL, "4x4", "--batch_size", "2"], 2, "run has no option --batch_size"),
         (["run", POOL, "4x4", "--batches", "1.5"], 2, "a whole number of 1 or more"),
         (["run", POOL, "4x4", "--threads", "999"], 2, "from 1 to 256"),

@@ -185,7 +185,9 @@ def test_label_maps(photo, onnx_file, command, read, channels, last, kind, flags
     model = onnx_file("m.onnx", ports, f"{CONV} {last}", w=weights)
     scores = F.conv2d(photo("a.png"), torch.tensor(weights), padding=1)[0]
     command("run", model, "a.png", "-o", "b.png", *flags, *tile)
-    np.testing.assert_array_equal(read("b.png"), scores.argmax(0) if channels > 1 else scores[0] > 0)
+    np.testing.assert_array_equal(
+        read("b.png"), scores.argmax(0) if channels > 1 else scores[0] > 0
+    )
 
 
 def test_a_segmenter_answers_at_the_upright_photos_size(onnx_file, command, read, tmp_path):

@@ -35,13 +35,15 @@ std::string random_layer(Dice& dice) {
   const int64_t kernel = dice.between(1, 4);
   const int64_t stride = dice.between(1, 3);
   const int64_t pad = dice.between(0, 3);
-  const auto text = [&](std::initializer_list<const char*> choices) { return dice.one_of(choices); };
+  const auto text = [&](std::initializer_list<const char*> choices) {
+    return dice.one_of(choices);
+  };
   switch (dice.between(0, 7)) {
     case 0:
-      return fmt::format("x = Conv2d(4, ({}, 3), stride={}, padding={}, dilation={}, "
-                         "padding_mode='{}')(x)",
-                         kernel, stride, pad, dice.between(1, 2),
-                         text({"zeros", "reflect", "replicate"}));
+      return fmt::format(
+          "x = Conv2d(4, ({}, 3), stride={}, padding={}, dilation={}, "
+          "padding_mode='{}')(x)",
+          kernel, stride, pad, dice.between(1, 2), text({"zeros", "reflect", "replicate"}));
     case 1:
       return fmt::format("x = ConvTranspose2d(4, {}, stride={}, padding={}, output_padding={})(x)",
                          kernel, stride, pad / 2, dice.between(0, stride - 1));
@@ -49,9 +51,9 @@ std::string random_layer(Dice& dice) {
       return fmt::format("x = {}Pool2d({}, {}, {}, ceil_mode={})(x)", text({"Max", "Avg"}), kernel,
                          stride, std::min(pad, kernel / 2), text({"True", "False"}));
     case 3:
-      return fmt::format("x = F.interpolate(x, scale_factor={}, {})", text({"2", "3", "1.5", "0.5"}),
-                         text({"mode='nearest'", "mode='bilinear'",
-                               "mode='bilinear', align_corners=True"}));
+      return fmt::format(
+          "x = F.interpolate(x, scale_factor={}, {})", text({"2", "3", "1.5", "0.5"}),
+          text({"mode='nearest'", "mode='bilinear'", "mode='bilinear', align_corners=True"}));
     case 4:
       return fmt::format("x = F.pad(x, ({}, {}, {}, 0), mode='{}')", pad, kernel, stride,
                          text({"constant", "reflect", "replicate"}));
@@ -70,7 +72,8 @@ TEST(Tiles, RandomNetworksGiveTheWholeResult) {
   for (int seed = 0; seed < kCases; ++seed) {
     Dice dice(seed);
     std::string text = "x = Conv2d(4, 1)(x)\n";
-    for (int64_t layers = dice.between(1, 4); layers > 0; --layers) text += random_layer(dice) + "\n";
+    for (int64_t layers = dice.between(1, 4); layers > 0; --layers)
+      text += random_layer(dice) + "\n";
     const Tensor input = Tensor::random({1, 2, dice.between(12, 23), dice.between(12, 23)}, seed);
     const int64_t side = dice.between(5, 11);
     SCOPED_TRACE(fmt::format("{}{} in tiles of {}", text, to_string(input.shape()), side));
@@ -131,7 +134,7 @@ TEST(Tiles, ChannelsMayComeLast) {
 }
 
 // It looks at all of its input, and makes no use of that.
-constexpr const char* kGlobal = "y = x + 0 * AdaptiveAvgPool2d(1)(x)\n";
+constexpr const char* kGlobal = "x = Identity()(x)\ny = x + 0 * AdaptiveAvgPool2d(1)(x)\n";
 
 TEST(Tiles, BlendingWeightsAddUpToOne) {
   for (const char* last : {"ReLU()", "Upsample(scale_factor=3)", "AvgPool2d(2)"}) {
@@ -153,7 +156,8 @@ TEST(Tiles, BlendedTilesLeaveNoStep) {
   const std::vector<float> result = TiledPlan(network, ramp.shape(), 256)(ramp).to_vector();
   EXPECT_FLOAT_EQ(result.front(), 127.5);
   EXPECT_FLOAT_EQ(result.back(), 703 - 127.5);
-  for (size_t i = 1; i < result.size(); ++i) EXPECT_LT(std::abs(result[i] - result[i - 1]), 224 / 10);
+  for (size_t i = 1; i < result.size(); ++i)
+    EXPECT_LT(std::abs(result[i] - result[i - 1]), 224 / 10);
 }
 
 TEST(Tiles, RefusesAClassifier) {

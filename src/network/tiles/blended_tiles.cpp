@@ -64,8 +64,8 @@ std::vector<std::vector<float>> TileRow::weights(bool picks) const {
     const int64_t after = overlap_after(tile);
     for (int64_t i = 0; i < outputs; ++i) {
       const bool is_nearest = i >= before / 2 && i < outputs - (after + 1) / 2;
-      all[tile][i] = picks ? static_cast<float>(is_nearest)
-                           : fade(i, before) * fade(outputs - 1 - i, after);
+      all[tile][i] =
+          picks ? static_cast<float>(is_nearest) : fade(i, before) * fade(outputs - 1 - i, after);
       totals[in_result(starts[tile]) + i] += all[tile][i];
     }
   }

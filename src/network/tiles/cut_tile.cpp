@@ -171,10 +171,10 @@ class TileCutter {
       axis.scale = static_cast<double>(factor);
       axis.outputs = from.size() * factor;
       computed[direction] = {from.begin * factor, from.end * factor};
-      samples_alike = samples_alike &&
-                      has_same_taps(local.rules[direction].taps, wanted[direction],
-                                    graph::taps_of(resize, axis, from.size()),
-                                    wanted[direction].begin - from.begin * factor, from.begin);
+      samples_alike =
+          samples_alike && has_same_taps(local.rules[direction].taps, wanted[direction],
+                                         graph::taps_of(resize, axis, from.size()),
+                                         wanted[direction].begin - from.begin * factor, from.begin);
     }
     if (samples_alike) return {emit(std::move(resize), {input}), computed};
     for (const int direction : {0, 1}) {

@@ -43,7 +43,8 @@ class ExactRun {
     const graph::Executor executor(optimise(std::move(tile.graph), kernels), kernels);
     weights_ = std::move(weights);
     executor.run(inputs, {&result, 1}, memory_);
-    if (!is_held_[target]) stream_.write(box_of(region), channels_last(result, whole_.graph.layout));
+    if (!is_held_[target])
+      stream_.write(box_of(region), channels_last(result, whole_.graph.layout));
   }
 
  private:

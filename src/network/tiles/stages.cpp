@@ -56,7 +56,8 @@ class StagePlanner {
   }
 
  private:
-  /// Values at which no fusion is lost. Where the graph forks they matter most, so those come first.
+  /// Values at which no fusion is lost. Where the graph forks they matter most, so those come
+  /// first.
   std::vector<ValueId> find_candidates() const {
     const graph::Graph& graph = whole_.graph;
     const std::vector<int> readers = graph.count_readers();

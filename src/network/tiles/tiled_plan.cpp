@@ -157,7 +157,8 @@ struct TiledPlan::State {
   /// only a local one is planned for.
   bool plan_for_free_size(int64_t side, bool is_lifted) {
     network::Lowered all = lowered(padded);
-    const double bytes = tiles::peak_bytes(all.graph, std::vector<double>(all.graph.values.size(), 1));
+    const double bytes =
+        tiles::peak_bytes(all.graph, std::vector<double>(all.graph.values.size(), 1));
     const bool fits =
         side > 0 ? side >= std::max(padded.height, padded.width) : bytes <= kWholeBytes;
     set_output(padded, all.output().shape, all.output().dtype);
@@ -190,7 +191,8 @@ struct TiledPlan::State {
     const int64_t unit = std::max<int64_t>(tile.height / result.height, 1);
     padded = {std::max(round_up(size.height, unit), tile.height),
               std::max(round_up(size.width, unit), tile.width)};
-    blended = {{padded.height, tile.height, result.height}, {padded.width, tile.width, result.width}};
+    blended = {{padded.height, tile.height, result.height},
+               {padded.width, tile.width, result.width}};
     const ImageSize all{blended->down.in_result(padded.height),
                         blended->across.in_result(padded.width)};
     set_output(padded, with_size(one.output().shape, layout, all), one.output().dtype);
@@ -314,7 +316,8 @@ Tensor TiledPlan::operator()(const Tensor& input, const Progress& on_progress) c
          [&](const Box& box, const Tensor& values) { part_in(to, box).copy_from(values); },
          [&](double share) {
            if (on_progress)
-             on_progress((static_cast<double>(image) + share) / static_cast<double>(input.shape()[0]));
+             on_progress((static_cast<double>(image) + share) /
+                         static_cast<double>(input.shape()[0]));
          }});
   }
   return result;
