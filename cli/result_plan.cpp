@@ -67,6 +67,7 @@ void plan_input(ResultPlan& plan, const CommandOptions& command, int64_t tile,
   const std::optional<ImageSize> size = plan.rules.card.image_size;
   plan.rules.card = amended(plan.rules.card, {.imagenet = true});
   plan.rules.card.image_size = size;
+  plan.rules.card.crop.reset();
   plan.pictures.imagenet = false;
 }
 

@@ -75,7 +75,8 @@ class Classifier {
     for (const Prepared& picture : pictures) {
       if (!picture.fault.empty()) {
         tally_.pass_over(picture.fault);
-      } else if (size_ && !job_.input.pictures.resize && !job_.input.pictures.imagenet) {
+      } else if (size_ && !job_.input.pictures.resize &&
+                 !amended(job_.rules.card, job_.input.pictures).crop) {
         tally_.count_stretched(picture.path, picture.stored, *size_);
       }
     }

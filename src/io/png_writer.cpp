@@ -3,7 +3,8 @@
 
 #include <zlib.h>
 
-#include <cstdlib>
+#include <array>
+#include <cstring>
 #include <vector>
 
 #include "io/picture.hpp"
@@ -32,27 +33,30 @@ std::string chunk(std::string_view type, std::string_view data) {
 }
 
 /// Paeth's filter: each byte less that neighbour which is nearest to left + above - corner.
-void filter_row(const uint8_t* __restrict row, const uint8_t* __restrict above, int64_t bytes,
-                int64_t pixel_bytes, uint8_t* __restrict filtered) {
+void filter_row(const uint8_t* row, const uint8_t* above, int64_t bytes, int64_t pixel_bytes,
+                uint8_t* filtered) {
   for (int64_t i = 0; i < pixel_bytes; ++i) filtered[i] = row[i] - above[i];
-  // In whole blocks, GCC vectorises it at -O2 too.
+  // In whole blocks that alias nothing, GCC vectorises it at -O2 too.
   constexpr int64_t kBlock = 16;
   const auto filter = [&](int64_t i) {
     const int16_t left = row[i - pixel_bytes];
     const int16_t up = above[i];
     const int16_t corner = above[i - pixel_bytes];
-    const auto distance = [](int16_t x) { return std::max<int16_t>(x, static_cast<int16_t>(-x)); };
+    const auto distance = [](int16_t x) { return static_cast<int16_t>(x < 0 ? -x : x); };
     const int16_t to_left = distance(static_cast<int16_t>(up - corner));
     const int16_t to_up = distance(static_cast<int16_t>(left - corner));
     const int16_t to_corner = distance(static_cast<int16_t>(left + up - 2 * corner));
     const int16_t other = to_up <= to_corner ? up : corner;
-    filtered[i] = row[i] - (to_left <= std::min(to_up, to_corner) ? left : other);
+    const int16_t to_other = to_up <= to_corner ? to_up : to_corner;
+    return static_cast<uint8_t>(row[i] - (to_left <= to_other ? left : other));
   };
   int64_t i = pixel_bytes;
   for (; i + kBlock <= bytes; i += kBlock) {
-    for (int64_t lane = 0; lane < kBlock; ++lane) filter(i + lane);
+    std::array<uint8_t, kBlock> block{};
+    for (int64_t lane = 0; lane < kBlock; ++lane) block[lane] = filter(i + lane);
+    std::memcpy(filtered + i, block.data(), kBlock);
   }
-  for (; i < bytes; ++i) filter(i);
+  for (; i < bytes; ++i) filtered[i] = filter(i);
 }
 
 struct Band {

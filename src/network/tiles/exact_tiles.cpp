@@ -27,6 +27,8 @@ class ExactRun {
     held_[id] = room_for(whole_.graph.values[id], whole_.graph.layout);
   }
   void release(ValueId id) { held_.erase(id); }
+  /// The next stage has other layers, whose weights should not be packed beside these.
+  void end_stage() { weights_.reset(); }
 
   /// Each tile has a plan of its own, as its padding and its place among the strides differ.
   void run_tile(ValueId target, const Region& region) {
@@ -59,7 +61,7 @@ class ExactRun {
   const TiledPlan::Stream& stream_;
   std::vector<bool> is_held_;
   std::map<ValueId, Tensor> held_;
-  /// Those of the last tile, so only one stage's weights are packed at a time.
+  /// Those of the last tile.
   std::unique_ptr<graph::WeightCache> weights_;
   NetworkPlan::Memory memory_;
 };
@@ -84,6 +86,7 @@ void ExactTiles::run(const NetworkOptions& options, const TiledPlan::Stream& str
       done += stage.work / static_cast<double>(tiles);
       stream.on_progress(done / std::max(work, 1.0));
     }
+    run.end_stage();
     for (const auto& [id, reader] : last_reader) {
       if (reader == &stage) run.release(id);
     }

@@ -160,9 +160,10 @@ std::optional<LocalGraph> LocalGraph::follow(graph::Graph graph, ImageAxes input
     if (std::any_of(node.outputs.begin() + 1, node.outputs.end(), is_read)) return std::nullopt;
     const auto elements = static_cast<double>(ref.output().shape.elements());
     if (elements == 0) return std::nullopt;
-    local.nodes.push_back(
-        {.input_axes = std::vector<ImageAxes>(node.inputs.size(), {-1, -1}),
-         .work = static_cast<double>(graph::cost_of(ref).work()) + kWorkPerElement * elements});
+    const graph::Cost cost = graph::cost_of(ref);
+    local.nodes.push_back({.input_axes = std::vector<ImageAxes>(node.inputs.size(), {-1, -1}),
+                           .work = static_cast<double>(cost.work()) + kWorkPerElement * elements,
+                           .weights = static_cast<double>(cost.weights)});
     const auto image = std::find_if(node.inputs.begin(), node.inputs.end(), [&](ValueId id) {
       return id != kNoValue && local.is_image(id);
     });

@@ -22,6 +22,8 @@ struct LocalGraph {
     std::vector<ImageAxes> input_axes;
     /// For the whole image, in multiply-adds.
     double work = 0;
+    /// How many numbers its filters have.
+    double weights = 0;
   };
 
   /// Nothing if a layer on the way to the first output mixes a whole row or column, or moves cells

@@ -12,6 +12,10 @@ constexpr size_t kMostCandidates = 96;
 constexpr int kMostRounds = 16;
 // Holding a value must save this share of the work, which its copies and its plans cost.
 constexpr double kLeastSaving = 0.005;
+// A held value goes to fresh pages of memory and back, which is as slow as so many multiply-adds.
+constexpr double kWorkPerHeldElement = 512;
+// Winograd's transform makes 36 floats of a 3x3 filter.
+constexpr double kPackedBytesPerWeight = 16;
 
 class StagePlanner {
  public:
@@ -92,6 +96,7 @@ class StagePlanner {
     const std::vector<Region> wanted =
         whole_.demands(target, stage.tile(whole_, stage.counts[0] / 2, stage.counts[1] / 2), held_);
     std::vector<double> shares(wanted.size());
+    double packed_bytes = 0;
     for (size_t index = 0; index < whole_.nodes.size(); ++index) {
       const ValueId id = whole_.graph.nodes[index].outputs[0];
       if (wanted[id][0].size() == 0) continue;
@@ -100,10 +105,15 @@ class StagePlanner {
         stage.sources.push_back(id);
       } else {
         stage.work += shares[id] * whole_.nodes[index].work;
+        packed_bytes += kPackedBytesPerWeight * whole_.nodes[index].weights;
       }
     }
     stage.work *= static_cast<double>(stage.counts[0] * stage.counts[1]);
-    return {std::move(stage), grows_ ? peak_bytes(whole_.graph, shares) : 0};
+    if (held_[target]) {
+      stage.work +=
+          kWorkPerHeldElement * static_cast<double>(whole_.graph.values[target].shape.elements());
+    }
+    return {std::move(stage), grows_ ? packed_bytes + peak_bytes(whole_.graph, shares) : 0};
   }
 
   /// A stage of small values can afford larger tiles than the network as a whole.
