@@ -82,6 +82,7 @@ Predictions::Predictions(const RunOptions& options, std::vector<std::string> nam
 
 void Predictions::add(const Subject& subject, const Tensor& scores,
                       const std::vector<std::string>& images) {
+  if (images.empty()) return;
   if (!ending_) {
     check_has_weights(subject);
     is_single_ = is_single_ && images.size() == 1;
@@ -92,10 +93,12 @@ void Predictions::add(const Subject& subject, const Tensor& scores,
   if (names_.empty()) {
     const int64_t outputs = scores.elements() / std::ssize(images);
     if (std::count(scores.shape().begin(), scores.shape().end(), outputs) == 0) {
-      fail("predictions need a score for each class, but the result is {}",
+      fail("predictions are for a classifier, with a score for each class, but the result is {}",
            to_string(scores.shape()));
     }
-    for (int64_t output = 0; output < outputs; ++output) names_.push_back(std::to_string(output));
+    // A lone output decides between two classes.
+    for (int64_t label = 0; label < std::max<int64_t>(outputs, 2); ++label)
+      names_.push_back(std::to_string(label));
   }
   const std::vector<std::vector<Prediction>> all =
       likeliest_classes(scores, *ending_, names_, top_);

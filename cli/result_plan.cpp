@@ -77,7 +77,8 @@ std::optional<ImageOutput> image_output(const Subject& subject, const InputRules
                                         const PictureOptions& pictures) {
   const Network* network = subject.network();
   if (network == nullptr || !network->takes_images()) return std::nullopt;
-  const ImageSize size = rules.card.image_size.value_or(pictures.resize.value_or(kTrialSize));
+  const ImageSize size =
+      rules.card.image_size.value_or(amended({}, pictures).image_size.value_or(kTrialSize));
   const int64_t channels =
       rules.card.channels > 0 ? rules.card.channels : rules.channels.value_or(3);
   const bool is_nchw = rules.layout == Layout::nchw;

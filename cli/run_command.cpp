@@ -32,8 +32,8 @@ class Run {
         class_names_(command.labels.empty() ? rules_.card.class_names
                                             : read_class_names(command.labels)),
         paths_(located_inputs()),
-        image_(image_output(subject_, rules_, input_.pictures)),
         wants_classes_(options.top > 0 || !options.predictions.empty()),
+        image_(find_image()),
         classifies_(wants_classes_ || (!class_names_.empty() && !image_)) {}
 
   void run() {
@@ -67,9 +67,7 @@ class Run {
     // A folder's results make one grid, as a batch does.
     const bool is_one_file = paths_.size() == 1 && !Dataset::recognises(paths_[0]);
     const std::optional<PictureList> lone = is_one_file ? find_pictures() : std::nullopt;
-    const bool writes_picture =
-        ending_of(options_.output) == ".png" || is_jpeg_name(options_.output);
-    if (lone && writes_picture && flag.empty() && input_.batch_size == 0) {
+    if (lone && writes_picture() && flag.empty() && input_.batch_size == 0) {
       if (const ResultPlan result = plan(); result.kind != ResultKind::maps)
         return convert_photos(job_for(*lone), result, into_folder);
     }
@@ -93,6 +91,18 @@ class Run {
           paths[0], paths[1]));
     }
     return paths;
+  }
+
+  bool writes_picture() const {
+    return ending_of(options_.output) == ".png" || is_jpeg_name(options_.output);
+  }
+
+  std::optional<ImageOutput> find_image() const {
+    // A classifier of convolutions alone gives an image too, for pictures larger than its own.
+    const bool may_be_classifier = (wants_classes_ || !class_names_.empty()) &&
+                                   !rules_.card.image_size && !writes_picture() &&
+                                   !names_folder(options_.output);
+    return may_be_classifier ? std::nullopt : image_output(subject_, rules_, input_.pictures);
   }
 
   bool gives_scores() const {
@@ -152,8 +162,8 @@ class Run {
   InputRules rules_;
   std::vector<std::string> class_names_;
   std::vector<std::string> paths_;
-  std::optional<ImageOutput> image_;
   bool wants_classes_;
+  std::optional<ImageOutput> image_;
   bool classifies_;
 };
 
