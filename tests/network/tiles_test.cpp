@@ -149,7 +149,7 @@ TEST(Tiles, BlendingWeightsAddUpToOne) {
 }
 
 TEST(Tiles, BlendedTilesLeaveNoStep) {
-  // Each tile of a ramp becomes flat, at its own mean. Those of neighbours differ by about 224.
+  // Each tile of a ramp becomes flat, at its own mean. Those of neighbours differ by up to 192.
   const Network network = Network::parse("y = 0 * x + AdaptiveAvgPool2d(1)(x)");
   const Tensor ramp = Tensor::empty({1, 1, 1, 704});
   for (int64_t i = 0; i < ramp.elements(); ++i) ramp.data<float>()[i] = static_cast<float>(i);
@@ -157,7 +157,7 @@ TEST(Tiles, BlendedTilesLeaveNoStep) {
   EXPECT_FLOAT_EQ(result.front(), 127.5);
   EXPECT_FLOAT_EQ(result.back(), 703 - 127.5);
   for (size_t i = 1; i < result.size(); ++i)
-    EXPECT_LT(std::abs(result[i] - result[i - 1]), 224 / 10);
+    EXPECT_LT(std::abs(result[i] - result[i - 1]), 192 / 20);
 }
 
 TEST(Tiles, RefusesAClassifier) {

@@ -6,18 +6,18 @@
 namespace transom::tiles {
 namespace {
 
-// An eighth of a tile hides a seam, at three quarters of the speed. Large tiles need no more than
-// 64 pixels.
-constexpr int64_t kOverlapsInTile = 8;
+// Tiles of a local network differ only near their edges, and an eighth of a tile hides that. Others
+// may differ in tone throughout, and need a longer fade. Large tiles need no more than 64 pixels.
+constexpr int64_t kOverlapsInLocalTile = 8;
+constexpr int64_t kOverlapsInOtherTile = 3;
 constexpr int64_t kMostOverlap = 64;
 
-/// At a distance from the edge of a tile. The outer quarter of the overlap, where the tile's own
+/// At a distance from the edge of a tile. The outer eighth of the overlap, where the tile's own
 /// padding shows most, has no weight.
 float fade(int64_t distance, int64_t overlap) {
   if (overlap <= 0) return 1;
   const float share = (static_cast<float>(distance) + 0.5F) / static_cast<float>(overlap);
-  const float t = std::clamp(2 * share - 0.5F, 0.0F, 1.0F);
-  return t * t * (3 - 2 * t);
+  return std::clamp((8 * share - 1) / 6, 0.0F, 1.0F);
 }
 
 /// Both tensors are float32 with their channels last, and the rows of `sums` have no gaps.
@@ -40,12 +40,14 @@ void add_weighted(const Tensor& tile, const std::vector<float>& row_weights,
 
 }  // namespace
 
-TileRow::TileRow(int64_t image, int64_t inputs, int64_t outputs)
+TileRow::TileRow(int64_t image, int64_t inputs, int64_t outputs, bool is_local)
     : inputs(inputs), outputs(outputs) {
-  const int64_t overlap = std::clamp<int64_t>(inputs / kOverlapsInTile, 1, kMostOverlap);
+  const int64_t overlap = std::clamp<int64_t>(
+      inputs / (is_local ? kOverlapsInLocalTile : kOverlapsInOtherTile), 1, kMostOverlap);
   // Tiles agree best if their poolings cut the image at the same places.
-  const int64_t unit = std::lcm(std::max<int64_t>(inputs / outputs, 1),
-                                static_cast<int64_t>(std::bit_floor<uint64_t>(overlap)));
+  const int64_t unit =
+      std::lcm(std::max<int64_t>(inputs / outputs, 1),
+               static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(overlap / 2, 1))));
   const int64_t step = std::max((inputs - overlap) / unit, int64_t{1}) * unit;
   for (int64_t start = 0; start + inputs < image; start += std::min(step, inputs))
     starts.push_back(start);

@@ -21,7 +21,7 @@ struct ExactTiles {
 /// Overlapping tiles of one size along the rows, or along the columns.
 struct TileRow {
   /// `inputs` of a tile give `outputs`; one of the two is a multiple of the other.
-  TileRow(int64_t image, int64_t inputs, int64_t outputs);
+  TileRow(int64_t image, int64_t inputs, int64_t outputs, bool is_local);
 
   int64_t inputs;
   int64_t outputs;

@@ -191,8 +191,9 @@ struct TiledPlan::State {
     const int64_t unit = std::max<int64_t>(tile.height / result.height, 1);
     padded = {std::max(round_up(size.height, unit), tile.height),
               std::max(round_up(size.width, unit), tile.width)};
-    blended = {{padded.height, tile.height, result.height},
-               {padded.width, tile.width, result.width}};
+    const bool is_local = tiles::LocalGraph::follow(one.graph, axes_in(input, layout)).has_value();
+    blended = {{padded.height, tile.height, result.height, is_local},
+               {padded.width, tile.width, result.width, is_local}};
     const ImageSize all{blended->down.in_result(padded.height),
                         blended->across.in_result(padded.width)};
     set_output(padded, with_size(one.output().shape, layout, all), one.output().dtype);
