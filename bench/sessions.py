@@ -129,7 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, transom.get_num_threads()])
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--models", type=Path, default=MODELS, help="where exports are kept")
     arguments = parser.parse_args()
     print("| model | threads | before, ms | after, ms | speed-up | target | difference |")
