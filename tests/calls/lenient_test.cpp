@@ -7,6 +7,7 @@
 #include "io/scratch.hpp"
 #include "support/refusal.hpp"
 #include "transom/model.hpp"
+#include "transom/tensor_files.hpp"
 
 namespace transom {
 namespace {
@@ -53,6 +54,38 @@ TEST(StoredText, OfKerasRunsAsItWasTrained) {
 }
 
 using MigratedText = test::InScratchFolder;
+
+TEST_F(MigratedText, KeepsTheMeaningOfSpellingsThatAreNoPython) {
+  const Network meaning = Network::parse("Dense(3, 'tanh'); Dense(2, 'sigmoid')");
+  const Tensor x = Tensor::random({2, 4}, 1);
+  for (const char* text : {
+           "Dense(3, 'tanh', name='a\\')\nDense(2, 'sigmoid')",
+           "Dense(3, name=\"C:\\\", activation=\"tanh\")\nDense(2, 'sigmoid')",
+           "Dense(3, 'tanh', name='a\\'); Dense(2, 'sigmoid', name='b\\')",
+           "Dense(3, 'tanh', name=r'a\\')  # it's the first\nDense(2, 'sigmoid')",
+           "Dense(3, 'tanh') \\\nDense(2, 'sigmoid')",
+           "a =\n  Dense(3, 'tanh')\nDense\n(2, 'sigmoid')",
+           "Dense(3, 'tanh')\n%b = Dense(2, 'sigmoid')",
+           "%1 = Dense(3, 'tanh')\n%2 = Dense(2, 'sigmoid')",
+           "> Sequential([\n> Dense(3, 'tanh'),\n> Dense(2, 'sigmoid')])",
+       }) {
+    SCOPED_TRACE(text);
+    EXPECT_EQ(Network::parse(text)(x).to_vector(), meaning(x).to_vector());
+    NamedTensors checkpoint = meaning.state_dict(x.shape());
+    checkpoint.metadata = {{"transom.version", "1"}, {"transom.network", text}};
+    write_safetensors(folder / "old.safetensors", checkpoint);
+    const Network stored = load(folder / "old.safetensors");
+    EXPECT_EQ(stored(x).to_vector(), meaning(x).to_vector());
+    Model model(stored);
+    model.build(x.shape());
+    model.save(folder / "new.safetensors");
+    EXPECT_EQ(load(folder / "new.safetensors")(x).to_vector(), meaning(x).to_vector());
+  }
+}
+
+TEST(WrittenText, StillHasPythonsEscapes) {
+  EXPECT_EQ(Call::parse(R"(Dense(3, name='it\'s'))").text(), R"(keras.layers.Dense(3, name='it\'s'))");
+}
 
 TEST_F(MigratedText, OpensAgainFromItsGraph) {
   for (const std::string dialect : {"torch", "keras"}) {

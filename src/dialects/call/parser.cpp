@@ -259,13 +259,28 @@ class Parser : ExpressionParser {
   int blocks_ = 0;
 };
 
-}  // namespace
-
-Program parse_program(std::string_view source, bool lenient) {
-  Tokens tokens = tokenize(source);
+Program parse_spelled(std::string_view source, Spelling spelling, bool lenient) {
+  Tokens tokens = tokenize(source, spelling);
   Parser parser(std::move(tokens.list), lenient);
   std::vector<Statement> statements = parser.all();
   return {std::move(tokens.text), std::move(statements), parser.is_script()};
+}
+
+}  // namespace
+
+Program parse_program(std::string_view source, bool lenient) {
+  if (lenient) return parse_spelled(source, Spelling::first_version, lenient);
+  try {
+    return parse_spelled(source, Spelling::python, lenient);
+  } catch (const ErrorInLine& as_python) {
+    try {
+      // The first version read no scripts, so a fault in one is Python's.
+      if (Program list = parse_spelled(source, Spelling::first_version, lenient); !list.is_script) return list;
+    } catch (const ErrorInLine&) {
+      throw as_python;
+    }
+    throw;
+  }
 }
 
 }  // namespace transom::call

@@ -58,9 +58,13 @@ bool is_word(char32_t c) {
   return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
+bool continues(const Token& before, const Token& token) {
+  return before.is("=") || (before.kind == Token::Kind::name && token.is("("));
+}
+
 class Lexer {
  public:
-  explicit Lexer(std::string_view source) : rest_(source) {
+  Lexer(std::string_view source, Spelling spelling) : rest_(source), is_python_(spelling == Spelling::python) {
     // A space for each token at most, so the text never moves.
     text_->reserve(2 * source.size() + 1);
   }
@@ -71,8 +75,9 @@ class Lexer {
       if (skip_gap() && !list.empty()) *text_ += ' ';
       Token token{.line = line_, .indent = std::exchange(indent_, Token::kWithinLine)};
       const size_t start = text_->size();
-      token.kind = read_token();
+      token.kind = read_token(token.indent != Token::kWithinLine && depth_ == 0);
       token.text = std::string_view(*text_).substr(start);
+      if (!is_python_ && !list.empty() && continues(list.back(), token)) token.indent = Token::kWithinLine;
       depth_ += token.opens() ? 1 : token.closes() && depth_ > 0 ? -1 : 0;
       list.push_back(token);
     }
@@ -98,14 +103,25 @@ class Lexer {
     skip();
   }
 
+  /// No command of a notebook is followed by `=`, so `%x = ReLU()` is a layer.
+  bool marks_a_target() const {
+    const std::string_view line = rest_.substr(0, rest_.find_first_of("\r\n"));
+    size_t end = std::min(line.find_first_not_of(' ', 1), line.size());
+    while (end < line.size() && is_word(static_cast<unsigned char>(line[end]))) ++end;
+    end = line.find_first_not_of(' ', end);
+    return end != std::string_view::npos && line[end] == '=';
+  }
+
   /// What stands at the start of a line in a console, a notebook or Markdown.
   bool skip_decoration() {
     if (indent_ == Token::kWithinLine) return false;
-    if (rest_.starts_with("```") || (depth_ == 0 && (peek() == '!' || peek() == '%'))) {
+    const bool is_command = depth_ == 0 && (peek() == '!' || peek() == '%');
+    if (is_command && marks_a_target()) return false;
+    if (is_python_ && (is_command || rest_.starts_with("```"))) {
       skip_line();
       return true;
     }
-    if (!(depth_ == 0 && peek() == '>') && !(has_prompts_ && rest_.starts_with("...")))
+    if (!((depth_ == 0 || !is_python_) && peek() == '>') && !(has_prompts_ && rest_.starts_with("...")))
       return false;
     has_prompts_ = true;
     rest_.remove_prefix(rest_.starts_with(">>>") || peek() == '.' ? 3 : decode(rest_).bytes);
@@ -135,7 +151,7 @@ class Lexer {
     return rest_.size() < before;
   }
 
-  Token::Kind read_token() {
+  Token::Kind read_token(bool begins_line) {
     if (rest_.empty()) return Token::Kind::end;
     const char32_t first = peek();
     const size_t start = text_->size();
@@ -145,6 +161,11 @@ class Lexer {
       };
       while (is_word(peek()) || peek() == '.' || signs_exponent()) copy();
       return Token::Kind::number;
+    }
+    if (begins_line && (first == '%' || first == '!') && marks_a_target()) {
+      // The mark is a part of the name, which may otherwise be a number.
+      for (copy(); peek() != '=';) peek() == ' ' ? skip() : copy();
+      return Token::Kind::name;
     }
     if (is_word(first)) {
       while (is_word(peek())) copy();
@@ -212,7 +233,7 @@ class Lexer {
         return Token::Kind::bad;
       const bool is_shown = !is_control(c.code) && c.code != Character::kInvalid;
       *text_ += is_shown ? rest_.substr(0, c.bytes) : " ";
-      escaped = !escaped && c.code == '\\';
+      escaped = is_python_ && !escaped && c.code == '\\';
       if (!skip_line_end()) skip();
     }
     pass_quotes();
@@ -220,6 +241,7 @@ class Lexer {
   }
 
   std::string_view rest_;
+  bool is_python_;
   std::unique_ptr<std::string> text_ = std::make_unique<std::string>();
   int line_ = 1;
   int indent_ = 0;
@@ -229,8 +251,8 @@ class Lexer {
 
 }  // namespace
 
-Tokens tokenize(std::string_view source) {
-  return Lexer(source).run();
+Tokens tokenize(std::string_view source, Spelling spelling) {
+  return Lexer(source, spelling).run();
 }
 
 }  // namespace transom::call

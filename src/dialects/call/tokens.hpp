@@ -35,8 +35,12 @@ struct Tokens {
   std::vector<Token> list;
 };
 
+/// Version 0.1 wrote checkpoints, and read `.net` files, that are not quite Python. A backslash
+/// escapes nothing there, no line is a notebook's, and a line may break behind `=` or before `(`.
+enum class Spelling : uint8_t { python, first_version };
+
 /// Python's tokens, without comments, prompts and a notebook's commands. Full-width punctuation and
 /// curly quotes, which keyboards and web pages put into code, become ASCII.
-Tokens tokenize(std::string_view source);
+Tokens tokenize(std::string_view source, Spelling spelling);
 
 }  // namespace transom::call
