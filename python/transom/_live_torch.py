@@ -18,8 +18,9 @@ from transom._live import Shapes, Traced
 from transom._types import Array
 
 _LAYER_TENSORS = ("weight", "bias", "running_mean", "running_var")
+_DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d)
 _NORMS: dict[Any, Any] = {
-    F.batch_norm: nn.BatchNorm2d,
+    F.batch_norm: nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d,
     F.layer_norm: nn.LayerNorm,
     F.group_norm: nn.GroupNorm,
 }
@@ -81,7 +82,7 @@ def _tidy(graph: fx.Graph) -> list[str]:
             notes.add("Stochastic depth is left out, as it acts only in training.")
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
-        elif node.target in (F.dropout, F.dropout2d) and not node.kwargs["training"]:
+        elif node.target in _DROPOUTS and not node.kwargs["training"]:
             node.update_kwarg("training", _Mode())
         elif node.op == "output":
             results = _flatten(node.args[0])
@@ -133,7 +134,7 @@ def _definition(layer: nn.Module) -> str:
         if name == "bias":
             value = value is not None or getattr(layer, "weight", None) is None
         default = parameter.default
-        if value is not default and value not in (default, (default, default)):
+        if value is not default and value not in (default, *((default,) * n for n in (1, 2, 3))):
             arguments.append(f"{name}={value!r}")
     return f"nn.{kind.__name__}({', '.join(arguments)})"
 
@@ -239,7 +240,7 @@ def _source(members: dict[str, str], graph: fx.Graph) -> str:
                 owners[own] = f"getattr({owner}, {part!r})"
     # Some functions of `torch.nn.functional` know only the name that their C++ has.
     forward = re.sub(
-        r"torch\._C\._nn\.|torch\.(?=conv|pixel_shuffle)",
+        r"torch\._C\._nn\.|torch\.(?=conv|pixel_shuffle|\w*avg_pool1d)",
         "torch.nn.functional.",
         graph.python_code("self").src,
     )

@@ -91,8 +91,7 @@ class NetReader {
             fmt::format("{}, which print(model) leaves out.", fmt::join(defaults, ", ")));
     }
     const bool follows_image = !layer.inputs.empty() && gives_image_.contains(layer.inputs[0]);
-    if (family <= Family::image
-            ? call.layout() == Layout::nchw
+    if (family <= Family::image ? call.layout() == Layout::nchw && call.bound().spatial_axes() > 1
             : family == Family::any_shape && follows_image && !call.name().starts_with("torch."))
       gives_image_.insert(outline_.inputs.size() + layers_.size());
     if (family == Family::dense && follows_image && call.bound().is_none("in_features"))

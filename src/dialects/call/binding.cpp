@@ -95,7 +95,7 @@ bool is_input_width(std::string_view parameter) {
   for (const std::string_view group :
        {"kernel_size ksize pool_size", "p rate", "bias use_bias",
         "dilation dilations dilation_rate", "dim axis", "weight filters filter",
-        "out_channels filters", "out_features units", "padding border_mode"}) {
+        "out_channels filters", "out_features units", "padding border_mode", "stride strides"}) {
     for (const std::string_view own : names) {
       if (is_among(keyword, group) && is_among(own, group))
         fail("{} has no argument {:.60}. Its name for that is {}", name, keyword, own);

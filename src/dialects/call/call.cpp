@@ -57,14 +57,15 @@ std::optional<int64_t> Call::input_channels(const Shape& weights) const {
   for (const char* name : {"in_channels", "num_features", "num_channels"}) {
     if (bound_->value(name).integer > 0) return bound_->value(name).integer;
   }
-  if (const auto& declared = bound_->declared_input; declared && declared->sizes.size() == 4) {
-    const int64_t channels = declared->sizes[layout() == Layout::nchw ? 1 : 3];
+  const int rank = bound_->spatial_axes() + 2;
+  if (const auto& declared = bound_->declared_input; declared && std::ssize(declared->sizes) == rank) {
+    const int64_t channels = declared->sizes[layout() == Layout::nchw ? 1 : rank - 1];
     if (channels > 0) return channels;
   }
-  if (weights.rank() != 4 || !weight_layout()) return std::nullopt;
+  if (weights.rank() != rank || !weight_layout()) return std::nullopt;
   const bool is_torch = dialect() == Dialect::torch;
-  if (bound_->signature->family == Family::transposed) return weights[is_torch ? 0 : 3];
-  return checked_mul(weights[is_torch ? 1 : 2],
+  if (bound_->signature->family == Family::transposed) return weights[is_torch ? 0 : rank - 1];
+  return checked_mul(weights[is_torch ? 1 : rank - 2],
                      std::max<int64_t>(bound_->value("groups").integer, 1));
 }
 

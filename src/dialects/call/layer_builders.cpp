@@ -1,17 +1,24 @@
 #include "dialects/call/layer_builders.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 
+#include "geometry/samples.hpp"
 #include "runtime/integer_math.hpp"
 #include "transom/size_rules.hpp"
 
 namespace transom::call {
 namespace {
 
-void check_image_size(const Bound& call, const Shape& input, double rows, double columns) {
-  if (std::min(rows, columns) >= 1 && std::max(rows, columns) <= kMaxAxisSize) return;
-  fail("{}: the input {} would become {} rows by {} columns; each must be from 1 to {}",
-       call.signature->name(), to_string(input), rows, columns, kMaxAxisSize);
+void check_new_sizes(const Bound& call, const Shape& input, const std::vector<double>& sizes) {
+  if (std::all_of(sizes.begin(), sizes.end(), [](double size) { return size >= 1 && size <= kMaxAxisSize; })) return;
+  constexpr std::array kCells{"planes", "rows", "columns"};
+  std::vector<std::string> counts;
+  for (size_t i = 0; i < sizes.size(); ++i)
+    counts.push_back(fmt::format("{} {}", sizes[i], sizes.size() == 1 ? "cells" : kCells[kCells.size() - sizes.size() + i]));
+  fail("{}: the input {} would become {}; each must be from 1 to {}", call.signature->name(), to_string(input),
+       fmt::join(counts, " by "), kMaxAxisSize);
 }
 
 Layer scaling_layer(const Bound& call, const Shape& input, const Layer::Operation& norm, int axis,
@@ -26,24 +33,33 @@ Layer scaling_layer(const Bound& call, const Shape& input, const Layer::Operatio
 
 const Shape& required_weights(const Bound& call, const Shapes& shapes) {
   if (shapes.weights.rank() == 0) {
+    std::string window;
+    for (int axis = 0; axis < call.spatial_axes(); ++axis) window += axis == 0 ? "5" : "x5";
     fail("{} needs weights: give a file or a shape such as {} (--weights)", call.signature->name(),
-         call.signature->dialect() == Dialect::torch ? "8x3x5x5" : "5x5x3x8");
+         call.signature->dialect() == Dialect::torch ? "8x3x" + window : window + "x3x8");
   }
   return shapes.weights;
 }
 
-int64_t channels_of(const Shape& input, Layout layout) {
-  if (input.rank() != 3 && input.rank() != 4) return 1;
-  return input[input.rank() - (layout == Layout::nchw ? 3 : 1)];
+int64_t channels_of(const Bound& call, const Shape& input) {
+  const int count = call.spatial_axes(input);
+  if (input.rank() != count + 1 && input.rank() != count + 2) return 1;
+  return name_axes(input, call.layout(), count).channels;
 }
 
-int height_axis(const Bound& call, const Shape& input) {
+int first_spatial_axis(const Bound& call, const Shape& input) {
+  const int count = call.spatial_axes(input);
   const bool may_be_unbatched = call.signature->dialect() == Dialect::torch;
-  if (input.rank() != 4 && !(may_be_unbatched && input.rank() == 3)) {
-    fail("{}: the input must be a batch of images, with four axes, but it is {}",
-         call.signature->name(), to_string(input));
+  if (input.rank() != count + 2 && !(may_be_unbatched && input.rank() == count + 1)) {
+    constexpr std::array kRanks{"three", "four", "five"};
+    fail("{}: the input must be a batch of {}s, with {} axes, but it is {}", call.signature->name(),
+         sample_name(count), kRanks.at(count - 1), to_string(input));
   }
-  return input.rank() - (call.layout() == Layout::nchw ? 2 : 3);
+  return transom::first_spatial_axis(input.rank(), call.layout(), count);
+}
+
+Shape spatial_sizes(const Bound& call, const Shape& input) {
+  return Shape(std::span(input.begin() + first_spatial_axis(call, input), call.spatial_axes(input)));
 }
 
 int axis_of(const Bound& call, std::string_view argument, const Shape& input) {
@@ -60,7 +76,8 @@ Layer convolution_layer(const Convolution& convolution, SizeRule rule, bool bias
               convolution.output_shape()};
   layer.size_rule = rule;
   layer.parameters.push_back({"weight", convolution.weight_shape()});
-  if (bias) layer.parameters.push_back({"bias", {channels_of(layer.output, layer.layout)}});
+  const ConvGeometry& geometry = convolution.geometry;
+  if (bias) layer.parameters.push_back({"bias", {convolution.transposed ? geometry.in_channels : geometry.out_channels}});
   return layer;
 }
 
@@ -154,46 +171,41 @@ Layer padding_layer(const Bound& call, std::string_view argument, const Shape& i
   return {padding, call.layout(), input, output};
 }
 
-Layer image_padding_layer(const Bound& call, const Shape& input,
-                          const std::array<int64_t, 4>& sides, PadMode mode, double value) {
-  const int height = height_axis(call, input);
+Layer spatial_padding_layer(const Bound& call, const Shape& input, const Shape& sides, PadMode mode, double value) {
+  const int first = first_spatial_axis(call, input);
   layers::Padding padding{.mode = mode, .value = value};
   for (int axis = 0; axis < input.rank(); ++axis) {
-    const bool is_padded = axis == height || axis == height + 1;
-    const size_t first = axis == height ? 0 : 2;
-    padding.before.push_back(is_padded ? sides[first] : 0);
-    padding.after.push_back(is_padded ? sides[first + 1] : 0);
+    const int side = 2 * (axis - first);
+    const bool is_padded = side >= 0 && side < sides.rank();
+    padding.before.push_back(is_padded ? sides[side] : 0);
+    padding.after.push_back(is_padded ? sides[side + 1] : 0);
   }
   Layer layer = padding_layer(call, "padding", input, padding);
-  check_image_size(call, input, static_cast<double>(layer.output[height]),
-                   static_cast<double>(layer.output[height + 1]));
+  const Shape sizes = spatial_sizes(call, layer.output);
+  check_new_sizes(call, input, {sizes.begin(), sizes.end()});
   return layer;
 }
 
 Layer resizing_layer(const Bound& call, const Shape& input, layers::Resize method,
-                     const std::array<double, 2>& scales, const Shape& size) {
-  const int height = height_axis(call, input);
-  const auto outputs = [&](int i) {
-    return size.rank() > 0 ? static_cast<double>(size[i])
-                           : std::floor(input[height + i] * scales[i]);
-  };
-  check_image_size(call, input, outputs(0), outputs(1));
+                     const std::vector<double>& scales, const Shape& size) {
+  const int first = first_spatial_axis(call, input);
+  const auto count = static_cast<int>(scales.size());
+  std::vector<double> sizes(size.begin(), size.end());
+  for (int i = size.rank(); i < count; ++i) sizes.push_back(std::floor(input[first + i] * scales[i]));
+  check_new_sizes(call, input, sizes);
   Shape output = input;
-  for (const int i : {0, 1})
-    method.axes.push_back(
-        {height + i, output[height + i] = static_cast<int64_t>(outputs(i)), scales[i]});
+  for (int i = 0; i < count; ++i)
+    method.axes.push_back({first + i, output[first + i] = static_cast<int64_t>(sizes[i]), scales[i]});
   return {std::move(method), call.layout(), input, output};
 }
 
 Layer resizing_layer(const Bound& call, const Shape& input, const layers::Resize& method,
                      const Shape& size) {
-  const int height = height_axis(call, input);
-  if (input[height] == 0 || input[height + 1] == 0)
-    fail("{}: the input {} has no pixels", call.signature->name(), to_string(input));
-  return resizing_layer(call, input, method,
-                        {static_cast<double>(size[0]) / input[height],
-                         static_cast<double>(size[1]) / input[height + 1]},
-                        size);
+  const Shape sizes = spatial_sizes(call, input);
+  if (sizes.elements() == 0) fail("{}: the input {} has no pixels", call.signature->name(), to_string(input));
+  std::vector<double> scales(size.begin(), size.end());
+  for (int i = 0; i < size.rank(); ++i) scales[i] /= static_cast<double>(sizes[i]);
+  return resizing_layer(call, input, method, scales, size);
 }
 
 layers::Resize tf_resizing(const Bound& call, std::string_view argument) {

@@ -11,8 +11,8 @@ namespace transom::call {
 /// The shape of the weights that a function was given. Throws if there are none.
 const Shape& required_weights(const Bound& call, const Shapes& shapes);
 
-/// The channels of an image or a batch; 1 for another rank, which the operator then refuses.
-int64_t channels_of(const Shape& input, Layout layout);
+/// The channels of one sample or a batch; 1 for another rank, which the operator then refuses.
+int64_t channels_of(const Bound& call, const Shape& input);
 
 /// An axis, which may count from the end, as an index into `input`.
 int axis_of(const Bound& call, std::string_view argument, const Shape& input);
@@ -39,13 +39,12 @@ std::optional<layers::Activation> activation_named(std::string_view name);
 /// Checks the sizes that `padding` adds, which have the name `argument`.
 Layer padding_layer(const Bound& call, std::string_view argument, const Shape& input,
                     const layers::Padding& padding);
-/// `sides` are the top, the bottom, the left and the right.
-Layer image_padding_layer(const Bound& call, const Shape& input,
-                          const std::array<int64_t, 4>& sides, PadMode mode = PadMode::zeros,
-                          double value = 0);
-/// By these scales of the height and the width, or to this size. `method` has no axes yet.
+/// `sides` are those before and after each spatial axis, outermost first.
+Layer spatial_padding_layer(const Bound& call, const Shape& input, const Shape& sides,
+                            PadMode mode = PadMode::zeros, double value = 0);
+/// By a scale for each spatial axis, or to this size. `method` has no axes yet.
 Layer resizing_layer(const Bound& call, const Shape& input, layers::Resize method,
-                     const std::array<double, 2>& scales, const Shape& size = {});
+                     const std::vector<double>& scales, const Shape& size = {});
 Layer resizing_layer(const Bound& call, const Shape& input, const layers::Resize& method,
                      const Shape& size);
 /// What TensorFlow 2 and Keras mean by the argument: 'bilinear' or 'nearest'.
@@ -54,7 +53,9 @@ layers::Resize tf_resizing(const Bound& call, std::string_view argument);
 /// For TensorFlow and Keras, with their `noise_shape` and `seed`.
 Layer tf_dropout_layer(const Bound& call, const Shape& input, double rate, bool training);
 
-/// The index of the height in the shape of an image or a batch; the width follows it.
-int height_axis(const Bound& call, const Shape& input);
+/// The sizes of the spatial axes, and the index of the first. Both throw unless the input has the
+/// rank that the call takes.
+Shape spatial_sizes(const Bound& call, const Shape& input);
+int first_spatial_axis(const Bound& call, const Shape& input);
 
 }  // namespace transom::call

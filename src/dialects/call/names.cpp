@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -70,30 +71,58 @@ std::string_view prefixes_for(std::string_view prefix) {
   return prefix.empty() ? kBarePrefixes : "";
 }
 
-/// By each of its names, with its usual prefix.
-const std::map<std::string, const Signature*>& all_signatures() {
-  static const auto all = [] {
-    std::map<std::string, const Signature*> by_name;
-    for (const auto table : {torch_signatures(), tf_signatures(), keras_signatures(),
-                             activation_signatures(), tensor_signatures()}) {
-      for (const Signature& signature : table) {
-        by_name[std::string(signature.name())] = &signature;
-        for (const std::string_view synonym : split(signature.synonyms))
-          by_name[fmt::format("{}.{}", prefix_of(signature.name()), synonym)] = &signature;
-      }
+/// The signatures that the rows of the tables stand for.
+class Catalogue {
+ public:
+  Catalogue() {
+    for (const auto table : {torch_signatures(), torch_spatial_signatures(), tf_signatures(), keras_signatures(),
+                             keras_spatial_signatures(), activation_signatures(), tensor_signatures()}) {
+      for (const Signature& row : table) add_row(row);
     }
-    return by_name;
-  }();
-  return all;
+  }
+
+  /// By each of its names, with its usual prefix.
+  std::map<std::string, const Signature*> by_name;
+
+ private:
+  void add_row(const Signature& row) {
+    const std::string_view name = row.name();
+    const size_t open = name.find('[');
+    if (open == std::string_view::npos) return add(row);
+    const std::string_view digits = name.substr(open, name.find(']') + 1 - open);
+    for (const char digit : digits.substr(1, digits.size() - 2)) {
+      const auto spelled = [&](std::string_view pattern) -> std::string_view {
+        std::string& text = texts_.emplace_back(pattern);
+        for (size_t at = 0; (at = text.find(digits)) != std::string::npos;) text.replace(at, digits.size(), 1, digit);
+        return text;
+      };
+      Signature& signature = signatures_.emplace_back(row);
+      signature.declaration = spelled(row.declaration);
+      signature.synonyms = spelled(row.synonyms);
+      add(signature);
+    }
+  }
+
+  void add(const Signature& signature) {
+    by_name[std::string(signature.name())] = &signature;
+    for (const std::string_view synonym : split(signature.synonyms))
+      by_name[fmt::format("{}.{}", prefix_of(signature.name()), synonym)] = &signature;
+  }
+
+  std::deque<std::string> texts_;
+  std::deque<Signature> signatures_;
+};
+
+const std::map<std::string, const Signature*>& all_signatures() {
+  static const Catalogue catalogue;
+  return catalogue.by_name;
 }
 
 /// Real names that lie one letter from ours, and are no typos of them.
 bool is_near_but_real(std::string_view name) {
-  const std::string lower = lower_case(name);
-  return lower.find("1d") != std::string::npos || lower.find("3d") != std::string::npos ||
-         is_among(lower,
+  return is_among(lower_case(name),
                   "celu glu rrelu rrelu_ crelu tan min max std log2 log1p expm1 rsqrt sub_ "
-                  "softmin softmax2d softsign logsigmoid dot cast lazyinstancenorm2d "
+                  "softmin softmax2d softsign logsigmoid dot cast "
                   "normalize concat_ unstack tanh_ sinh");
 }
 
@@ -146,11 +175,17 @@ std::optional<std::string> meant_name(std::string_view typed) {
       for (auto entry = all_signatures().lower_bound(start);
            entry != all_signatures().end() && entry->first.starts_with(start); ++entry) {
         const std::string& name = entry->first;
-        if (prefix_of(name) != usual) continue;
+        // A name for other axes is another operator, and no slip.
+        const std::optional<int> axes = axes_in_name(typed);
+        if (prefix_of(name) != usual || (axes && axes != axes_in_name(name))) continue;
         names.push_back(last_part(name));
         full_names.push_back(name);
       }
     }
+    // Of names that are equally near, that for images is the likeliest.
+    const auto is_for_images = [](std::string_view name) { return axes_in_name(name).value_or(2) == 2; };
+    std::stable_partition(names.begin(), names.end(), is_for_images);
+    std::stable_partition(full_names.begin(), full_names.end(), is_for_images);
     if (const std::optional<size_t> best = closest(last_part(typed), names))
       return std::string(full_names[*best]);
     // Another library may well have a name like ours.

@@ -4,6 +4,7 @@
 
 #include "dialects/call/constants.hpp"
 #include "dialects/call/signature.hpp"
+#include "geometry/samples.hpp"
 #include "runtime/fail.hpp"
 #include "tensor/strides.hpp"
 
@@ -52,7 +53,7 @@ std::set<int64_t> likely_sizes(int64_t current, const Shape& input, const Shape&
   return sizes;
 }
 
-/// Changes of one whole number within `value`, and of two neighbours alike (height and width).
+/// Changes of one whole number within `value`, and of neighbours alike, as a height and a width are.
 void add_number_changes(const std::string& parameter, const Value& value, const Shape& input,
                         const Shape& weights, std::vector<Change>& changes) {
   if (value.kind == Value::Kind::integer) {
@@ -60,7 +61,7 @@ void add_number_changes(const std::string& parameter, const Value& value, const 
       changes.push_back({parameter, integer_value(size), std::abs(size - value.real)});
     }
   }
-  for (size_t i = 0; i < value.items.size() && value.items.size() <= 4; ++i) {
+  for (size_t i = 0; i < value.items.size() && value.items.size() <= 2 + kMaxSpatialAxes; ++i) {
     std::vector<Change> inner;
     add_number_changes(parameter, value.items[i], input, weights, inner);
     for (const Change& change : inner) {
@@ -70,6 +71,9 @@ void add_number_changes(const std::string& parameter, const Value& value, const 
       if (i + 1 == value.items.size()) continue;
       list.items[i + 1] = change.value;
       changes.push_back({parameter, list, 2 * change.distance + 1});
+      if (value.items.size() % 2 == 0 || i + 2 == value.items.size()) continue;
+      list.items[i + 2] = change.value;
+      changes.push_back({parameter, list, 3 * change.distance + 2});
     }
   }
 }
@@ -164,12 +168,18 @@ class Search {
 
   /// The other framework's order, swapped channel axes, or one axis that matches the input.
   void other_weights() {
-    if (weights_.rank() != 4) return;
-    for (const Shape& axes : {Shape{0, 1, 3, 2}, {1, 0, 2, 3}, {2, 3, 1, 0}, {3, 2, 0, 1}}) {
-      const bool is_torch = call_.signature->dialect() == Dialect::torch;
-      if (is_torch == (axes[0] % 2 == 1) && offer_shapes(input_, permuted(weights_, axes))) return;
+    const int rank = weights_.rank();
+    if (rank != call_.spatial_axes() + 2) return;
+    const bool is_torch = call_.signature->dialect() == Dialect::torch;
+    Shape to_hwio;
+    for (int axis = 2; axis < rank; ++axis) to_hwio.push_back(axis);
+    for (const int axis : {1, 0}) to_hwio.push_back(axis);
+    Shape swapped = all_axes(rank);
+    std::swap(swapped[is_torch ? 0 : rank - 2], swapped[is_torch ? 1 : rank - 1]);
+    for (const Shape& axes : {swapped, is_torch ? inverse(to_hwio) : to_hwio}) {
+      if (offer_shapes(input_, permuted(weights_, axes))) return;
     }
-    for (int axis = 0; axis < 4; ++axis) {
+    for (int axis = 0; axis < rank; ++axis) {
       for (const int64_t size : input_) {
         Shape weights = weights_;
         weights[axis] = size;
@@ -181,14 +191,15 @@ class Search {
   /// The other layout, a batch axis, or the smallest larger image.
   void other_input() {
     const bool nchw = call_.layout() == Layout::nchw;
-    if (input_.rank() == 3 && offer_shapes({1, input_[0], input_[1], input_[2]}, weights_)) return;
-    if (input_.rank() != 4) return;
-    if (offer_shapes(permuted(input_, nchw ? Shape{0, 3, 1, 2} : Shape{0, 2, 3, 1}), weights_))
-      return;
+    const int count = call_.spatial_axes(input_);
+    if (input_.rank() == count + 1 && offer_shapes(with_batch_axis(input_), weights_)) return;
+    if (input_.rank() != count + 2) return;
+    const Shape channels_last = order_with_innermost(input_.rank(), 1);
+    if (offer_shapes(permuted(input_, nchw ? inverse(channels_last) : channels_last), weights_)) return;
     constexpr int64_t kLargestSide = 256;  // Larger than any window in use.
     for (int64_t side = 1; side <= kLargestSide; ++side) {
       Shape input = input_;
-      for (const int axis : {nchw ? 2 : 1, nchw ? 3 : 2}) input[axis] = std::max(input[axis], side);
+      for (int64_t& size : std::span(&input[nchw ? 2 : 1], count)) size = std::max(size, side);
       if (input != input_ && offer_shapes(input, weights_)) return;
     }
   }

@@ -65,7 +65,7 @@ void check_application(const Bound& call) {
     fail("{} is a function, so its result cannot be applied to {:.60}", name,
          to_string(operands[0]));
   }
-  const size_t tensors = name == "nn.MaxUnpool2d" ? 2 : 1;
+  const size_t tensors = name.starts_with("nn.MaxUnpool") ? 2 : 1;
   if (operands.size() > tensors) {
     fail(
         "{}: {:.60} would be left out. Give the layer its input, and anything else as a keyword "

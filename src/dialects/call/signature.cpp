@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dialects/arguments.hpp"
 #include "runtime/fail.hpp"
 
 namespace transom::call {
@@ -104,15 +105,15 @@ std::string Bound::word(std::string_view name) const {
 }
 
 Ints Bound::ints(std::string_view name, std::optional<int64_t> any_first) const {
-  constexpr std::string_view kWanted = "a whole number or a list of up to four";
+  constexpr std::string_view kWanted = "a whole number or a list of up to six";
   const Value& found = value(name);
   if (found.kind == Value::Kind::none) return {};
   if (found.kind == Value::Kind::integer) return found.integer;
-  if (found.kind != Value::Kind::list || found.items.size() > 4) refuse(name, kWanted);
+  if (found.kind != Value::Kind::list || found.items.size() > size_t{2} * kMaxSpatialAxes) refuse(name, kWanted);
   Ints numbers;
   for (const Value& item : found.items) {
     const bool is_number = item.kind == Value::Kind::integer;
-    if (any_first && numbers.empty() && found.items.size() == 4 &&
+    if (any_first && numbers.empty() && std::ssize(found.items) == spatial_axes() + 2 &&
         (!is_number || item.integer == -1)) {
       numbers.push_back(*any_first);
     } else if (is_number) {
@@ -124,19 +125,45 @@ Ints Bound::ints(std::string_view name, std::optional<int64_t> any_first) const 
   return numbers;
 }
 
-Shape Bound::positive_pair(std::string_view name) const {
+Shape Bound::positive_sizes(std::string_view name, int count) const {
   const Ints sizes = ints(name);
-  if (sizes.empty() || sizes.size() > 2 || sizes[0] < 1 || sizes[sizes.size() - 1] < 1) {
-    refuse(name, "a positive number, or two for height and width");
+  if ((sizes.size() != 1 && sizes.size() != count) || *std::min_element(sizes.begin(), sizes.end()) < 1) {
+    constexpr std::array kWanted{"a positive number", "a positive number, or two for height and width",
+                                 "a positive number, or three for depth, height and width"};
+    refuse(name, kWanted.at(count - 1));
   }
-  return {sizes[0], sizes[sizes.size() - 1]};
+  return broadcast_to_axes(sizes, count);
 }
 
 Layout Bound::layout() const {
   if (signature->dialect() == Dialect::torch) return Layout::nchw;
   if (is_none("data_format")) return Layout::nhwc;
-  const std::string format = word("data_format");
-  return format == "NCHW" || format == "channels_first" ? Layout::nchw : Layout::nhwc;
+  return is_among(word("data_format"), "NCW NCHW NCDHW channels_first") ? Layout::nchw : Layout::nhwc;
+}
+
+std::optional<int> Bound::named_axes() const {
+  if (const std::optional<int> count = axes_in_name(syntax.name)) return count;
+  if (!signature->follows_rank) return std::nullopt;
+  constexpr std::array kWords{"linear NWC NCW", "bilinear NHWC NCHW", "trilinear NDHWC NCDHW"};
+  const std::string said = unquoted(value(slot("mode") ? "mode" : "data_format"));
+  for (int count = 1; count <= kMaxSpatialAxes; ++count) {
+    if (is_among(said, kWords[count - 1])) return count;
+  }
+  return std::nullopt;
+}
+
+int Bound::spatial_axes(const Shape& input) const {
+  const int count = input.rank() - 2;
+  const bool follows = signature->follows_rank && count >= 1 && count <= kMaxSpatialAxes;
+  return named_axes().value_or(follows ? count : 2);
+}
+
+std::optional<int> axes_in_name(std::string_view name) {
+  const std::string lower = lower_case(last_part(name));
+  for (int count = 1; count <= kMaxSpatialAxes; ++count) {
+    if (lower.find(fmt::format("{}d", count)) != std::string::npos) return count;
+  }
+  return std::nullopt;
 }
 
 }  // namespace transom::call

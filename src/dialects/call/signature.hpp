@@ -37,7 +37,8 @@ class Composer;
 struct Term;
 
 struct Signature {
-  /// As Python would print it: "nn.ZeroPad2d(padding)". Those without a default are required.
+  /// As Python would print it: "nn.ZeroPad2d(padding)". Those without a default are required. In a
+  /// table, "nn.ZeroPad[123]d" stands for three signatures, here and among the synonyms.
   std::string_view declaration;
   Family family;
   /// Null for one that runs only in a network.
@@ -46,6 +47,8 @@ struct Signature {
   std::string_view synonyms;
   /// If set, a network uses this in place of `resolve`.
   Term (*compose)(const Bound& call, Composer& graph) = nullptr;
+  /// As in its framework, it takes signals, images and volumes under one name.
+  bool follows_rank = false;
 
   std::string_view name() const { return declaration.substr(0, declaration.find('(')); }
   Dialect dialect() const;
@@ -53,8 +56,10 @@ struct Signature {
 };
 
 std::span<const Signature> torch_signatures();
+std::span<const Signature> torch_spatial_signatures();
 std::span<const Signature> tf_signatures();
 std::span<const Signature> keras_signatures();
+std::span<const Signature> keras_spatial_signatures();
 std::span<const Signature> activation_signatures();
 std::span<const Signature> tensor_signatures();
 
@@ -122,15 +127,26 @@ struct Bound {
   bool flag(std::string_view name) const;
   /// A string, or a bare word as `print(model)` writes one.
   std::string word(std::string_view name) const;
-  /// Empty for None. `any_first` stands for a first of four items that is not a number.
+  /// Empty for None. `any_first` stands for the batch size of a whole shape, if that is no number.
   Ints ints(std::string_view name, std::optional<int64_t> any_first = {}) const;
-  /// One positive number or two, as (height, width).
-  Shape positive_pair(std::string_view name) const;
+  /// One positive number for each of `count` spatial axes, from as many or from one.
+  Shape positive_sizes(std::string_view name, int count) const;
+  Shape positive_sizes(std::string_view name) const { return positive_sizes(name, spatial_axes()); }
 
   /// Throws "NAME: ARGUMENT must be WANTED, but got VALUE".
   [[noreturn]] void refuse(std::string_view name, std::string_view wanted) const;
   Layout layout() const;
+
+  /// The number of spatial axes that its name, its `mode` or its `data_format` fixes, if one does.
+  std::optional<int> named_axes() const;
+  /// Without such a number, it works on images.
+  int spatial_axes() const { return named_axes().value_or(2); }
+  /// The same, unless the signature follows the rank of its input.
+  int spatial_axes(const Shape& input) const;
 };
+
+/// The 3 of "Conv3d", "MaxPooling3D" or "conv3d_transpose".
+std::optional<int> axes_in_name(std::string_view name);
 
 struct BindOptions {
   /// Whose is meant by a bare name that two frameworks share, such as `Flatten` or `conv2d`.

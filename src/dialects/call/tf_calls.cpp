@@ -10,9 +10,9 @@ using Layers = std::vector<Layer>;
 
 tf::Padding padding_of(const Bound& call) {
   const Value& padding = call.value("padding");
-  constexpr std::string_view kWanted = "'SAME', 'VALID' or four pairs [before, after]";
+  constexpr std::string_view kWanted = "'SAME', 'VALID' or a pair [before, after] for each axis";
   if (padding.kind == Value::Kind::string) return call.word("padding");
-  if (padding.items.size() != 4) call.refuse("padding", kWanted);
+  if (padding.items.empty()) call.refuse("padding", kWanted);
   std::vector<tf::Padding::Pair> pairs;
   for (const Value& pair : padding.items) {
     if (pair.items.size() != 2 || pair.items[0].kind != Value::Kind::integer ||
@@ -29,27 +29,29 @@ SizeRule rule_of(const Bound& call) {
   return !padding.pairs && (padding.name[0] | ' ') == 's' ? SizeRule::same : SizeRule::floor;
 }
 
-std::string format_of(const Bound& call) {
-  return call.is_none("data_format") ? "NHWC" : call.word("data_format");
+std::optional<std::string> format_of(const Bound& call) {
+  return call.is_none("data_format") ? std::nullopt : std::optional(call.word("data_format"));
 }
 
 Ints ints_or_one(const Bound& call, std::string_view name) {
   return call.is_none(name) ? Ints(1) : call.ints(name);
 }
 
-template <Convolution (*Resolve)(const Shape&, const Shape&, const tf::Conv2dOptions&)>
 Layers convolution(const Bound& call, const Shapes& shapes) {
-  const Convolution resolved = Resolve(shapes.input, required_weights(call, shapes),
-                                       {.strides = ints_or_one(call, "strides"),
-                                        .padding = padding_of(call),
-                                        .data_format = format_of(call),
-                                        .dilations = ints_or_one(call, "dilations")});
+  const Shape& weights = required_weights(call, shapes);
+  const tf::ConvOptions options{.strides = ints_or_one(call, call.slot("stride") ? "stride" : "strides"),
+                                .padding = padding_of(call),
+                                .data_format = format_of(call),
+                                .dilations = ints_or_one(call, "dilations")};
+  const Convolution resolved = call.signature->family == Family::depthwise
+                                   ? tf::resolve_depthwise_conv2d(shapes.input, weights, options)
+                                   : tf::resolve_conv(call.spatial_axes(), shapes.input, weights, options);
   return {convolution_layer(resolved, rule_of(call), /*bias=*/false)};
 }
 
 Layers transposed(const Bound& call, const Shapes& shapes) {
   const Convolution resolved =
-      tf::resolve_conv2d_transpose(shapes.input, required_weights(call, shapes),
+      tf::resolve_conv_transpose(call.spatial_axes(), shapes.input, required_weights(call, shapes),
                                    {.output_shape = call.ints("output_shape", shapes.input[0]),
                                     .strides = ints_or_one(call, "strides"),
                                     .padding = padding_of(call),
@@ -58,9 +60,9 @@ Layers transposed(const Bound& call, const Shapes& shapes) {
   return {convolution_layer(resolved, rule_of(call), /*bias=*/false)};
 }
 
-template <Pooling (*Resolve)(const Shape&, const tf::PoolOptions&)>
+template <Pooling (*Resolve)(int, const Shape&, const tf::PoolOptions&)>
 Layers pooling(const Bound& call, const Shapes& shapes) {
-  const Pooling resolved = Resolve(shapes.input, {.ksize = call.ints("ksize"),
+  const Pooling resolved = Resolve(call.spatial_axes(shapes.input), shapes.input, {.ksize = call.ints("ksize"),
                                                   .strides = ints_or_one(call, "strides"),
                                                   .padding = padding_of(call),
                                                   .data_format = format_of(call)});
@@ -109,14 +111,14 @@ Layers pad(const Bound& call, const Shapes& shapes) {
 
 Layers resize(const Bound& call, const Shapes& shapes) {
   return {
-      resizing_layer(call, shapes.input, tf_resizing(call, "method"), call.positive_pair("size"))};
+      resizing_layer(call, shapes.input, tf_resizing(call, "method"), call.positive_sizes("size"))};
 }
 
 Term response_norm(const Bound& call, Composer& graph) {
   const Term x = graph.input(call);
   const int64_t radius = call.integer("depth_radius");
   return normalise_responses(graph, x,
-                             {height_axis(call, x.shape) + 2, radius, radius, call.real("bias"),
+                             {first_spatial_axis(call, x.shape) + 2, radius, radius, call.real("bias"),
                               call.real("alpha"), call.real("beta")});
 }
 
@@ -135,19 +137,20 @@ Term depth_to_space(const Bound& call, Composer& graph) {
 }
 
 constexpr Signature kSignatures[] = {
-    {"tf.nn.conv2d(input, filters, strides, padding, data_format='NHWC', dilations=None, "
+    {"tf.nn.conv1d(input, filters, stride, padding, data_format=None, dilations=None, name=None)", Family::convolution, convolution},
+    {"tf.nn.conv[23]d(input, filters, strides, padding, data_format=None, dilations=None, "
      "name=None)",
-     Family::convolution, convolution<tf::resolve_conv2d>},
+     Family::convolution, convolution},
     {"tf.nn.depthwise_conv2d(input, filter, strides, padding, data_format=None, dilations=None, "
      "name=None)",
-     Family::depthwise, convolution<tf::resolve_depthwise_conv2d>},
-    {"tf.nn.conv2d_transpose(input, filters, output_shape, strides, padding='SAME', "
-     "data_format='NHWC', dilations=None, name=None)",
+     Family::depthwise, convolution},
+    {"tf.nn.conv[123]d_transpose(input, filters, output_shape, strides, padding='SAME', "
+ "data_format=None, dilations=None, name=None)",
      Family::transposed, transposed},
     {"tf.nn.max_pool(input, ksize, strides, padding, data_format=None, name=None)",
-     Family::max_pooling, pooling<tf::resolve_max_pool>, "max_pool2d max_pool_v2"},
+     Family::max_pooling, pooling<tf::resolve_max_pool>, "max_pool1d max_pool2d max_pool3d max_pool_v2", nullptr, /*follows_rank=*/true},
     {"tf.nn.avg_pool(input, ksize, strides, padding, data_format=None, name=None)",
-     Family::average_pooling, pooling<tf::resolve_avg_pool>, "avg_pool2d avg_pool_v2"},
+     Family::average_pooling, pooling<tf::resolve_avg_pool>, "avg_pool1d avg_pool2d avg_pool3d avg_pool_v2", nullptr, /*follows_rank=*/true},
     {"tf.nn.max_pool_with_argmax(input, ksize, strides, padding, data_format='NHWC', "
      "output_dtype=tf.int64, include_batch_in_index=False, name=None)",
      Family::max_pooling, pooling_with_argmax},
@@ -160,12 +163,15 @@ constexpr Signature kSignatures[] = {
     {"tf.image.resize(input, size, method='bilinear')", Family::image, resize},
 
     // TensorFlow 1's, where the order of the arguments differs.
+    {"tf.compat.v1.nn.conv1d(input, filters, stride, padding, use_cudnn_on_gpu=None, "
+     "data_format=None, name=None, dilations=None)",
+     Family::convolution, convolution},
     {"tf.compat.v1.nn.conv2d(input, filter, strides, padding, use_cudnn_on_gpu=True, "
      "data_format='NHWC', dilations=None, name=None)",
-     Family::convolution, convolution<tf::resolve_conv2d>},
+     Family::convolution, convolution},
     {"tf.compat.v1.nn.depthwise_conv2d(input, filter, strides, padding, dilations=None, name=None, "
      "data_format=None)",
-     Family::depthwise, convolution<tf::resolve_depthwise_conv2d>},
+     Family::depthwise, convolution},
     {"tf.compat.v1.nn.dropout(x, keep_prob=None, noise_shape=None, seed=None, name=None, "
      "rate=None)",
      Family::any_shape, dropout},

@@ -32,16 +32,27 @@ struct LayerFunction {
   std::string_view parameters;
 };
 
+constexpr std::string_view kOfConvolution = "filters kernel_size strides padding data_format dilation_rate activation use_bias";
+constexpr std::string_view kOfTransposed = "filters kernel_size strides padding data_format activation use_bias";
+constexpr std::string_view kOfSeparable =
+    "filters kernel_size strides padding data_format dilation_rate depth_multiplier activation "
+    "use_bias";
+constexpr std::string_view kOfPooling = "pool_size strides padding data_format";
+
 constexpr LayerFunction kOfTfLayers[] = {
-    {"conv2d", "Conv2D",
-     "filters kernel_size strides padding data_format dilation_rate activation use_bias"},
-    {"conv2d_transpose", "Conv2DTranspose",
-     "filters kernel_size strides padding data_format activation use_bias"},
-    {"separable_conv2d", "SeparableConv2D",
-     "filters kernel_size strides padding data_format dilation_rate depth_multiplier activation "
-     "use_bias"},
-    {"max_pooling2d", "MaxPooling2D", "pool_size strides padding data_format"},
-    {"average_pooling2d", "AveragePooling2D", "pool_size strides padding data_format"},
+    {"conv1d", "Conv1D", kOfConvolution},
+    {"conv2d", "Conv2D", kOfConvolution},
+    {"conv3d", "Conv3D", kOfConvolution},
+    {"conv2d_transpose", "Conv2DTranspose", kOfTransposed},
+    {"conv3d_transpose", "Conv3DTranspose", kOfTransposed},
+    {"separable_conv1d", "SeparableConv1D", kOfSeparable},
+    {"separable_conv2d", "SeparableConv2D", kOfSeparable},
+    {"max_pooling1d", "MaxPooling1D", kOfPooling},
+    {"max_pooling2d", "MaxPooling2D", kOfPooling},
+    {"max_pooling3d", "MaxPooling3D", kOfPooling},
+    {"average_pooling1d", "AveragePooling1D", kOfPooling},
+    {"average_pooling2d", "AveragePooling2D", kOfPooling},
+    {"average_pooling3d", "AveragePooling3D", kOfPooling},
     {"dense", "Dense", "units activation use_bias"},
     {"flatten", "Flatten", "name data_format"},
     {"dropout", "Dropout", "rate noise_shape seed training"},

@@ -39,7 +39,9 @@ int likely_rank(const call::Syntax& syntax, int rank) {
   if (name.starts_with("Global")) return 2;
   if (name.starts_with("reduce_") || is_among(name, "squeeze mean sum amax amin"))
     return rank - count("dim axis", 1);
-  return call::lower_case(name).ends_with("2d") ? 4 : rank;
+  // BatchNorm1d takes features as well as signals.
+  const std::optional<int> axes = call::axes_in_name(name);
+  return axes && !name.ends_with("BatchNorm1d") ? *axes + 2 : rank;
 }
 
 }  // namespace
