@@ -51,7 +51,7 @@ void run_command(const CommandOptions& options, const RunOptions& files);
 void bench_command(const CommandOptions& options, double seconds);
 
 struct ExplainCommandOptions {
-  std::optional<OutputCell> at;
+  std::optional<Shape> at;
   std::string html;
   /// Also time each layer of a network.
   bool timed = false;

@@ -286,7 +286,8 @@ class CommandLine {
     command
         .add_option_function<std::string>(
             "--at", [this](const std::string& text) { explain_.at = read_cell(text); },
-            "Mark one output's window and show its arithmetic; counts from 0")
+            "Mark one output's window and show its arithmetic; counts from 0. A signal "
+            "has COL alone, and a volume PLANE,ROW,COL")
         ->type_name("ROW,COL[,CHANNEL]");
     command.add_flag("--time", explain_.timed, "Run a network, and add each layer's time");
     add_text(command, "--html", explain_.html, "FILE", "Also write an interactive page");
@@ -433,12 +434,12 @@ class CommandLine {
              "Of the input, such as 1x3x32x32 [as in training]");
   }
 
-  static OutputCell read_cell(const std::string& text) {
+  static Shape read_cell(const std::string& text) {
     const std::vector<int64_t> numbers = parse_list<int64_t>(text);
-    if (numbers.size() < 2 || numbers.size() > 3) {
-      throw CLI::ValidationError("--at must be ROW,COL or ROW,COL,CHANNEL, but is '" + text + "'");
+    if (numbers.empty() || numbers.size() > kMaxSpatialAxes + 1) {
+      throw CLI::ValidationError("--at must be ROW,COL or ROW,COL,CHANNEL for an image, but is '" + text + "'");
     }
-    return {numbers[0], numbers[1], numbers.size() == 3 ? std::optional(numbers[2]) : std::nullopt};
+    return Shape(numbers);
   }
 
   CLI::App app_{"Convolution, transposed convolution and pooling, with each framework's answer.",

@@ -20,8 +20,9 @@ Network configured(const Network& network, const SubjectOptions& options) {
   }
   NetworkOptions settings{network.options().weights, options.seed, options.exact};
   if (are_arrays) {
-    const Call convolution = Call::parse(
-        network.layout() == Layout::nchw ? "F.conv2d(x, w)" : "tf.nn.conv2d(x, w, 1, 'SAME')");
+    const int axes = input_rules(network).spatial_axes;
+    const Call convolution = Call::parse(network.layout() == Layout::nchw ? fmt::format("F.conv{}d(x, w)", axes)
+        : fmt::format("tf.nn.conv{}d(x, w, 1, 'SAME')", axes));
     settings.weights = NamedTensors{{{"arr_0", weights_for(convolution, options)}}};
     if (!options.bias.empty())
       settings.weights->tensors["arr_1"] = read_bias(options.bias, options.seed);
@@ -62,7 +63,7 @@ Subject::Subject(const SubjectOptions& options)
     has_given_weights_ = !options.weights.empty() && !shape_argument(options.weights);
     if (!options.bias.empty()) call_options_.bias = read_bias(options.bias, options.seed);
     if (!options.indices.empty())
-      call_options_.indices = read_indices(options.indices, call.layout());
+      call_options_.indices = read_indices(options.indices, call.layout(), transom::input_rules(call).spatial_axes);
   }
   print_notes(std::visit([](const auto& what) { return what.notes(); }, what_));
 }

@@ -27,13 +27,18 @@ struct Operand {
   Tensor values;
 };
 
-/// One output of the first image, counted from 0.
+/// One output of the first sample, counted from 0. A signal has only columns.
 struct OutputCell {
   int64_t row = 0;
   int64_t column = 0;
   /// By default, the first few.
   std::optional<int64_t> channel;
+  /// Along the depth of a volume.
+  int64_t plane = 0;
 };
+
+/// From a number for each spatial axis of the call, outermost first, and perhaps a channel.
+OutputCell output_cell(const Call& call, const Shape& input, const Shape& numbers);
 
 /// For a call. A network brings its own weights and settings.
 struct ExplainOptions {

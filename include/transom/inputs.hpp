@@ -33,6 +33,8 @@ struct InputRules {
   ModelCard card;
   /// The network takes uint8 and scales it itself, so pictures and shapes give such pixels.
   bool takes_bytes = false;
+  /// With 1, a row of numbers is a signal. With 3, three axes are a volume with one channel.
+  int spatial_axes = 2;
 };
 
 InputRules input_rules(const Network& network);
@@ -147,6 +149,6 @@ Tensor read_weights(const std::string& argument, const Call& call, uint64_t seed
 Tensor read_bias(const std::string& argument, uint64_t seed = 0);
 
 /// The int64 positions for unpooling. A matrix is one image with one channel.
-Tensor read_indices(const std::string& argument, Layout layout = Layout::nchw);
+Tensor read_indices(const std::string& argument, Layout layout = Layout::nchw, int spatial_axes = 2);
 
 }  // namespace transom

@@ -262,8 +262,7 @@ nb::tuple port_network(const Network& network, handle input_shape, bool to_torch
                                   to_torch ? PortTarget::torch : PortTarget::keras);
   nb::list inputs;
   for (const Shape& shape : ported.inputs) inputs.append(tuple_of(shape));
-  return nb::make_tuple(ported.code, copies_of(ported.weights), inputs, ported.summary,
-                        ported.notes);
+  return nb::make_tuple(ported.code, copies_of(ported.weights), inputs, ported.summary, ported.notes, tuple_of(ported.moved_ranks));
 }
 
 void write_ported(const nb::bytes& folder, const std::string& code, const nb::bytes& npz,
@@ -277,16 +276,6 @@ Operand operand(const Reader& read, const char* name, handle value,
   if (value.is_none()) return {};
   if (nb::isinstance<nb::tuple>(value)) return Shape(read.ints(name, value));
   return copy_of(read.op, name, value, keep_whole_numbers);
-}
-
-std::optional<OutputCell> output_cell(const Reader& read, handle at) {
-  if (at.is_none()) return std::nullopt;
-  const Ints cell = read.ints("at", at);
-  if (cell.size() != 2 && cell.size() != 3) {
-    throw Error(fmt::format("{}: at must be (row, column) or (row, column, channel), but is {}",
-                            read.op, to_string(cell)));
-  }
-  return OutputCell{cell[0], cell[1], cell.size() == 3 ? std::optional(cell[2]) : std::nullopt};
 }
 
 std::unique_ptr<Explanation> explain_text(handle what, handle input, handle weights, handle bias,
@@ -322,11 +311,14 @@ std::unique_ptr<Explanation> explain_text(handle what, handle input, handle weig
   if (nb::len(labels) > 0) throw Error("explain: labels name the classes of a network");
   if (is_state_dict) throw TypeError("explain: the weights of one call are an array or a shape");
   const Call& call = std::get<Call>(subject);
-  return explain(call, operand(read, "input", input, call.is_max_pooling()),
+  const Operand x = operand(read, "input", input, call.is_max_pooling());
+  std::optional<OutputCell> cell;
+  if (!at.is_none()) cell = output_cell(call, x.shape, read.ints("at", at));
+  return explain(call, x,
                  {.weights = operand(read, "weights", weights),
                   .bias = copy_of(read.op, "bias", bias),
                   .indices = copy_of(read.op, "indices", indices),
-                  .at = output_cell(read, at),
+                  .at = cell,
                   .exact = read.flag("exact", exact),
                   .seed = read.seed(seed).value_or(0)});
 }

@@ -10,22 +10,23 @@ from transom._types import Array
 _Run = Callable[[list[Array]], Sequence[Array]]
 
 
-def _in_layout(x: Array, from_last: bool, to_last: bool) -> Array:
-    if x.ndim != 4 or from_last == to_last:
+def _move_channels(x: Array, ranks: Sequence[int], to_last: bool) -> Array:
+    if x.ndim not in ranks:
         return x
-    return np.ascontiguousarray(np.moveaxis(x, *((1, 3) if to_last else (3, 1))))
+    return np.ascontiguousarray(np.moveaxis(x, *((1, -1) if to_last else (-1, 1))))
 
 
 def compare(
-    source: _Run, port: _Run, shapes: Shapes, given: Array, source_last: bool, port_last: bool
+    source: _Run, port: _Run, shapes: Shapes, given: Array, moved: Sequence[int], port_last: bool
 ) -> tuple[float, float]:
     """The largest difference and the largest finite result. Equal infinities and NaNs agree.
 
     `shapes` are those of the port's inputs. They get random numbers, unless `given` is an array.
+    The two models have the channels at opposite ends in arrays whose rank is among `moved`.
     """
     random = np.random.default_rng(0)
     inputs = [
-        _in_layout(random.standard_normal(shape, np.float32), port_last, source_last)
+        _move_channels(random.standard_normal(shape, np.float32), moved, not port_last)
         for shape in shapes
     ]
     if hasattr(given, "shape"):
@@ -33,8 +34,8 @@ def compare(
         inputs[0] = np.asarray(values, np.float32)[: len(inputs[0])]
     expected = source(inputs)
     results = [
-        _in_layout(y, port_last, source_last)
-        for y in port([_in_layout(x, source_last, port_last) for x in inputs])
+        _move_channels(y, moved, not port_last)
+        for y in port([_move_channels(x, moved, port_last) for x in inputs])
     ]
     if [y.shape for y in results] != [y.shape for y in expected]:
         return float("inf"), 0

@@ -332,10 +332,11 @@ def explain(
 ) -> Explanation:
     """Shows what a call, such as "MaxPool2d(3, ceil_mode=True)", does to an input.
 
-    `input` and `weights` are arrays, or shapes such as (1, 4, 7, 2). `at` is the (row, column) or
-    (row, column, channel) of an output whose arithmetic to show. `call` may also be several layers,
-    or whatever `load` takes or returns, and then `weights` is as in `load`. Text is parsed, never
-    evaluated. A model that knows its shape needs no `input`, and `labels` names its classes.
+    `input` and `weights` are arrays, or shapes such as (1, 4, 7, 2). `at` is the place of an
+    output whose arithmetic to show, such as (row, column), and then perhaps its channel. `call` may
+    also be several layers, or whatever `load` takes or returns, and then `weights` is as in `load`.
+    Text is parsed, never evaluated. A model that knows its shape needs no `input`, and `labels`
+    names its classes.
     """
     if isinstance(labels, str):
         raise TypeError("explain: labels must be a list of names, not one string")

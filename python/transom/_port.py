@@ -94,7 +94,7 @@ def port(
     shape = network.known_input_shape() if input is None else shape_of(input)
     if shape is None:
         raise ValueError("port: the model does not say what it takes: give an input or its shape")
-    code, arrays, shapes, summary, notes = network.port(shape, to == "torch")
+    code, arrays, shapes, summary, notes, ranks = network.port(shape, to == "torch")
     for note in dict.fromkeys([*missed, *notes]):
         warnings.warn(note, stacklevel=2)
     ported = Ported(code, arrays)
@@ -117,9 +117,8 @@ def port(
         from transom._comparison import compare
 
         source = live.run if live else lambda inputs: network.run(inputs, False, None)
-        ported.difference, largest = compare(
-            source, target.run, shapes, input, network.has_channels_last(), to == "keras"
-        )
+        moved = ranks if network.has_channels_last() != (to == "keras") else ()
+        ported.difference, largest = compare(source, target.run, shapes, input, moved, to == "keras")
         lines.append(
             f"The largest difference between the two models is {ported.difference:.1e}, "
             f"on results of up to {largest:.3g}."

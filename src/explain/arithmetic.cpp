@@ -18,23 +18,22 @@ std::string factor(double value) {
 
 }  // namespace
 
-Arithmetic::Arithmetic(const Sample& sample, int64_t row, int64_t column, int64_t channel)
-    : sample_(sample),
-      row_(row),
-      column_(column),
-      channel_(channel),
-      rows_((*sample.axes)[0].taps(row)),
-      columns_((*sample.axes)[1].taps(column)) {}
+Arithmetic::Arithmetic(const Sample& sample, const Point& output, int64_t channel)
+    : sample_(sample), output_(output), channel_(channel) {
+  for (size_t axis = 0; axis < output.size(); ++axis) taps_[axis] = (*sample.axes)[axis].taps(output[axis]);
+}
 
 bool Arithmetic::is_cropped() const {
-  const Shape& shape = sample_.output.shape();
-  return row_ < 0 || row_ >= shape[1] || column_ < 0 || column_ >= shape[2];
+  for (size_t axis = 0; axis < output_.size(); ++axis) {
+    if (output_[axis] < 0 || output_[axis] >= (*sample_.axes)[axis].outputs()) return true;
+  }
+  return false;
 }
 
 double Arithmetic::value() const {
   if (!is_cropped()) return result(sample_.output);
   double sum = sample_.bias.defined() ? element(sample_.bias, {channel_}) : 0;
-  for (int64_t plane = 0; plane < sample_.plane_count(); ++plane) sum += subtotal(plane);
+  for (int64_t map = 0; map < sample_.map_count(); ++map) sum += subtotal(map);
   return sum;
 }
 
@@ -49,20 +48,20 @@ std::string Arithmetic::text() const {
         sample_.indices.defined() ? ", at index " + number(result(sample_.indices)) : "");
   }
   return fmt::format("({}) / {} = {}", values(" + "),
-                     divisor_of(*layer.as<Pooling>(), row_, column_), number(value()));
+                     divisor_of(*layer.as<Pooling>(), output_), number(value()));
 }
 
-double Arithmetic::subtotal(int64_t plane) const {
+double Arithmetic::subtotal(int64_t map) const {
   double sum = 0;
-  for_terms(plane, plane + 1, [&](const Term& term) {
+  for_terms(map, map + 1, [&](const Term& term) {
     sum += term.value.value_or(0) * weight(term);
     return true;
   });
   return sum;
 }
 
-std::string Arithmetic::products(int64_t plane) const {
-  const std::vector<std::string> terms = written(plane, plane + 1, [&](const Term& term) {
+std::string Arithmetic::products(int64_t map) const {
+  const std::vector<std::string> terms = written(map, map + 1, [&](const Term& term) {
     return factor(term.value.value_or(0)) + "*" + factor(weight(term));
   });
   return terms.empty() ? "no input" : strings::join(terms, " + ");
@@ -72,7 +71,7 @@ std::optional<Term> Arithmetic::winner() const {
   if (!sample_.takes_maxima()) return std::nullopt;
   const double largest = value();
   std::optional<Term> found;
-  for_terms(0, sample_.plane_count(), [&](const Term& term) {
+  for_terms(0, sample_.map_count(), [&](const Term& term) {
     if (term.value && (*term.value == largest || (std::isnan(*term.value) && std::isnan(largest))))
       found = term;
     return !found;
@@ -81,21 +80,23 @@ std::optional<Term> Arithmetic::winner() const {
 }
 
 double Arithmetic::result(const Tensor& tensor) const {
-  return element(tensor, {0, row_, column_, channel_});
+  return element(tensor, output_, channel_);
 }
 
 double Arithmetic::weight(const Term& term) const {
-  return sample_.weight(channel_, term.plane, term.row.index, term.column.index);
+  return sample_.weight(channel_, term.map, term.tap);
 }
 
 void Arithmetic::for_terms(int64_t first, int64_t end,
                            const std::function<bool(const Term&)>& visit) const {
-  for (int64_t index = first; index < std::min(end, sample_.plane_count()); ++index) {
-    const Plane plane = sample_.plane(channel_, index);
-    for (const Tap& row : rows_) {
-      for (const Tap& column : columns_) {
-        if (!visit({sample_.value(plane, row.position, column.position), index, row, column}))
-          return;
+  for (int64_t index = first; index < std::min(end, sample_.map_count()); ++index) {
+    const InputMap map = sample_.map(channel_, index);
+    for (const Tap& plane : taps_[kDepth]) {
+      for (const Tap& row : taps_[kHeight]) {
+        for (const Tap& column : taps_[kWidth]) {
+          const Point position{plane.position, row.position, column.position};
+          if (!visit({sample_.value(map, position), index, position, {plane.index, row.index, column.index}})) return;
+        }
       }
     }
   }
@@ -114,17 +115,17 @@ std::vector<std::string> Arithmetic::written(
 
 std::string Arithmetic::values(std::string_view between) const {
   const auto write = [](const Term& term) { return term.value ? number(*term.value) : ""; };
-  return strings::join(written(0, sample_.plane_count(), write), between);
+  return strings::join(written(0, sample_.map_count(), write), between);
 }
 
 std::string Arithmetic::sum_of_subtotals(double total) const {
   std::vector<std::string> terms;
-  for (int64_t plane = 0; plane < std::min(sample_.plane_count(), kMostSubtotals); ++plane) {
-    const double part = subtotal(plane);
+  for (int64_t map = 0; map < std::min(sample_.map_count(), kMostSubtotals); ++map) {
+    const double part = subtotal(map);
     terms.push_back(factor(part));
     total -= part;
   }
-  if (const int64_t others = sample_.plane_count() - kMostSubtotals; others > 0)
+  if (const int64_t others = sample_.map_count() - kMostSubtotals; others > 0)
     terms.push_back(fmt::format("{} from {}", factor(total), counted(others, "more channel")));
   return strings::join(terms, " + ");
 }
@@ -142,11 +143,12 @@ std::string Arithmetic::convolution() const {
 }
 
 std::string Arithmetic::unpooling() const {
-  const int64_t index = row_ * (*sample_.axes)[1].outputs() + column_;
+  const Shape& shape = sample_.output.shape();
+  const int64_t index = index_of(output_, {shape[1], shape[2], shape[3]});
   const std::vector<std::string> candidates = written(0, 1, [&](const Term& term) {
-    const Shape cell{0, term.row.position, term.column.position, channel_};
+    
     return fmt::format("{} has index {}", number(*term.value),
-                       number(element(sample_.indices, cell)));
+                       number(element(sample_.indices, term.position, channel_)));
   });
   return fmt::format("this is index {}; {}; so it is {}", index,
                      candidates.empty() ? "no window holds it" : in_words(candidates),

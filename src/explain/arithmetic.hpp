@@ -14,16 +14,17 @@ constexpr int64_t kMostSubtotals = 64;
 struct Term {
   /// Nothing for padding without a value.
   std::optional<double> value;
-  /// Among the planes that the output's channel reads.
-  int64_t plane = 0;
-  Tap row;
-  Tap column;
+  /// Among the maps that the output's channel reads.
+  int64_t map = 0;
+  /// Along the input, and along the kernel.
+  Point position{};
+  Point tap{};
 };
 
 /// How one output comes about. It may be one of those that a transposed convolution crops away.
 class Arithmetic {
  public:
-  Arithmetic(const Sample& sample, int64_t row, int64_t column, int64_t channel);
+  Arithmetic(const Sample& sample, const Point& output, int64_t channel);
 
   bool is_cropped() const;
   /// The kernel's own, unless the output is cropped.
@@ -31,9 +32,9 @@ class Arithmetic {
   /// Such as "max(7, 14) = 14". Where the sample has subtotals, it adds up those.
   std::string text() const;
 
-  /// What one plane adds to the output of a convolution, and the products that make that up.
-  double subtotal(int64_t plane) const;
-  std::string products(int64_t plane) const;
+  /// What one map adds to the output of a convolution, and the products that make that up.
+  double subtotal(int64_t map) const;
+  std::string products(int64_t map) const;
 
   /// The input that a maximum took: of equal ones, the first.
   std::optional<Term> winner() const;
@@ -41,7 +42,7 @@ class Arithmetic {
  private:
   double result(const Tensor& tensor) const;
   double weight(const Term& term) const;
-  /// Visits the terms of the planes from `first` up to `end`, while `visit` returns true.
+  /// Visits the terms of the maps from `first` up to `end`, while `visit` returns true.
   void for_terms(int64_t first, int64_t end, const std::function<bool(const Term&)>& visit) const;
   /// What `write` makes of the first terms, without those that it leaves empty.
   std::vector<std::string> written(int64_t first, int64_t end,
@@ -53,11 +54,9 @@ class Arithmetic {
   std::string dropout(const layers::Dropout& operation) const;
 
   const Sample& sample_;
-  int64_t row_;
-  int64_t column_;
+  Point output_;
   int64_t channel_;
-  std::vector<Tap> rows_;
-  std::vector<Tap> columns_;
+  std::array<std::vector<Tap>, kMaxSpatialAxes> taps_;
 };
 
 }  // namespace transom::explaining

@@ -1,12 +1,16 @@
 #include <fmt/format.h>
 
 #include "explain/study.hpp"
+#include "geometry/samples.hpp"
 
 namespace transom::explaining {
 namespace {
 
-std::string pair_text(int64_t rows, int64_t columns) {
-  return rows == columns ? std::to_string(rows) : fmt::format("{}x{}", rows, columns);
+/// Such as "height x width".
+std::string axis_names(int spatial_axes) {
+  std::vector<std::string> names(spatial_axes);
+  for (int i = 0; i < spatial_axes; ++i) names[i] = axis_name(i, spatial_axes);
+  return strings::join(names, " x ");
 }
 
 std::string operator_line(const CallStudy& study) {
@@ -19,14 +23,13 @@ std::string operator_line(const CallStudy& study) {
                               geometry.channel_window * geometry.batch_window);
   }
   if (!study.axes || (*study.axes)[0].adaptive) return line;
-  const Axis& height = (*study.axes)[0].geometry;
-  const Axis& width = (*study.axes)[1].geometry;
-  line += fmt::format(", {}x{} window, stride {}", height.kernel, width.kernel,
-                      pair_text(height.stride, width.stride));
-  if (height.dilation > 1 || width.dilation > 1) {
-    line +=
-        fmt::format(", dilation {} (so it spans {}x{})", pair_text(height.dilation, width.dilation),
-                    height.extent(), width.extent());
+  const WindowAxes& axes = *study.axes;
+  line += fmt::format(fmt::runtime(axes.size() == 1 ? ", window of {}, stride {}" : ", {} window, stride {}"),
+                      axes_text(axes, &Axis::kernel), axes_text(axes, &Axis::stride, /*may_shorten=*/true));
+  if (is_dilated(axes)) {
+    Shape extents;
+    for (const WindowAxis& axis : axes) extents.push_back(axis.geometry.extent());
+    line += fmt::format(", dilation {} (so it spans {})", axes_text(axes, &Axis::dilation, /*may_shorten=*/true), to_string(extents));
   }
   const auto* convolution = study.layer().as<Convolution>();
   if (convolution && convolution->geometry.groups > 1) {
@@ -35,18 +38,26 @@ std::string operator_line(const CallStudy& study) {
   return line;
 }
 
-std::string_view weight_axes(const Convolution& convolution) {
+std::string weight_axes(const Convolution& convolution) {
+  const std::string window = axis_names(convolution.geometry.spatial_axes);
   switch (convolution.weight_layout) {
     case WeightLayout::oihw:
-      return convolution.transposed ? "inputs x outputs per group x height x width"
-                                    : "outputs x inputs per group x height x width";
+      return (convolution.transposed ? "inputs x outputs per group x " : "outputs x inputs per group x ") + window;
     case WeightLayout::hwio:
-      return convolution.transposed ? "height x width x outputs per group x inputs"
-                                    : "height x width x inputs per group x outputs";
+      return window + (convolution.transposed ? " x outputs per group x inputs" : " x inputs per group x outputs");
     case WeightLayout::hwcm:
       break;
   }
-  return "height x width x channels x multiplier";
+  return window + " x channels x multiplier";
+}
+
+const char* indexing_text(const Pooling& pooling) {
+  // TensorFlow's ways exist for images alone.
+  if (pooling.indexing == Indexing::image) return "(row * width + column) * channels + channel, within each image";
+  if (pooling.indexing == Indexing::batch) return "((image * height + row) * width + column) * channels + channel";
+  constexpr std::array kInChannels{"the column, within each channel", "row * width + column, within each channel",
+                                   "(plane * height + row) * width + column, within each channel"};
+  return kInChannels.at(pooling.geometry.spatial_axes - 1);
 }
 
 Fact divisor_fact(const CallStudy& study, const Pooling& pooling) {
@@ -137,11 +148,11 @@ void add_dropout_facts(const layers::Dropout& dropout, std::vector<Fact>& facts)
 
 }  // namespace
 
-std::string describe_shape(const Shape& shape, Layout layout) {
-  const char* axes =
-      layout == Layout::nhwc ? "height x width x channels" : "channels x height x width";
-  const std::string names = shape.rank() == 4   ? fmt::format(" (batch x {})", axes)
-                            : shape.rank() == 3 ? fmt::format(" ({})", axes)
+std::string describe_shape(const Shape& shape, Layout layout, int spatial_axes) {
+  const std::string spatial = axis_names(spatial_axes);
+  const std::string axes = layout == Layout::nhwc ? spatial + " x channels" : "channels x " + spatial;
+  const std::string names = shape.rank() == spatial_axes + 2   ? fmt::format(" (batch x {})", axes)
+                            : shape.rank() == spatial_axes + 1 && shape.rank() > 2 ? fmt::format(" ({})", axes)
                                                 : "";
   return fmt::format("{}{}, {}", to_string(shape), names, counted(shape.elements(), "value"));
 }
@@ -159,7 +170,7 @@ std::vector<Fact> facts_of(const CallStudy& study) {
   }
   if (!study.call.notes().empty()) facts.push_back({"assumed", study.call.notes()});
   const Shape& output = study.layers.back().output;
-  facts.push_back({"input", {describe_shape(layer.input, layer.layout)}});
+  facts.push_back({"input", {describe_shape(layer.input, layer.layout, study.spatial_axes())}});
   facts.push_back(
       {"output", {fmt::format("{}, {}", to_string(output), counted(output.elements(), "value"))}});
   if (study.axes) {
@@ -168,13 +179,7 @@ std::vector<Fact> facts_of(const CallStudy& study) {
   const auto* pooling = layer.as<Pooling>();
   if (pooling && pooling->kind == Pooling::Kind::average)
     facts.push_back(divisor_fact(study, *pooling));
-  if (layer.index_type) {
-    constexpr const char* kIndexings[] = {
-        "row * width + column, within each channel",
-        "(row * width + column) * channels + channel, within each image",
-        "((image * height + row) * width + column) * channels + channel"};
-    facts.push_back({"indices", {kIndexings[static_cast<int>(pooling->indexing)]}});
-  }
+  if (layer.index_type) facts.push_back({"indices", {indexing_text(*pooling)}});
   if (const auto* convolution = layer.as<Convolution>()) {
     add_convolution_facts(study, *convolution, facts);
   } else if (const auto* dropout = layer.as<layers::Dropout>()) {

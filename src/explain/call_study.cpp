@@ -1,5 +1,6 @@
+#include "dialects/call/signature.hpp"
 #include "explain/study.hpp"
-#include "geometry/layout.hpp"
+#include "geometry/samples.hpp"
 #include "runtime/fail.hpp"
 #include "transom/one_shot.hpp"
 
@@ -26,7 +27,7 @@ void find_algorithm(CallStudy& study, const Convolution& convolution) {
   const bool wide = (input.defined() && input.dtype() == DType::float64);
   const Tensor weights = given.defined() ? given : Tensor::zeros(shape);
   const ConvPlan plan(convolution, wide ? weights.to(DType::float64) : weights, {},
-                      {.memory_order = input.defined() ? memory_order_of(input, convolution.layout)
+                      {.memory_order = input.defined() ? memory_order_of(input, convolution.layout, study.spatial_axes())
                                                        : convolution.layout,
                        .exact = study.options.exact});
   study.algorithm = plan.algorithm();
@@ -35,19 +36,31 @@ void find_algorithm(CallStudy& study, const Convolution& convolution) {
 
 void check_cell(const CallStudy& study, const OutputCell& cell) {
   const Layer& layer = study.layer();
-  if (!study.axes && !(layer.as<layers::Dropout>() && layer.output.rank() == 4)) {
+  if (!study.axes && !(layer.as<layers::Dropout>() && study.is_batch())) {
     fail("{} has no window for --at to mark", study.call.name());
   }
-  const ImageAxes size = name_axes(layer.output, layer.layout, 2);
+  const ImageAxes size = name_axes(layer.output, layer.layout, study.spatial_axes());
   const auto inside = [](int64_t index, int64_t count) { return index >= 0 && index < count; };
-  if (!inside(cell.row, size.height) || !inside(cell.column, size.width) ||
+  if (!inside(cell.plane, size.depth) || !inside(cell.row, size.height) || !inside(cell.column, size.width) ||
       !inside(cell.channel.value_or(0), size.channels) || size.batch == 0) {
-    fail("--at is outside the output {}: rows are 0 to {}, columns 0 to {} and channels 0 to {}",
-         to_string(layer.output), size.height - 1, size.width - 1, size.channels - 1);
+    const Shape sizes = size.spatial(study.spatial_axes());
+    std::vector<std::string> ranges;
+    for (int i = 0; i < sizes.rank(); ++i)
+      ranges.push_back(fmt::format("{}s {}0 to {}", cell_name(i, sizes.rank()), i == 0 ? "are " : "", sizes[i] - 1));
+    ranges.push_back(fmt::format("channels 0 to {}", size.channels - 1));
+    fail("--at is outside the output {}: {}", to_string(layer.output), in_words(ranges));
   }
 }
 
 }  // namespace
+
+int CallStudy::spatial_axes() const {
+  return call.bound().spatial_axes(input.shape);
+}
+
+bool CallStudy::is_surveyed() const {
+  return std::all_of(surveys.begin(), surveys.end(), [](const auto& found) { return found.has_value(); });
+}
 
 std::string CallStudy::operation() const {
   if (const auto* convolution = layer().as<Convolution>()) {
@@ -70,17 +83,19 @@ std::string CallStudy::operation() const {
     return padding->mode == PadMode::zeros && padding->value == 0 ? "zero padding" : "padding";
   const auto* resize = layer().as<layers::Resize>();
   if (resize == nullptr) return "activation";
-  return resize->filter == layers::Resize::Filter::nearest ? "nearest upsampling"
-                                                           : "bilinear resizing";
+  constexpr std::array kNames{"linear resizing", "bilinear resizing", "trilinear resizing"};
+  return resize->filter == layers::Resize::Filter::nearest ? "nearest upsampling" : kNames.at(resize->axes.size() - 1);
 }
 
 std::set<int64_t> CallStudy::divisors() const {
   const Pooling& pooling = *layer().as<Pooling>();
   if (pooling.divisor == Divisor::fixed) return {pooling.fixed_divisor};
-  std::set<int64_t> products;
-  if (!surveys[0] || !surveys[1]) return products;
-  for (const int64_t rows : surveys[0]->divisors) {
-    for (const int64_t columns : surveys[1]->divisors) products.insert(rows * columns);
+  if (!is_surveyed()) return {};
+  std::set<int64_t> products{1};
+  for (const std::optional<Survey>& along : surveys) {
+    for (const int64_t product : std::exchange(products, {})) {
+      for (const int64_t share : along->divisors) products.insert(product * share);
+    }
   }
   return products;
 }
@@ -100,10 +115,8 @@ Operand first_image(const Operand& operand) {
   return shape;
 }
 
-Operand as_image(const Operand& operand, Layout layout) {
-  if (operand.shape.rank() != 2) return operand;
-  return reshaped(operand,
-                  order_axes({.height = operand.shape[0], .width = operand.shape[1]}, layout, 2));
+Operand as_sample(const Operand& operand, Layout layout, int spatial_axes) {
+  return reshaped(operand, as_batch(operand.shape, layout, spatial_axes));
 }
 
 std::string nearest_text(const Call& call, const Shape& input, const Shape& weights) {
@@ -120,14 +133,11 @@ std::vector<Layer> resolve_or_advise(const Call& call, const Shape& input, const
 }
 
 CallStudy study_call(const Call& call, const Operand& input, const ExplainOptions& options) {
-  CallStudy study{call, call.takes_images() ? as_image(input, call.layout()) : input, options};
+  const int named_axes = call.bound().spatial_axes();
+  CallStudy study{call, call.takes_images() ? as_sample(input, call.layout(), named_axes) : input, options};
   Operand& weights = study.options.weights;
-  if (call.takes_images() && weights.shape.rank() == 2) {
-    const Shape matrix = weights.shape;
-    weights = reshaped(weights, call.weight_layout() == WeightLayout::oihw
-                                    ? Shape{1, 1, matrix[0], matrix[1]}
-                                    : Shape{matrix[0], matrix[1], 1, 1});
-  }
+  if (call.takes_images() && call.weight_layout())
+    weights = reshaped(weights, as_filters(weights.shape, *call.weight_layout(), named_axes));
   study.layers = resolve_or_advise(call, study.input.shape, weights.shape);
   Layer& layer = study.layers[0];
   if (options.bias.defined() && !call.is_layer() && layer.as<Convolution>() &&
@@ -135,7 +145,7 @@ CallStudy study_call(const Call& call, const Operand& input, const ExplainOption
     layer.parameters.push_back({"bias", options.bias.shape()});
   }
   study.axes = window_axes(layer);
-  for (size_t i = 0; study.axes && i < 2; ++i) study.surveys[i] = survey(layer, (*study.axes)[i]);
+  for (const WindowAxis& axis : study.axes.value_or(WindowAxes())) study.surveys.push_back(survey(layer, axis));
   if (const auto* convolution = layer.as<Convolution>()) find_algorithm(study, *convolution);
   if (options.at) check_cell(study, *options.at);
   return study;

@@ -52,7 +52,7 @@ Graph cut_at(Graph graph, size_t index) {
   return remove_dead_nodes(std::move(graph));
 }
 
-/// Both have the axes C, H, W.
+/// Both have the channels first.
 void add_weighted_maps(const Tensor& features, const Tensor& gradient, std::span<float> sum) {
   const std::vector<float> values = features.to_vector();
   const std::vector<float> slopes = gradient.to_vector();
@@ -82,8 +82,9 @@ GradCam grad_cam(const Trace& trace, std::span<const LikelyClass> classes) {
   NetworkPlan::Memory memory;
 
   const Tensor features = trace.maps(id);
-  const Shape& size = features.shape();
-  const Tensor maps = Tensor::zeros({std::ssize(classes), size[1], size[2]});
+  Shape size = features.shape();
+  const size_t cells = features.elements() / std::exchange(size[0], std::ssize(classes));
+  const Tensor maps = Tensor::zeros(size);
   const Tensor gradient = Tensor::empty(trace.values[id].shape());
   inputs.emplace_back();
   for (size_t i = 0; i < classes.size(); ++i) {
@@ -92,7 +93,7 @@ GradCam grad_cam(const Trace& trace, std::span<const LikelyClass> classes) {
     // A backward pass uses up the values of the forward pass.
     executor.run(inputs, std::array{Tensor::empty(scores)}, memory);
     executor.run(inputs, std::array{Tensor(), gradient}, memory, {.backward = true});
-    const std::span map(maps.data<float>() + i * size[1] * size[2], size[1] * size[2]);
+    const std::span map(maps.data<float>() + i * cells, cells);
     add_weighted_maps(features, trace.maps(id, gradient), map);
     for (float& cell : map) cell = std::max(cell, 0.0F);
   }

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "geometry/layout.hpp"
+
 namespace transom::explaining {
 namespace {
 
@@ -18,6 +20,11 @@ Json count_json(Count count) {
 
 Json shape_json(const Shape& shape) {
   return std::vector<int64_t>(shape.begin(), shape.end());
+}
+
+std::string layout_name(Layout layout, int spatial_axes) {
+  const std::string spatial = std::string("DHW").substr(kMaxSpatialAxes - spatial_axes);
+  return layout == Layout::nhwc ? "N" + spatial + "C" : "NC" + spatial;
 }
 
 void add_cost(const Cost& cost, Json& json) {
@@ -60,18 +67,15 @@ std::string figures_json(const CallStudy& study) {
   Json json;
   json["call"] = study.call.text();
   json["operator"] = study.operation();
-  json["layout"] = layer.layout == Layout::nhwc ? "NHWC" : "NCHW";
+  json["layout"] = layout_name(layer.layout, study.spatial_axes());
   json["input_shape"] = shape_json(layer.input);
   json["output_shape"] = shape_json(study.layers.back().output);
   json["outputs"] = layer.output.elements();
-  if (study.axes) {
-    Json& padding = json["padding"];
-    padding["top"] = (*study.axes)[0].geometry.pad_before;
-    padding["bottom"] = (*study.axes)[0].geometry.pad_after;
-    padding["left"] = (*study.axes)[1].geometry.pad_before;
-    padding["right"] = (*study.axes)[1].geometry.pad_after;
-    json["height"] = axis_json(study, 0);
-    json["width"] = axis_json(study, 1);
+  for (int i = 0, count = study.spatial_axes(); study.axes && i < count; ++i) {
+    const auto [before, after] = side_names(i, count);
+    json["padding"][std::string(before)] = (*study.axes)[i].geometry.pad_before;
+    json["padding"][std::string(after)] = (*study.axes)[i].geometry.pad_after;
+    json[axis_name(i, count)] = axis_json(study, i);
   }
   add_cost(cost_of(layer), json);
   const auto* pooling = layer.as<Pooling>();
@@ -97,7 +101,7 @@ std::string figures_json(const CallStudy& study) {
 
 std::string figures_json(const NetworkStudy& study) {
   Json json;
-  json["layout"] = study.network.layout() == Layout::nhwc ? "NHWC" : "NCHW";
+  json["layout"] = layout_name(study.network.layout(), study.spatial_axes());
   json["input_shape"] = shape_json(study.input.shape);
   json["output_shape"] = shape_json(study.output);
   add_cost(study.total(), json);
@@ -110,7 +114,7 @@ std::string figures_json(const NetworkStudy& study) {
     layer["outputs"] = row.output.elements();
     add_cost(row.cost, layer);
     layer["activation_bytes"] = count_json(row.activation_bytes());
-    layer["receptive_field"] = row.receptive_field ? Json(*row.receptive_field) : Json();
+    layer["receptive_field"] = row.receptive_field ? shape_json(*row.receptive_field) : Json();
     if (study.timed) {
       layer["ms"] = row.seconds * 1e3;
       layer["kernels"] = row.kernels;

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "dialects/call/syntax.hpp"
+#include "explain/receptive_fields.hpp"
 #include "explain/sample.hpp"
 #include "io/strings.hpp"
 #include "network/weights.hpp"
@@ -10,42 +11,50 @@
 namespace transom::explaining {
 namespace {
 
-/// How a value's cells map onto the network's input, along the height and the width.
+/// How a value's cells map onto the network's input, along each of its spatial axes.
 struct Field {
   /// The inputs that one cell depends on, and the distance between neighbouring cells.
-  std::array<double, 2> size{1, 1};
-  std::array<double, 2> step{1, 1};
+  std::array<double, kMaxSpatialAxes> size{1, 1, 1};
+  std::array<double, kMaxSpatialAxes> step{1, 1, 1};
   bool everything = false;
 };
 
-Field field_after(graph::NodeRef node, Field field) {
+Field field_after(graph::NodeRef node, Field field, int count) {
+  const int rank = count + 2;
+  const bool reads_batch = node.has(0) && node.input().shape.rank() == rank;
   const auto* reduce = node.node.as<graph::Reduce>();
-  const int height = node.graph.layout == Layout::nchw ? 2 : 1;
-  // A group norm's statistics, like a mean over the image, depend on every pixel.
+  const auto reduces_all = [&](Layout layout) {
+    const int first = first_spatial_axis(rank, layout, count);
+    return std::count_if(reduce->axes.begin(), reduce->axes.end(), [&](int64_t axis) { return axis >= first && axis < first + count; }) == count;
+  };
+  // A group norm's statistics, like a mean over the image, depend on every pixel. One axis alone
+  // may as well be the channels, so a signal's is looked for in the network's own layout.
   field.everything |= node.node.as<layers::GroupNorm>() != nullptr ||
-                      (reduce && node.input().shape.rank() == 4 && contains(reduce->axes, 2) &&
-                       (contains(reduce->axes, 1) || contains(reduce->axes, 3)));
+                      (reduce && reads_batch && (count == 1 ? reduces_all(node.graph.layout) : reduces_all(Layout::nchw) || reduces_all(Layout::nhwc)));
   const std::optional<Layer> known = layer_at(node);
   if (!known) return field;
   const Layer& layer = *known;
   if (const std::optional<WindowAxes> axes = window_axes(layer)) {
-    for (size_t i = 0; i < 2; ++i) {
+    bool is_global = true;
+    for (size_t i = 0; i < axes->size(); ++i) {
       const WindowAxis& axis = (*axes)[i];
       const auto stride = static_cast<double>(axis.geometry.stride);
       field.size[i] += static_cast<double>(axis.span() - 1) * field.step[i];
       field.step[i] *= axis.adaptive   ? static_cast<double>(axis.inputs()) / axis.outputs()
                        : axis.backward ? 1 / stride
                                        : stride;
+      is_global &= axis.adaptive && axis.outputs() == 1;
     }
-    field.everything |= (*axes)[0].adaptive && (*axes)[0].outputs() * (*axes)[1].outputs() == 1;
-  } else if (const auto* resize = layer.as<layers::Resize>(); resize && layer.input.rank() == 4) {
-    const int first = resize->axes.back().axis == 3 ? 2 : height;
+    // Where the number of axes has changed, they are no longer followed.
+    field.everything |= is_global || std::ssize(*axes) != count;
+  } else if (const auto* resize = layer.as<layers::Resize>(); resize && reads_batch) {
+    const int first = first_spatial_axis(rank, resize->axes.back().axis == rank - 1 ? Layout::nchw : node.graph.layout, count);
     for (const layers::Resize::ResizedAxis& axis : resize->axes) {
-      if (axis.axis == first || axis.axis == first + 1) field.step[axis.axis - first] /= axis.scale;
+      if (axis.axis >= first && axis.axis < first + count) field.step[axis.axis - first] /= axis.scale;
     }
   } else if (layer.as<layers::Dense>()) {
     // On images with their channels last, it works on each pixel alone.
-    field.everything |= layer.input.rank() != 4 || layer.layout != Layout::nhwc;
+    field.everything |= !reads_batch || layer.layout != Layout::nhwc;
   }
   return field;
 }
@@ -67,12 +76,8 @@ std::string summary_of(const graph::Origin& origin, const std::optional<Layer>& 
   std::string summary(call::last_part(origin.text.substr(0, origin.text.find('('))));
   const std::optional<WindowAxes> axes = layer ? window_axes(*layer) : std::nullopt;
   if (!axes || (*axes)[0].adaptive) return summary;
-  const Axis& height = (*axes)[0].geometry;
-  const Axis& width = (*axes)[1].geometry;
-  summary += fmt::format(" {}x{}", height.kernel, width.kernel);
-  if (height.stride != width.stride)
-    return summary + fmt::format(" /{}x{}", height.stride, width.stride);
-  return height.stride > 1 ? summary + fmt::format(" /{}", height.stride) : summary;
+  const std::string stride = axes_text(*axes, &Axis::stride, /*may_shorten=*/true);
+  return fmt::format("{} {}{}", summary, axes_text(*axes, &Axis::kernel), stride == "1" ? "" : " /" + stride);
 }
 
 std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
@@ -80,10 +85,11 @@ std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
   constexpr double kLargestField = 0x1p62;
   std::vector<NetworkRow> rows;
   std::vector<Field> fields(graph.values.size());
+  const int count = spatial_axes_of(graph).count;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const graph::Node& node = graph.nodes[index];
     const graph::NodeRef ref{graph, node};
-    const Field field = field_after(ref, widest_field(node, fields));
+    const Field field = field_after(ref, widest_field(node, fields), count);
     for (const graph::ValueId output : node.outputs) fields[output] = field;
     if (rows.empty() || rows.back().origin != node.origin) {
       const graph::Origin& origin = (*graph.origins)[node.origin];
@@ -97,11 +103,12 @@ std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
     row.value = node.outputs[0];
     row.output = ref.output().shape;
     row.receptive_field.reset();
-    const auto cells = [&](size_t i) {
+    if (field.everything) continue;
+    row.receptive_field = Shape();
+    for (int i = 0; i < count; ++i) {
       // Steps such as 1/3 are not exact, and must not round a whole number up.
-      return static_cast<int64_t>(std::ceil(std::min(kLargestField, field.size[i]) - 1e-6));
-    };
-    if (!field.everything) row.receptive_field = {cells(0), cells(1)};
+      row.receptive_field->push_back(static_cast<int64_t>(std::ceil(std::min(kLargestField, field.size[i]) - 1e-6)));
+    }
   }
   return rows;
 }
@@ -165,6 +172,10 @@ std::string table_text(const NetworkStudy& study, bool colour) {
 
 }  // namespace
 
+int NetworkStudy::spatial_axes() const {
+  return spatial_axes_of(lowered.graph).count;
+}
+
 Cost NetworkStudy::total() const {
   Cost sum;
   for (const NetworkRow& row : rows) sum = sum + row.cost;
@@ -210,7 +221,7 @@ void add_times(NetworkStudy& study, const std::vector<Tensor>& inputs, double se
 NetworkStudy study_network(const Network& network, const Operand& input,
                            const NetworkExplainOptions& options) {
   NetworkStudy study{.network = network,
-                     .input = network.takes_images() ? as_image(input, network.layout()) : input,
+                     .input = network.takes_images() ? as_sample(input, network.layout(), network.definition().spatial_axes()) : input,
                      .further_inputs = options.further_inputs,
                      .card = options.card ? *options.card : card_of(network),
                      .title = options.title};
@@ -249,7 +260,7 @@ std::vector<std::vector<std::string>> table_of(const NetworkStudy& study) {
     table.push_back({row.name, row.summary, to_string(row.output),
                      with_commas(row.output.elements()), byte_size(row.activation_bytes()),
                      with_commas(row.cost.parameters()), with_commas(row.cost.multiply_adds),
-                     field ? fmt::format("{}x{}", (*field)[0], (*field)[1]) : "all"});
+                     field ? to_string(*field) : "all"});
     if (!study.timed) continue;
     table.back().push_back(row.kernels.empty() ? "" : fmt::format("{:.3f}", row.seconds * 1e3));
     table.back().push_back(strings::join(row.kernels));
@@ -264,7 +275,7 @@ std::vector<std::vector<std::string>> table_of(const NetworkStudy& study) {
 std::vector<Fact> facts_of(const NetworkStudy& study) {
   const Cost total = study.total();
   std::vector<Fact> facts{
-      {"input", {describe_shape(study.input.shape, study.network.layout())}},
+      {"input", {describe_shape(study.input.shape, study.network.layout(), study.spatial_axes())}},
       {"parameters",
        {fmt::format("{}, {}", describe_parameters(total),
                     byte_size(total.parameters() * sizeof(float)))}},

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "explain/windows.hpp"
+#include "geometry/samples.hpp"
 #include "geometry/windows.hpp"
 #include "graph/operators/resize.hpp"
 #include "tensor/strides.hpp"
@@ -10,16 +11,11 @@
 namespace transom::explaining {
 namespace {
 
-// The side of the largest square picture that can be read. A longer axis is not followed.
-constexpr int64_t kLongestAxis = int64_t{1} << 14;
+// Four seconds of speech, and more than any picture's side. A longer axis is not followed.
+constexpr int64_t kLongestAxis = int64_t{1} << 16;
 
 Reach everywhere(const Reach& reach) {
   return {.spans = {reach.hull()}};
-}
-
-/// The index of the height among the axes of images, with or without a batch.
-int height_axis(const Shape& images, Layout layout) {
-  return images.rank() - (layout == Layout::nchw ? 2 : 3);
 }
 
 /// Carries the reach of one input of a node over to the node's first output.
@@ -137,8 +133,10 @@ class Step {
   Reach through_window() const {
     const std::optional<Layer> layer = layer_at(node_);
     const std::optional<WindowAxes> axes = layer ? window_axes(*layer) : std::nullopt;
-    const int direction = axes ? axis_ - height_axis(from_, layer->layout) : -1;
-    if (direction != 0 && direction != 1) return everywhere(reach_);
+    if (!axes) return everywhere(reach_);
+    const auto count = static_cast<int>(axes->size());
+    const int direction = axis_ - first_spatial_axis(from_.rank(), layer->layout, count);
+    if (direction < 0 || direction >= count) return everywhere(reach_);
     const WindowAxis& axis = (*axes)[direction];
     if (axis.inputs() != from_[axis_] || axis.outputs() != to_[axis_]) return everywhere(reach_);
     return along(axis_, [&](int64_t i) {
@@ -181,23 +179,56 @@ Span Reach::hull() const {
   return all;
 }
 
+Shape ReceptiveField::axes() const {
+  Shape axes;
+  for (const Reach& reach : along) axes.push_back(reach.axis);
+  return axes;
+}
+
+bool ReceptiveField::is_spatial() const {
+  const Shape all = axes();
+  const auto is_own = [&](int64_t axis) { return axis >= 0 && std::count(all.begin(), all.end(), axis) == 1; };
+  return std::all_of(all.begin(), all.end(), is_own) &&
+         std::any_of(along.begin(), along.end(), [](const Reach& reach) { return reach.spans.size() > 1; });
+}
+
+SpatialAxes spatial_axes_of(const graph::Graph& graph) {
+  const graph::ValueId input = graph.inputs[0];
+  const int rank = graph.values[input].shape.rank();
+  int count = rank == 5 ? 3 : 2;
+  Layout layout = graph.layout;
+  for (const graph::Node& node : graph.nodes) {
+    // PyTorch's models of sequences often take their channels last.
+    const auto* transpose = node.as<graph::Transpose>();
+    if (transpose && transpose->axes == Shape{0, 2, 1} && node.inputs[0] == input) layout = Layout::nhwc;
+    const std::optional<Layer> layer = layer_at({graph, node});
+    const std::optional<WindowAxes> axes = layer ? window_axes(*layer) : std::nullopt;
+    if (!axes) continue;
+    if (const auto own = static_cast<int>(axes->size()); rank == own + 1 || rank == own + 2) count = own;
+    break;
+  }
+  if (rank != count + 1 && rank != count + 2) return {count};
+  // Signals without a channel axis are a batch.
+  return {count, rank == 2 ? 1 : first_spatial_axis(rank, count == 1 ? layout : graph.layout, count)};
+}
+
 std::vector<ReceptiveField> receptive_fields(const graph::Graph& graph) {
-  std::vector<ReceptiveField> fields(graph.values.size());
+  const auto [count, first] = spatial_axes_of(graph);
+  std::vector<ReceptiveField> fields(graph.values.size(), {std::vector<Reach>(count)});
   const Shape& picture = graph.values[graph.inputs[0]].shape;
-  if ((picture.rank() != 3 && picture.rank() != 4) || picture.elements() == 0) return fields;
-  const int height = height_axis(picture, graph.layout);
-  fields[graph.inputs[0]] = {own_cells(picture, height), own_cells(picture, height + 1)};
+  if (first < 0 || picture.elements() == 0) return fields;
+  for (int i = 0; i < count; ++i) fields[graph.inputs[0]].along[i] = own_cells(picture, first + i);
   for (const graph::Node& node : graph.nodes) {
     if (graph.values[node.outputs[0]].shape.elements() == 0) continue;
-    for (const auto direction : {&ReceptiveField::rows, &ReceptiveField::columns}) {
+    for (int direction = 0; direction < count; ++direction) {
       Reach reach;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (node.inputs[i] == graph::kNoValue) continue;
-        const Step step({graph, node}, i, fields[node.inputs[i]].*direction);
+        const Step step({graph, node}, i, fields[node.inputs[i]].along[direction]);
         reach = joined(std::move(reach), step.result());
       }
       for (const graph::ValueId output : node.outputs)
-        fields[output].*direction = output == node.outputs[0] ? reach : everywhere(reach);
+        fields[output].along[direction] = output == node.outputs[0] ? reach : everywhere(reach);
     }
   }
   return fields;

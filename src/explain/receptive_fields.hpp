@@ -6,11 +6,22 @@
 
 #include "graph/graph.hpp"
 
-// Which part of the picture each cell of each value can depend on, followed through the graph.
+// Which part of the picture each cell of each value can depend on, followed through the graph. The
+// picture may be a signal or a volume too.
 
 namespace transom::explaining {
 
-/// The rows, or the columns, of the picture from `first` to `last`. It starts empty.
+/// Where the spatial axes lie in a graph's first input.
+struct SpatialAxes {
+  int count = 2;
+  /// Negative if the input is no signal, image or volume.
+  int first = -1;
+};
+
+/// The first window decides their number.
+SpatialAxes spatial_axes_of(const graph::Graph& graph);
+
+/// The planes, the rows or the columns of the picture from `first` to `last`. It starts empty.
 struct Span {
   int64_t first = INT64_MAX;
   int64_t last = -1;
@@ -30,14 +41,13 @@ struct Reach {
 };
 
 struct ReceptiveField {
-  Reach rows;
-  Reach columns;
+  /// One for each spatial axis of the picture, outermost first.
+  std::vector<Reach> along;
 
-  /// Whether the value has a height and a width that follow the picture's.
-  bool is_spatial() const {
-    return rows.axis >= 0 && columns.axis >= 0 && rows.axis != columns.axis &&
-           rows.spans.size() * columns.spans.size() > 1;
-  }
+  /// Whether the value has spatial axes that follow the picture's.
+  bool is_spatial() const;
+  /// Those axes of the value, where -1 stands for none.
+  Shape axes() const;
 };
 
 /// For each value of a lowered graph whose first input is the picture. Padding is no part of a

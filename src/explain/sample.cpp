@@ -1,10 +1,13 @@
 #include "explain/sample.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <numeric>
 
 #include "geometry/windows.hpp"
 #include "ops/images.hpp"
+#include "tensor/strides.hpp"
 #include "transom/call_plan.hpp"
 
 namespace transom::explaining {
@@ -16,11 +19,16 @@ Tensor corner_indices(const WindowAxes& axes, const Shape& shape) {
     return std::clamp<int64_t>(axis.geometry.position(index, 0), 0, axis.outputs() - 1);
   };
   Tensor indices = Tensor::empty(shape, DType::int64);
-  const int64_t columns = axes[1].inputs();
   for (int64_t i = 0; i < indices.elements(); ++i) {
-    indices.data<int64_t>()[i] =
-        corner(axes[0], i / columns % axes[0].inputs()) * axes[1].outputs() +
-        corner(axes[1], i % columns);
+    int64_t index = 0;
+    int64_t step = 1;
+    int64_t rest = i;
+    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+      index += corner(*axis, rest % axis->inputs()) * step;
+      rest /= axis->inputs();
+      step *= axis->outputs();
+    }
+    indices.data<int64_t>()[i] = index;
   }
   return indices;
 }
@@ -67,7 +75,7 @@ int64_t images_needed(const CallStudy& study) {
   const Layer& layer = study.layer();
   const auto* pooling = layer.as<Pooling>();
   const int64_t images = pooling ? pooling->geometry.batch_window : 1;
-  if (!study.axes || layer.input.rank() != 4 || study.options.indices.defined())
+  if (!study.axes || !study.is_batch() || study.options.indices.defined())
     return layer.input[0];
   Shape fewer = layer.input;
   fewer[0] = images;
@@ -83,16 +91,31 @@ int64_t images_needed(const CallStudy& study) {
 /// lies in the padding. An adaptive one has none there.
 bool has_listable_taps(const WindowAxes& axes) {
   constexpr int64_t kMostTaps = 1 << 20;  // Those of a 1024x1024 window.
-  if (axes[0].adaptive) return std::max(axes[0].span(), axes[1].span()) <= kMostTaps;
-  return axes[0].geometry.kernel * axes[1].geometry.kernel <= kMostTaps;
+  Count taps = 1;
+  for (const WindowAxis& axis : axes) {
+    taps = axis.adaptive ? std::max<Count>(taps, axis.span()) : taps * axis.geometry.kernel;
+  }
+  return taps <= kMostTaps;
+}
+
+/// Dropout's: a window of one cell.
+WindowAxes single_cells(const Layer& layer, int spatial_axes) {
+  WindowAxes axes;
+  for (const int64_t size : name_axes(layer.input, layer.layout, spatial_axes).spatial(spatial_axes))
+    axes.push_back({{.input = size, .output = size}});
+  return axes;
 }
 
 }  // namespace
 
-Tensor as_nhwc(const Tensor& images, Layout layout) {
+Tensor as_ndhwc(const Tensor& images, Layout layout, int spatial_axes) {
   if (!images.defined()) return images;
-  const Tensor batch = images.reshape(order_axes(name_axes(images.shape(), layout, 2), layout, 2));
-  return layout == Layout::nhwc ? batch : batch.permute({0, 2, 3, 1});
+  const Tensor batch = images.reshape(order_axes(name_axes(images.shape(), layout, spatial_axes), layout, kMaxSpatialAxes));
+  return layout == Layout::nhwc ? batch : batch.permute({0, 2, 3, 4, 1});
+}
+
+double element(const Tensor& tensor, const Point& point, int64_t channel) {
+  return element(tensor, {0, point[kDepth], point[kHeight], point[kWidth], channel});
 }
 
 bool is_affordable(Count values, Count multiply_adds) {
@@ -114,11 +137,9 @@ Tensor first_images(const Operand& operand, int64_t images, Layout layout, DType
   }
   const Tensor count = Tensor::empty({shape.elements()}, DType::int64);
   std::iota(count.data<int64_t>(), count.data<int64_t>() + count.elements(), 1);
-  if (shape.rank() != 4 || layout == Layout::nchw) return count.reshape(shape).to(dtype);
-  return count.reshape({shape[0], shape[3], shape[1], shape[2]})
-      .permute({0, 2, 3, 1})
-      .to(dtype)
-      .contiguous();
+  if (shape.rank() < 3 || shape.rank() > 2 + kMaxSpatialAxes || layout == Layout::nchw) return count.reshape(shape).to(dtype);
+  const Shape channels_last = order_with_innermost(shape.rank(), 1);
+  return count.reshape(permuted(shape, inverse(channels_last))).permute(channels_last).to(dtype).contiguous();
 }
 
 std::optional<Sample> run_sample(const CallStudy& study) {
@@ -132,7 +153,8 @@ std::optional<Sample> run_sample(const CallStudy& study) {
     return std::nullopt;
   }
 
-  Sample sample{&layer, study.axes};
+  const int count = study.spatial_axes();
+  Sample sample{&layer, count, study.axes};
   const Tensor input = first_images(study.input, images, layer.layout,
                                     study.call.is_max_pooling() ? DType::int64 : DType::float32);
   const CallOptions options = call_options(study, input, sample.notes);
@@ -142,23 +164,26 @@ std::optional<Sample> run_sample(const CallStudy& study) {
   sample.sums = sample.output = result.values.reshape(plan.layers()[0].output);
   sample.indices = options.indices.defined() ? options.indices : result.indices;
   if (const auto* convolution = plan.layers()[0].as<Convolution>()) {
-    sample.weights = oihw_view(plan.weights(), convolution->weight_layout).clone();
+    const Tensor filters = oihw_view(plan.weights(), convolution->weight_layout).clone();
+    sample.weights = filters.reshape(order_axes(name_axes(filters.shape(), Layout::nchw, count), Layout::nchw, kMaxSpatialAxes));
     sample.bias = plan.bias();
     if (plan.layers().size() > 1) {
       sample.sums = convolve(*convolution, input.to(plan.weights().dtype()), plan.weights(),
                              plan.bias(), options.exact);
     }
   }
-  if (layer.as<layers::Dropout>() && layer.input.rank() == 4) {
-    const ImageAxes size = name_axes(layer.input, layer.layout, 2);
-    sample.axes = {{{{.input = size.height, .output = size.height}},
-                    {{.input = size.width, .output = size.width}}}};
-  }
+  if (layer.as<layers::Dropout>() && study.is_batch()) sample.axes = single_cells(layer, count);
   if (!sample.axes) return sample;
+  sample.axes->insert(sample.axes->begin(), sample.first_axis(), WindowAxis{.backward = sample.axes->front().backward});
+  std::copy(study.surveys.begin(), study.surveys.end(), sample.surveys.begin() + sample.first_axis());
   for (Tensor* tensor : {&sample.input, &sample.output, &sample.sums, &sample.indices}) {
-    *tensor = as_nhwc(*tensor, layer.layout);
+    *tensor = as_ndhwc(*tensor, layer.layout, count);
   }
   return sample;
+}
+
+std::string Sample::name_of(const Point& point) const {
+  return fmt::format("{}", fmt::join(std::span(point).last(spatial_axes), ","));
 }
 
 bool Sample::takes_maxima() const {
@@ -176,43 +201,43 @@ std::array<int64_t, 2> Sample::cropped(size_t axis) const {
           std::clamp<int64_t>(end - along.outputs(), 0, kMostCropped)};
 }
 
-int64_t Sample::plane_count() const {
+int64_t Sample::map_count() const {
   if (const auto* convolution = layer->as<Convolution>()) {
-    return input.shape()[3] / convolution->geometry.groups;
+    return input.shape()[4] / convolution->geometry.groups;
   }
   const auto* pooling = layer->as<Pooling>();
   return pooling ? pooling->geometry.channel_window * pooling->geometry.batch_window : 1;
 }
 
-Plane Sample::plane(int64_t output_channel, int64_t index) const {
+InputMap Sample::map(int64_t output_channel, int64_t index) const {
   if (const auto* convolution = layer->as<Convolution>()) {
-    const int64_t group = output_channel / (output.shape()[3] / convolution->geometry.groups);
-    return {0, group * plane_count() + index};
+    const int64_t group = output_channel / (output.shape()[4] / convolution->geometry.groups);
+    return {0, group * map_count() + index};
   }
   const auto* pooling = layer->as<Pooling>();
   if (pooling && pooling->geometry.batch_window > 1) return {index, output_channel};
-  return {0, output_channel * plane_count() + index};
+  return {0, output_channel * map_count() + index};
 }
 
-std::string Sample::plane_name(Plane plane) const {
+std::string Sample::map_name(InputMap map) const {
   const auto* pooling = layer->as<Pooling>();
   const bool across_images = pooling && pooling->geometry.batch_window > 1;
-  return fmt::format("{}channel {}", across_images ? fmt::format("image {}, ", plane.image) : "",
-                     plane.channel);
+  return fmt::format("{}channel {}", across_images ? fmt::format("image {}, ", map.image) : "",
+                     map.channel);
 }
 
-std::optional<double> Sample::value(Plane plane, int64_t row, int64_t column) const {
-  row = (*axes)[0].source(row);
-  column = (*axes)[1].source(column);
-  if (row == kZeroPadding || column == kZeroPadding) return std::nullopt;
-  return element(input, {plane.image, row, column, plane.channel});
+std::optional<double> Sample::value(InputMap map, Point position) const {
+  for (size_t axis = 0; axis < position.size(); ++axis) {
+    position[axis] = (*axes)[axis].source(position[axis]);
+    if (position[axis] == kZeroPadding) return std::nullopt;
+  }
+  return element(input, {map.image, position[kDepth], position[kHeight], position[kWidth], map.channel});
 }
 
-double Sample::weight(int64_t output_channel, int64_t plane_index, int64_t row,
-                      int64_t column) const {
-  if (!(*axes)[0].backward) return element(weights, {output_channel, plane_index, row, column});
-  return element(weights, {plane(output_channel, plane_index).channel,
-                           output_channel % weights.shape()[1], row, column});
+double Sample::weight(int64_t output_channel, int64_t map_index, const Point& tap) const {
+  const auto [plane, row, column] = tap;
+  if (!(*axes)[0].backward) return element(weights, {output_channel, map_index, plane, row, column});
+  return element(weights, {map(output_channel, map_index).channel, output_channel % weights.shape()[1], plane, row, column});
 }
 
 }  // namespace transom::explaining

@@ -19,12 +19,17 @@ struct CallStudy {
   ExplainOptions options;
   std::vector<Layer> layers;
   std::optional<WindowAxes> axes;
-  std::array<std::optional<Survey>, 2> surveys;
+  /// One for each of the axes.
+  std::vector<std::optional<Survey>> surveys;
   /// Of a convolution; empty if it is too large to make a plan for.
   std::string algorithm;
   std::string reason;
 
   const Layer& layer() const { return layers[0]; }
+  int spatial_axes() const;
+  bool is_surveyed() const;
+  /// Whether the input is a batch of signals, images or volumes.
+  bool is_batch() const { return layer().input.rank() == spatial_axes() + 2; }
   /// Such as "max pooling".
   std::string operation() const;
   /// Every number that an average is divided by; empty if an axis was not surveyed.
@@ -47,8 +52,8 @@ struct NetworkRow {
   std::string text;
   Shape output;
   Cost cost;
-  /// The height and width of the input that one output depends on; nothing if that is all of it.
-  std::optional<std::array<int64_t, 2>> receptive_field;
+  /// The spatial sizes of the input that one output depends on; nothing if that is all of it.
+  std::optional<Shape> receptive_field;
   /// Its index among the layers as they were written.
   size_t origin = 0;
   /// Its nodes in the lowered graph, and the result of the last of them.
@@ -81,6 +86,7 @@ struct NetworkStudy {
   /// For the first image, if it has values and the network is trained and names its classes.
   std::optional<std::vector<LikelyClass>> classes;
 
+  int spatial_axes() const;
   Cost total() const;
   Count activation_bytes() const;
   /// All the network's inputs, with this one first.
@@ -108,11 +114,11 @@ std::string network_text(const NetworkStudy& study, bool colour);
 
 /// The first of a batch, as a batch of one.
 Operand first_image(const Operand& operand);
-/// A matrix as one image with one channel; any other operand as it is.
-Operand as_image(const Operand& operand, Layout layout);
+/// As `as_batch` has its shape.
+Operand as_sample(const Operand& operand, Layout layout, int spatial_axes);
 
 /// Such as "1x4x7x2 (batch x height x width x channels), 56 values".
-std::string describe_shape(const Shape& shape, Layout layout);
+std::string describe_shape(const Shape& shape, Layout layout, int spatial_axes);
 /// Such as "832 (800 weights and 32 biases)".
 std::string describe_parameters(const Cost& cost);
 

@@ -6,6 +6,7 @@
 #include "graph/executor.hpp"
 #include "graph/passes/passes.hpp"
 #include "network/weights.hpp"
+#include "tensor/strides.hpp"
 
 namespace transom::explaining {
 namespace {
@@ -17,42 +18,50 @@ float of_channel(const std::vector<float>& numbers, int64_t channel, float other
 }
 
 /// A disc, a square and stripes, each in a colour of its own: edges in every direction, which most
-/// filters answer to. `y` and `x` run from 0 to 1.
-float pattern_at(double y, double x, int64_t channel) {
+/// filters answer to. In a volume, the first two are a ball and a box. The coordinates run from 0 to 1.
+float pattern_at(double z, double y, double x, int64_t channel) {
   constexpr float kColours[][3] = {
       {0.95F, 0.6F, 0.1F}, {0.5F, 0.85F, 0.95F}, {0.9F, 0.9F, 0.85F}, {0.1F, 0.15F, 0.3F}};
-  const bool in_disc = std::hypot(y - 0.33, x - 0.33) < 0.22;
-  const bool in_square = std::max(std::abs(y - 0.3), std::abs(x - 0.77)) < 0.13;
-  const bool on_stripe = y > 0.66 && y < 0.9 && std::fmod(5 * (x + y), 1) < 0.5;
+  const bool in_disc = std::hypot((z - 0.5) / 2, y - 0.33, x - 0.33) < 0.22;
+  const bool in_square = std::max({std::abs(z - 0.5) / 2, std::abs(y - 0.3), std::abs(x - 0.77)}) < 0.13;
+  const bool on_stripe = y > 0.66 && y < 0.9 && std::fmod(5 * (x + y + (z - 0.5)), 1) < 0.5;
   return kColours[in_disc ? 0 : in_square ? 1 : on_stripe ? 2 : 3][channel % 3];
 }
 
-Tensor test_pattern(const Shape& shape, Layout layout, const ModelCard& card) {
-  const auto [images, height, width, channels, depth] = name_axes(shape, layout, 2);
-  const Tensor pattern = Tensor::empty({images, channels, height, width});
-  float* pixel = pattern.data<float>();
-  for (int64_t plane = 0; plane < images * channels; ++plane) {
-    const int64_t channel = plane % channels;
+/// A tone that rises, and then a step.
+float signal_at(double x, int64_t channel) {
+  return static_cast<float>(x < 0.7 ? std::sin(80 * x * x + channel) : x > 0.8 && x < 0.9 ? 1 : 0);
+}
+
+Tensor test_pattern(const Shape& shape, Layout layout, int spatial_axes, const ModelCard& card) {
+  const ImageAxes size = name_axes(shape, layout, spatial_axes);
+  const Tensor pattern = Tensor::empty(order_axes(size, Layout::nchw, spatial_axes));
+  const Point cells{size.depth, size.height, size.width};
+  float* value = pattern.data<float>();
+  for (int64_t map = 0; map < size.batch * size.channels; ++map) {
+    const int64_t channel = map % size.channels;
     const float mean = of_channel(card.mean, channel, 0);
     const float deviation = of_channel(card.deviation, channel, 1);
-    for (int64_t row = 0; row < height; ++row) {
-      for (int64_t column = 0; column < width; ++column) {
-        *pixel++ =
-            (pattern_at((row + 0.5) / height, (column + 0.5) / width, channel) - mean) / deviation;
-      }
-    }
+    for_each_point(box_of(cells), [&](const Point& point) {
+      const auto at = [&](size_t axis) { return (point[axis] + 0.5) / cells[axis]; };
+      const float shade = spatial_axes == 1 ? signal_at(at(kWidth), channel) : pattern_at(at(kDepth), at(kHeight), at(kWidth), channel);
+      *value++ = (shade - mean) / deviation;
+    });
   }
-  return layout == Layout::nchw ? pattern : pattern.permute({0, 2, 3, 1});
+  return layout == Layout::nchw ? pattern : pattern.permute(order_with_innermost(shape.rank(), 1));
 }
 
 Tensor first_input(const NetworkStudy& study) {
   const Operand& input = study.input;
   if (input.values.defined()) return input.values.to(Device::cpu());
-  const Layout layout = study.network.layout();
+  
   const DType dtype = study.network.inputs()[0].dtype;
-  return input.shape.rank() == 4 && is_floating(dtype)
-             ? test_pattern(input.shape, layout, study.card)
-             : first_images(input, input.shape[0], layout, dtype);
+  const auto [count, first] = spatial_axes_of(study.lowered.graph);
+  if (first < 0 || (input.shape.rank() != count + 2 && count > 1) || !is_floating(dtype))
+    return first_images(input, input.shape[0], study.network.layout(), dtype);
+  Shape shape = input.shape;
+  if (shape.rank() == 2) shape.push_back(1);
+  return test_pattern(shape, first == 1 ? Layout::nhwc : Layout::nchw, count, study.card).reshape(input.shape);
 }
 
 }  // namespace
@@ -62,25 +71,28 @@ Tensor Trace::maps(graph::ValueId id, const Tensor& tensor) const {
   const ReceptiveField& field = fields[id];
   const Shape& input = inputs[0].shape();
   const int rank = tensor.rank();
-  const bool is_batch = input.rank() % 2 == 0 && rank > 1 && tensor.shape()[0] == input[0] &&
-                        field.rows.axis != 0 && field.columns.axis != 0;
-  const Tensor image = (is_batch ? tensor.slice(0, 0, 1) : tensor).to(DType::float32);
-  if (rank < 3 && !field.is_spatial()) return image.reshape({1, 1, -1});
-  int height = rank == 4 && graph.layout == Layout::nhwc ? 1 : rank - 2;
-  int width = height + 1;
+  const auto count = static_cast<int>(field.along.size());
+  const bool is_batch = (input.rank() == count + 2 || input.rank() == 2) && rank > 1 && tensor.shape()[0] == input[0] && !contains(field.axes(), 0);
+  const Tensor sample = (is_batch ? tensor.slice(0, 0, 1) : tensor).to(DType::float32);
+  if (rank < 3 && !field.is_spatial()) return sample.reshape({1, 1, -1});
+  Shape spatial{rank - 2, rank - 1};
   if (field.is_spatial()) {
-    height = field.rows.axis;
-    width = field.columns.axis;
+    spatial = field.axes();
+  } else if (rank == count + 2) {
+    spatial = {};
+    for (int i = 0; i < count; ++i) spatial.push_back(first_spatial_axis(rank, graph.layout, count) + i);
   }
-  const Shape& shape = image.shape();
-  if (shape[height] * shape[width] == 1) return image.reshape({1, 1, -1});
   Shape order;
   for (int axis = 0; axis < rank; ++axis) {
-    if (axis != height && axis != width) order.push_back(axis);
+    if (!contains(spatial, axis)) order.push_back(axis);
   }
-  order.push_back(height);
-  order.push_back(width);
-  return image.permute(order).reshape({-1, shape[height], shape[width]});
+  Shape shape{-1};
+  for (const int64_t axis : spatial) {
+    order.push_back(axis);
+    shape.push_back(sample.shape()[static_cast<int>(axis)]);
+  }
+  if (elements_between(shape, 1, shape.rank()) == 1) return sample.reshape({1, 1, -1});
+  return sample.permute(order).reshape(shape);
 }
 
 Trace trace(const NetworkStudy& study) {
@@ -114,7 +126,7 @@ Trace trace(const NetworkStudy& study) {
 
 Tensor picture_of(const Trace& trace, const ModelCard& card) {
   const graph::ValueId input = trace.graph.inputs[0];
-  if (!trace.fields[input].is_spatial()) return {};
+  if (!trace.fields[input].is_spatial() || trace.fields[input].along.size() != 2) return {};
   const Tensor maps = trace.maps(input);
   const Tensor picture = maps.slice(0, 0, maps.shape()[0] == 3 ? 3 : 1).clone();
   const Shape& shape = picture.shape();

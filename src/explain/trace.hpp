@@ -17,8 +17,8 @@ struct Trace {
   std::vector<Tensor> values;
   std::vector<ReceptiveField> fields;
 
-  /// The first image of a value, or of a tensor like it, as float32 channels x height x width.
-  /// What has no height and width comes as one row.
+  /// The first sample of a value, or of a tensor like it, as float32 with the channels and then
+  /// the spatial axes. What has none of those comes as an image of one row.
   Tensor maps(graph::ValueId id, const Tensor& tensor) const;
   Tensor maps(graph::ValueId id) const { return maps(id, values[id]); }
 };
@@ -27,7 +27,7 @@ struct Trace {
 Trace trace(const NetworkStudy& study);
 
 /// The first image, channels x height x width, with its normalisation undone. Undefined if
-/// the input is no picture.
+/// the input is no image.
 Tensor picture_of(const Trace& trace, const ModelCard& card);
 
 }  // namespace transom::explaining

@@ -4,15 +4,13 @@
 #include <map>
 
 #include "explain/study.hpp"
+#include "geometry/layout.hpp"
 #include "geometry/windows.hpp"
 
 // Why the output has its size, and what happens at the edges.
 
 namespace transom::explaining {
 namespace {
-
-constexpr std::string_view kAxisNames[] = {"height", "width"};
-constexpr std::string_view kCellNames[] = {"row", "column"};
 
 /// `formula` with the numbers of an axis in place of its words.
 std::string filled_in(std::string_view formula, const WindowAxis& axis) {
@@ -47,7 +45,7 @@ class WindowFacts {
         layer_(study.layer()),
         axes_(*study.axes),
         is_torch_(study.call.dialect() == Dialect::torch),
-        dilated_(axes_[0].geometry.dilation > 1 || axes_[1].geometry.dilation > 1) {}
+        dilated_(is_dilated(axes_)) {}
 
   std::vector<Fact> collect() {
     const auto* pooling = layer_.as<Pooling>();
@@ -60,18 +58,31 @@ class WindowFacts {
     } else {
       add_sizes(forward_formula());
       add_padding();
-      add_untouched("unread", "Every row and column is read.", "No window reads {}.");
+      add_untouched("unread", all_are_read(), "No window reads {}.");
       add_edges();
     }
     return std::move(facts_);
   }
 
  private:
+  std::string axis_name(size_t i) const { return transom::axis_name(static_cast<int>(i), study_.spatial_axes()); }
+  std::string_view cell_name(size_t i) const { return explaining::cell_name(i, axes_.size()); }
+
+  template <class Test>
+  bool holds_for_all(const Test& test) const { return std::all_of(axes_.begin(), axes_.end(), test); }
+
   bool is_padded() const {
-    return axes_[0].geometry.pad_before + axes_[0].geometry.pad_after +
-               axes_[1].geometry.pad_before + axes_[1].geometry.pad_after >
-           0;
+    return !holds_for_all([](const WindowAxis& axis) { return axis.geometry.pad_before + axis.geometry.pad_after == 0; });
   }
+
+  /// Such as "rows and columns", for the first `count` axes.
+  std::string cell_names(size_t count, std::string_view ending) const {
+    std::vector<std::string> names(count);
+    for (size_t i = 0; i < count; ++i) names[i] = fmt::format("{}{}", cell_name(i), ending);
+    return in_words(names);
+  }
+
+  std::string all_are_read() const { return fmt::format("Every {} is read.", cell_names(axes_.size(), "")); }
 
   std::string extent() const { return dilated_ ? "dilation*(kernel - 1) + 1" : "kernel"; }
 
@@ -89,7 +100,7 @@ class WindowFacts {
 
   void add_sizes(const std::string& formula) {
     facts_.push_back({"size", {formula}});
-    for (size_t i = 0; i < 2; ++i) {
+    for (size_t i = 0; i < axes_.size(); ++i) {
       const Axis& axis = axes_[i].geometry;
       std::string result = std::to_string(axes_[i].outputs());
       const int64_t slack = axis.input + axis.pad_before + axis.pad_after - axis.extent();
@@ -101,18 +112,21 @@ class WindowFacts {
         result = fmt::format("{}, which output_size makes {}", covered, axis.input);
       }
       facts_.push_back(
-          {std::string(kAxisNames[i]), {filled_in(formula, axes_[i]) + " = " + result}});
+          {axis_name(i), {filled_in(formula, axes_[i]) + " = " + result}});
     }
   }
 
-  std::string four_sides() const {
-    return fmt::format("top {}, bottom {}, left {}, right {}", axes_[0].geometry.pad_before,
-                       axes_[0].geometry.pad_after, axes_[1].geometry.pad_before,
-                       axes_[1].geometry.pad_after);
+  std::string sides() const {
+    std::vector<std::string> pairs;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const auto [before, after] = side_names(i, axes_.size());
+      pairs.push_back(fmt::format("{} {}, {} {}", before, axes_[i].geometry.pad_before, after, axes_[i].geometry.pad_after));
+    }
+    return strings::join(pairs, ", ");
   }
 
   void add_padding() {
-    Fact fact{"padding", {four_sides()}};
+    Fact fact{"padding", {sides()}};
     const auto* pooling = layer_.as<Pooling>();
     constexpr const char* kModes[] = {"zeros", "the input reflected", "the edge repeated",
                                       "the input wrapped around"};
@@ -121,13 +135,17 @@ class WindowFacts {
     } else if (is_padded() && pooling->kind == Pooling::Kind::max) {
       fact.lines[0] += ", which never wins a maximum";
     }
+    const Axis& only = axes_[0].geometry;
+    if (axes_.size() == 1 && !pooling && only.extent() > 1 && only.pad_before == only.extent() - 1 && only.pad_after == 0 &&
+        layer_.size_rule != SizeRule::same)
+      fact.lines.emplace_back("It is causal: no output reads an input that comes later.");
     if (layer_.size_rule == SizeRule::same) {
       const std::string total = fmt::format("max((output - 1)*stride + {} - input, 0)", extent());
       fact.lines.push_back(total + " in all; an odd cell goes last");
-      for (size_t i = 0; i < 2; ++i) {
+      for (size_t i = 0; i < axes_.size(); ++i) {
         fact.lines.push_back(fmt::format(
             "{} = {}", filled_in(total, axes_[i]),
-            counted(axes_[i].geometry.pad_before + axes_[i].geometry.pad_after, kCellNames[i])));
+            counted(axes_[i].geometry.pad_before + axes_[i].geometry.pad_after, cell_name(i))));
       }
     }
     facts_.push_back(fact);
@@ -152,10 +170,10 @@ class WindowFacts {
 
   void add_untouched(const char* label, const char* none, const char* some) {
     std::vector<std::string> parts;
-    for (size_t i = 0; i < 2; ++i) {
+    for (size_t i = 0; i < axes_.size(); ++i) {
       if (!study_.surveys[i]) return facts_.push_back({label, {"The axes are too long to check."}});
       const std::vector<SizeRange>& ranges = study_.surveys[i]->untouched;
-      if (!ranges.empty()) parts.push_back(cells_text(kCellNames[i], ranges));
+      if (!ranges.empty()) parts.push_back(cells_text(cell_name(i), ranges));
     }
     facts_.push_back(
         {label,
@@ -167,20 +185,20 @@ class WindowFacts {
     const Axis& axis = axes_[i].geometry;
     const int64_t start = axis.position(window, 0);
     const int64_t left = axis.input - start;
-    if (start < 0 || left < 1) return fmt::format("reaches beyond the last {}", kCellNames[i]);
-    return fmt::format("starts at {} {} and needs {}, but only {} {} left", kCellNames[i], start,
-                       counted(axis.extent(), kCellNames[i]), left, left == 1 ? "is" : "are");
+    if (start < 0 || left < 1) return fmt::format("reaches beyond the last {}", cell_name(i));
+    return fmt::format("starts at {} {} and needs {}, but only {} {} left", cell_name(i), start,
+                       counted(axis.extent(), cell_name(i)), left, left == 1 ? "is" : "are");
   }
 
   /// Why the last window is kept though it is partial, or why there is no further one.
   std::string edge_text(size_t i) const {
     const Axis& axis = axes_[i].geometry;
-    const std::string_view cell = kCellNames[i];
+    const std::string_view cell = cell_name(i);
     const bool lower_case = study_.call.dialect() != Dialect::tf;
     const char* same = lower_case ? "padding='same'" : "padding='SAME'";
     const auto giving = [&](int64_t size) {
       return size < 1 ? std::string("no window would fit")
-                      : fmt::format("the {} would be {}", kAxisNames[i], size);
+                      : fmt::format("the {} would be {}", axis_name(i), size);
     };
     const int64_t end = axis.position(axis.output - 1, axis.kernel - 1) + 1;
     if (end > axis.input) {
@@ -208,23 +226,26 @@ class WindowFacts {
   }
 
   void add_edges() {
-    if (study_.surveys[0] && study_.surveys[1]) {
-      const auto whole = [&](size_t i) {
-        return axes_[i].outputs() - study_.surveys[i]->partial_windows;
-      };
-      const int64_t all = axes_[0].outputs() * axes_[1].outputs();
-      const int64_t partial = all - whole(0) * whole(1);
+    if (study_.is_surveyed()) {
+      Count all = 1;
+      Count whole = 1;
+      for (size_t i = 0; i < axes_.size(); ++i) {
+        all *= axes_[i].outputs();
+        whole *= axes_[i].outputs() - study_.surveys[i]->partial_windows;
+      }
+      const Count partial = all - whole;
       facts_.push_back({"partial",
                         {partial == 0 ? "Every window lies inside the input."
                                       : fmt::format("{} of {} {} outside the input.",
                                                     with_commas(partial), counted(all, "window"),
                                                     partial == 1 ? "reaches" : "reach")}});
     }
-    const bool alike = axes_[0].geometry == axes_[1].geometry;
+    const size_t last = axes_.size() - 1;
+    const bool alike = last > 0 && holds_for_all([&](const WindowAxis& axis) { return axis.geometry == axes_[0].geometry; });
+    const std::string others = alike ? fmt::format(" The same holds for {}.", cell_names(last, "s")) : "";
     Fact edges{"edges"};
-    for (size_t i = alike ? 1 : 0; i < 2; ++i) {
-      const std::string text = edge_text(i);
-      if (!text.empty()) edges.lines.push_back(alike ? text + " The same holds for rows." : text);
+    for (size_t i = alike ? last : 0; i <= last; ++i) {
+      if (const std::string text = edge_text(i); !text.empty()) edges.lines.push_back(text + others);
     }
     if (!edges.lines.empty()) facts_.push_back(edges);
   }
@@ -234,9 +255,8 @@ class WindowFacts {
     const int64_t count = channels ? geometry.channels : geometry.batch;
     const int64_t run = geometry.channel_window * geometry.batch_window;
     facts_.push_back({channels ? "channels" : "images",
-                      {fmt::format("input / ksize = {} / {} = {}; the height and width stay", count,
-                                   run, count / run)}});
-    facts_.push_back({"padding", {four_sides()}});
+                      {fmt::format("input / ksize = {} / {} = {}; the {}", count, run, count / run, axes_.size() == 1 ? "length stays" : "height and width stay")}});
+    facts_.push_back({"padding", {sides()}});
   }
 
   void add_adaptive() {
@@ -244,7 +264,7 @@ class WindowFacts {
     facts_.push_back({"size",
                       {"as given; window i runs from floor(i * input / output) up to "
                        "ceil((i + 1) * input / output)"}});
-    for (size_t i = 0; i < 2; ++i) {
+    for (size_t i = 0; i < axes_.size(); ++i) {
       const WindowAxis& axis = axes_[i];
       std::vector<std::string> windows;
       for (int64_t index = 0; index < std::min(axis.outputs(), kListed); ++index) {
@@ -252,12 +272,12 @@ class WindowFacts {
         windows.push_back(range_text({window.first, window.first + window.count - 1}));
       }
       if (axis.outputs() > kListed) windows.emplace_back("so on");
-      facts_.push_back({std::string(kAxisNames[i]),
+      facts_.push_back({axis_name(i),
                         {fmt::format("{} to {}: {}s {}", axis.inputs(), axis.outputs(),
-                                     kCellNames[i], in_words(windows))}});
+                                     cell_name(i), in_words(windows))}});
     }
     add_padding();
-    add_untouched("unread", "Every row and column is read.", "");
+    add_untouched("unread", all_are_read(), "");
   }
 
   void add_backward() {
@@ -272,12 +292,12 @@ class WindowFacts {
       add_sizes(fmt::format("(input - 1)*stride - 2*padding + {} + output_padding", extent()));
     } else if (is_keras && layer_.size_rule != SizeRule::same) {
       add_sizes(fmt::format("(input - 1)*stride + {} + output_padding", extent()));
-    } else if (is_keras && multiplies(axes_[0]) && multiplies(axes_[1])) {
+    } else if (is_keras && holds_for_all(multiplies)) {
       add_sizes("input*stride");
     } else {
       add_given_sizes();
     }
-    facts_.push_back({"padding", {four_sides() + ", which is cut off the output"}});
+    facts_.push_back({"padding", {sides() + ", which is cut off the output"}});
     add_possible_sizes(unpools                 ? "output_size"
                        : is_torch_ || is_keras ? "output_padding"
                                                : "output_shape");
@@ -291,19 +311,23 @@ class WindowFacts {
     const std::string formula = forward_formula("output");
     facts_.push_back(
         {"size", {"as given, if the convolution maps it back: " + formula + " = input"}});
-    for (size_t i = 0; i < 2; ++i) {
-      facts_.push_back({std::string(kAxisNames[i]),
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      facts_.push_back({axis_name(i),
                         {fmt::format("{}, as {} = {}", axes_[i].outputs(),
                                      filled_in(formula, axes_[i]), axes_[i].inputs())}});
     }
   }
 
   void add_possible_sizes(std::string_view argument) {
-    const SizeRange heights = possible_sizes(layer_, axes_[0].geometry);
-    const SizeRange widths = possible_sizes(layer_, axes_[1].geometry);
-    Fact fact{"possible",
-              {fmt::format("height {}; width {}", to_string(heights), to_string(widths))}};
-    if (heights.largest > heights.smallest || widths.largest > widths.smallest) {
+    std::vector<std::string> ranges;
+    bool has_choice = false;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const SizeRange sizes = possible_sizes(layer_, axes_[i].geometry);
+      ranges.push_back(fmt::format("{} {}", axis_name(i), to_string(sizes)));
+      has_choice |= sizes.largest > sizes.smallest;
+    }
+    Fact fact{"possible", {strings::join(ranges, "; ")}};
+    if (has_choice) {
       fact.lines.push_back(fmt::format(
           "A stride maps several sizes to one, so going back has several answers; {} chooses.",
           argument));
@@ -312,18 +336,23 @@ class WindowFacts {
   }
 
   void add_overlap() {
-    const SizeRange rows = overlap(axes_[0].geometry);
-    const SizeRange columns = overlap(axes_[1].geometry);
+    constexpr std::array kCells{"cells", "pixels", "voxels"};
+    const char* cells = kCells.at(axes_.size() - 1);
     if (!study_.is_uneven()) {
-      return facts_.push_back(
-          {"overlap", {"Even: away from the edges, every output sums as many pixels."}});
+      return facts_.push_back({"overlap", {fmt::format("Even: away from the edges, every output sums as many {}.", cells)}});
+    }
+    Count fewest = 1;
+    Count most = 1;
+    for (const WindowAxis& axis : axes_) {
+      fewest *= overlap(axis.geometry).smallest;
+      most *= overlap(axis.geometry).largest;
     }
     facts_.push_back(
         {"warning",
-         {fmt::format("The overlap is uneven: neighbouring outputs sum from {} to {} input pixels, "
-                      "which draws a checkerboard. Use a kernel size that the stride divides{}, or "
+         {fmt::format("The overlap is uneven: neighbouring outputs sum from {} to {} input {}, "
+ "which {}. Use a kernel size that the stride divides{}, or "
                       "upsample and then convolve.",
-                      rows.smallest * columns.smallest, rows.largest * columns.largest,
+                      with_commas(fewest), with_commas(most), cells, axes_.size() == 1 ? "adds a ripple" : "draws a checkerboard",
                       dilated_ ? " and a dilation that shares no factor with it" : "")},
          /*warning=*/true});
   }

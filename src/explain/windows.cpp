@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "geometry/layout.hpp"
 #include "geometry/windows.hpp"
 
 namespace transom::explaining {
@@ -34,27 +35,28 @@ std::vector<bool> inputs_read(const WindowAxis& axis) {
 }
 
 std::set<int64_t> divisor_shares(const Pooling& pooling, const Axis& axis) {
-  // Windows cut in this many ways are hundreds of cells wide. The extremes say enough of them.
-  constexpr size_t kMostKinds = 256;
+  // Windows cut in more ways are very wide, and the extremes say enough of them. The products of all
+  // the axes' shares then stay below 2^16.
+  const size_t most_kinds = pooling.geometry.spatial_axes == 3 ? 40 : 256;
   std::set<int64_t> shares;
   SizeRange all{axis.input + axis.pad_before + axis.pad_after, 0};
   for (int64_t i = 0; i < axis.output; ++i) {
     const int64_t share = counted_taps(pooling, axis, i);
     all = {std::min(all.smallest, share), std::max(all.largest, share)};
-    if (shares.size() <= kMostKinds) shares.insert(share);
+    if (shares.size() <= most_kinds) shares.insert(share);
   }
-  return shares.size() <= kMostKinds ? shares : std::set{all.smallest, all.largest};
+  return shares.size() <= most_kinds ? shares : std::set{all.smallest, all.largest};
 }
 
 Cost with_own_biases(const Layer& layer, Count weights) {
   const Count batch = layer.as<Convolution>()->geometry.batch;
   Shape image = layer.output;
-  if (image.rank() == 4) image[0] = 1;
+  if (layer.as<Convolution>()->batched) image[0] = 1;
   return {weights, layer.parameter("bias") ? Count(image.elements()) : 0, weights * batch};
 }
 
 Count shared_uses(const ConvGeometry& geometry) {
-  return Count(geometry.height.output) * geometry.width.output;
+  return Count(geometry.depth.output) * geometry.height.output * geometry.width.output;
 }
 
 }  // namespace
@@ -112,20 +114,28 @@ std::optional<Layer> layer_at(graph::NodeRef node) {
 }
 
 std::optional<WindowAxes> window_axes(const Layer& layer) {
+  WindowAxes axes;
   if (const auto* convolution = layer.as<Convolution>()) {
-    const ConvGeometry& geometry = convolution->geometry;
-    return WindowAxes{{{geometry.height, convolution->transposed, false, geometry.pad_mode},
-                       {geometry.width, convolution->transposed, false, geometry.pad_mode}}};
+    for (const Axis& axis : axes_of(convolution->geometry))
+      axes.push_back({axis, convolution->transposed, false, convolution->geometry.pad_mode});
+    return axes;
   }
   const auto* unpooling = layer.as<layers::Unpooling>();
   const Pooling* pooling = unpooling ? &unpooling->pooling : layer.as<Pooling>();
   if (pooling == nullptr) return std::nullopt;
-  WindowAxes axes{{{pooling->geometry.height}, {pooling->geometry.width}}};
-  for (WindowAxis& axis : axes) {
-    axis.backward = unpooling != nullptr;
-    axis.adaptive = pooling->geometry.adaptive;
-  }
+  for (const Axis& axis : axes_of(pooling->geometry)) axes.push_back({axis, unpooling != nullptr, pooling->geometry.adaptive});
   return axes;
+}
+
+std::string axes_text(const WindowAxes& axes, int64_t Axis::*member, bool may_shorten) {
+  Shape numbers;
+  for (const WindowAxis& axis : axes) numbers.push_back(axis.geometry.*member);
+  const bool are_alike = std::count(numbers.begin(), numbers.end(), numbers[0]) == numbers.rank();
+  return may_shorten && are_alike ? std::to_string(numbers[0]) : to_string(numbers);
+}
+
+bool is_dilated(const WindowAxes& axes) {
+  return axes_text(axes, &Axis::dilation, /*may_shorten=*/true) != "1";
 }
 
 bool Survey::is_untouched(int64_t position) const {
@@ -185,7 +195,7 @@ Cost locally_connected_cost(const Layer& layer) {
 
 Cost fully_connected_cost(const Layer& layer) {
   const ConvGeometry& geometry = layer.as<Convolution>()->geometry;
-  const Count inputs = Count(geometry.in_channels) * geometry.height.input * geometry.width.input;
+  const Count inputs = Count(geometry.in_channels) * geometry.depth.input * geometry.height.input * geometry.width.input;
   return with_own_biases(layer, inputs * geometry.out_channels * shared_uses(geometry));
 }
 

@@ -44,8 +44,12 @@ struct WindowAxis {
   std::vector<Tap> taps(int64_t output) const;
 };
 
-/// Height, then width.
-using WindowAxes = std::array<WindowAxis, 2>;
+/// A layer's spatial axes, outermost first.
+using WindowAxes = std::vector<WindowAxis>;
+
+/// One number of each axis, such as "3x3". With `may_shorten`, "3" stands for all of them alike.
+std::string axes_text(const WindowAxes& axes, int64_t Axis::*member, bool may_shorten = false);
+bool is_dilated(const WindowAxes& axes);
 
 /// As `graph::layer_of`, and the pooling of a node that also gives the indices.
 std::optional<Layer> layer_at(graph::NodeRef node);

@@ -42,6 +42,16 @@ std::string in_words(const std::vector<std::string>& items) {
   return strings::join({items.begin(), items.end() - 1}, ", ") + " and " + items.back();
 }
 
+std::string_view cell_name(size_t axis, size_t spatial_axes) {
+  constexpr std::array kNames{"plane", "row", "column"};
+  return kNames.at(kNames.size() - spatial_axes + axis);
+}
+
+std::array<std::string_view, 2> side_names(size_t axis, size_t spatial_axes) {
+  constexpr std::array<std::string_view, 2> kNames[]{{"front", "back"}, {"top", "bottom"}, {"left", "right"}};
+  return kNames[std::size(kNames) - spatial_axes + axis];
+}
+
 std::string styled(std::string_view text, Style style, bool colour) {
   // Reverse video and the terminal's own palette read well on a light or a dark background.
   constexpr std::string_view kCodes[] = {"", "1", "2", "1;7", "1;31"};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -25,6 +26,11 @@ std::string number(double value);
 
 /// Such as "a, b and c".
 std::string in_words(const std::vector<std::string>& items);
+
+/// "plane", "row" or "column". A signal is one row.
+std::string_view cell_name(size_t axis, size_t spatial_axes);
+/// What a padding's two ends of that axis are called, such as "top" and "bottom".
+std::array<std::string_view, 2> side_names(size_t axis, size_t spatial_axes);
 
 /// A labelled piece of an explanation; each line is a sentence or more, or a formula.
 struct Fact {

@@ -3,11 +3,14 @@
 #include <array>
 #include <filesystem>
 
+#include "dialects/call/signature.hpp"
+#include "geometry/samples.hpp"
 #include "io/archive.hpp"
 #include "io/formats.hpp"
 #include "io/messages.hpp"
 #include "io/strings.hpp"
 #include "io/text_numbers.hpp"
+#include "tensor/strides.hpp"
 #include "transom/tensor_files.hpp"
 #include "transom/tensor_text.hpp"
 
@@ -84,14 +87,8 @@ bool looks_typed(std::string_view text) {
          (is_number(first_word) && !has_extension);
 }
 
-/// A matrix as a batch of one image with one channel.
-Shape matrix_as_image(const Shape& shape, Layout layout) {
-  if (shape.rank() != 2) return shape;
-  return layout == Layout::nchw ? Shape{1, 1, shape[0], shape[1]} : Shape{1, shape[0], shape[1], 1};
-}
-
 Shape shape_as_input(const Shape& shape, const InputRules& rules) {
-  return rules.matrix_is_image ? matrix_as_image(shape, rules.layout) : shape;
+  return rules.matrix_is_image ? as_batch(shape, rules.layout, rules.spatial_axes) : shape;
 }
 
 /// A shape as the frameworks print it, which no row of numbers looks like: "torch.Size([1, 3, 8,
@@ -137,11 +134,13 @@ std::optional<Shape> shape_in_python(std::string_view text) {
 }
 
 /// Counts from 1 along rows, then down, then through channels, then images.
-Tensor ramp(const Shape& shape, Layout layout, DType dtype) {
+Tensor ramp(const Shape& shape, const InputRules& rules, DType dtype) {
   Tensor result = Tensor::empty(shape, dtype);
   Tensor planes = result;
-  if (layout == Layout::nhwc && shape.rank() == 3) planes = result.permute({2, 0, 1});
-  if (layout == Layout::nhwc && shape.rank() == 4) planes = result.permute({0, 3, 1, 2});
+  if (const int rank = shape.rank(); rules.layout == Layout::nhwc && rank >= 3 && rank <= 2 + kMaxSpatialAxes) {
+    const bool is_one_image = rank == 3 && rules.spatial_axes == 2;
+    planes = result.permute(inverse(order_with_innermost(rank, is_one_image ? 0 : 1)));
+  }
   const Strides counted = contiguous_strides(planes.shape());
   const int last = planes.rank() - 1;
   const int64_t width = planes.shape()[last];
@@ -220,15 +219,26 @@ Argument read_argument(const std::string& text, Layout layout) {
                      [&] { return holding(Kind::typed, parse_matrix(text, layout)); });
 }
 
+Argument read_sample(const std::string& text, Layout layout, int spatial_axes) {
+  if (spatial_axes == 2) return read_argument(text, layout);
+  Argument found = read_argument(text, Layout::nchw);
+  const Shape& shape = found.shape;
+  if (found.kind != Kind::typed || shape.rank() != 4 || shape[0] != 1) return found;
+  if (spatial_axes == 3) return holding(Kind::typed, found.tensor.reshape({shape[1], shape[2], shape[3]}));
+  if (shape[2] != 1) return found;
+  const Tensor signal = found.tensor.reshape({1, shape[1], shape[3]});
+  return holding(Kind::typed, layout == Layout::nchw ? signal : signal.permute({0, 2, 1}).contiguous());
+}
+
 Tensor as_input(const Argument& argument, const InputRules& rules) {
   const Shape shape = shape_as_input(argument.shape, rules);
   if (argument.kind == Kind::shape) {
     if (rules.takes_bytes) {
       return rules.random ? Tensor::random(shape, kInputSeed, 0, 256, DType::uint8)
-                          : ramp(shape, rules.layout, DType::int64).to(DType::uint8);
+                          : ramp(shape, rules, DType::int64).to(DType::uint8);
     }
     if (rules.random) return Tensor::random(shape, kInputSeed);
-    return ramp(shape, rules.layout, rules.keep_whole_numbers ? DType::int64 : DType::float32);
+    return ramp(shape, rules, rules.keep_whole_numbers ? DType::int64 : DType::float32);
   }
   const Tensor tensor = argument.tensor.reshape(shape);
   const bool stays_whole =
@@ -257,11 +267,8 @@ Tensor read_weights(const std::string& argument, const Call& call, uint64_t seed
   Tensor weights = numbers_in(read_argument(argument, Layout::nchw), argument, seed);
   const Shape shape = weights.shape();
   const bool is_oihw = call.weight_layout() == WeightLayout::oihw;
-  if (call.takes_images()) {
-    if (shape.rank() != 2) return weights;
-    return weights.reshape(is_oihw ? Shape{1, 1, shape[0], shape[1]}
-                                   : Shape{shape[0], shape[1], 1, 1});
-  }
+  if (call.takes_images())
+    return weights.reshape(as_filters(shape, *call.weight_layout(), call.bound().spatial_axes()));
   // A dense layer takes one filter as its matrix.
   if (shape.rank() != 4) return weights;
   const Shape matrix = is_oihw ? Shape{shape[2], shape[3]} : Shape{shape[0], shape[1]};
@@ -279,14 +286,14 @@ Tensor read_bias(const std::string& argument, uint64_t seed) {
   return is_line ? bias.reshape({bias.elements()}) : bias;
 }
 
-Tensor read_indices(const std::string& argument, Layout layout) {
-  const Argument found = read_argument(argument, layout);
+Tensor read_indices(const std::string& argument, Layout layout, int spatial_axes) {
+  const Argument found = read_sample(argument, layout, spatial_axes);
   if (found.kind == Kind::shape || found.kind == Kind::pictures ||
       is_floating(found.tensor.dtype())) {
     fail("`indices`: {} must hold whole numbers, such as those that a max pooling returns",
          argument);
   }
-  return found.tensor.to(DType::int64).reshape(matrix_as_image(found.shape, layout));
+  return found.tensor.to(DType::int64).reshape(as_batch(found.shape, layout, spatial_axes));
 }
 
 }  // namespace transom

@@ -22,6 +22,8 @@ struct Argument {
 
 /// Anything but a data set. An existing file wins over the other readings.
 Argument read_argument(const std::string& text, Layout layout);
+/// The same, where `|` between typed numbers parts a signal's channels or a volume's planes.
+Argument read_sample(const std::string& text, Layout layout, int spatial_axes);
 
 /// The input that anything but pictures stands for.
 Tensor as_input(const Argument& argument, const InputRules& rules);

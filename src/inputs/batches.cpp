@@ -90,7 +90,7 @@ InputBatches::InputBatches(const std::string& argument, const InputRules& rules,
   }
 
   if (!options.split.empty()) fail("`split` needs a data set, but {} is none", excerpt(argument));
-  const Argument found = read_argument(argument, rules.layout);
+  const Argument found = read_sample(argument, rules.layout, rules.spatial_axes);
   if (found.kind == Argument::Kind::pictures) {
     Dataset pictures =
         with_channels_for(Dataset(found.tensor, {}, {}, wanted), rules, options.pictures);
@@ -111,7 +111,7 @@ InputBatches::InputBatches(const std::string& argument, const InputRules& rules,
     fail("`{}` needs pictures or a data set, but {} is neither", option, excerpt(argument));
   }
   if (const std::string note = note_if_like_a_shape(argument, found);
-      !note.empty() && rules.matrix_is_image && options.on_note) {
+      !note.empty() && rules.matrix_is_image && rules.spatial_axes > 1 && options.on_note) {
     options.on_note(note);
   }
   whole_ = as_input(found, rules);

@@ -1,5 +1,8 @@
 #include "inputs/pictures.hpp"
 
+#include "dialects/call/signature.hpp"
+#include "network/definition.hpp"
+
 #include "io/bytes.hpp"
 #include "runtime/fail.hpp"
 
@@ -27,14 +30,16 @@ InputRules input_rules(const Network& network) {
       .channels = network.input_channels(),
       .matrix_is_image = network.takes_images(),
       .card = card_of(network),
-      .takes_bytes = network.inputs()[0].dtype == DType::uint8 && !network.inputs()[0].is_setting};
+      .takes_bytes = network.inputs()[0].dtype == DType::uint8 && !network.inputs()[0].is_setting,
+ .spatial_axes = network.definition().spatial_axes()};
 }
 
 InputRules input_rules(const Call& call, const Shape& weights) {
   return {.layout = call.layout(),
           .keep_whole_numbers = call.is_max_pooling(),
           .channels = call.input_channels(weights),
-          .matrix_is_image = call.takes_images()};
+          .matrix_is_image = call.takes_images(),
+ .spatial_axes = call.bound().spatial_axes()};
 }
 
 ModelCard amended(ModelCard card, const PictureOptions& options) {

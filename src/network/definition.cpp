@@ -2,7 +2,19 @@
 
 #include <fmt/format.h>
 
+#include "dialects/call/signature.hpp"
+
 namespace transom::network {
+
+int Definition::spatial_axes() const {
+  for (size_t node = 0; node < graph.nodes.size(); ++node) {
+    const Call* written = call(node);
+    // Nearest upsampling takes any number, so a later layer decides.
+    if (written == nullptr || written->bound().signature->family > call::Family::image) continue;
+    if (const std::optional<int> count = written->bound().named_axes()) return *count;
+  }
+  return 2;
+}
 
 Definition make_network(const std::vector<std::string>& inputs, std::vector<WrittenLayer> layers,
                         const std::vector<size_t>& outputs, Layout layout) {

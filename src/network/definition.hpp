@@ -43,6 +43,8 @@ struct Definition {
   /// Null unless its layers are calls.
   std::shared_ptr<const WeightNames> weight_names;
 
+  /// Of the first call that has spatial axes; else 2.
+  int spatial_axes() const;
   bool holds_weights() const { return folded.has_value(); }
   const graph::Origin& origin(size_t node) const { return (*graph.origins)[node]; }
   /// Null if the node was not written as a call.

@@ -37,7 +37,8 @@ class NetReader {
     }
     Definition network =
         make_network(outline_.inputs, std::move(layers_), outline_.outputs, layout_);
-    network.takes_images = takes_images_.value_or(true);
+    // A matrix that is given its channel axis is a batch of signals.
+    network.takes_images = takes_images_.value_or(true) && !(adds_axis_first_ && network.spatial_axes() == 1);
     network.weight_names = std::make_shared<const WeightNames>(std::move(outline_.weight_names));
     std::map<std::string, std::set<int>> lines;
     for (const auto& [assumption, line] : outline_.assumptions) lines[assumption].insert(line);
@@ -63,6 +64,7 @@ class NetReader {
 
   void check_layout(const Call& call, int line) {
     const Family family = call.bound().signature->family;
+    adds_axis_first_ |= layout_line_ == 0 && call::is_among(call::last_part(call.name()), "unsqueeze expand_dims");
     if (!takes_images_ && (family != Family::any_shape || call.bound().declared_input))
       takes_images_ = call.takes_images();
     moves_axes_ |=
@@ -109,6 +111,7 @@ class NetReader {
   /// The first line that needs a layout; 0 before it.
   int layout_line_ = 0;
   bool moves_axes_ = false;
+  bool adds_axis_first_ = false;
   /// The results that are images with their channels first.
   std::set<size_t> gives_image_;
 };

@@ -9,6 +9,7 @@ namespace {
 
 // Below this side, the grids show every number and a picture adds nothing.
 constexpr int64_t kSmallestPictureSide = 16;
+constexpr int64_t kSmallestVolumeSide = 8;
 // For the input's maps, and as much for the output's: 32 at the finest that a page draws.
 constexpr int64_t kMapBytes = 32 * 128 * 128;
 
@@ -20,29 +21,28 @@ constexpr std::string_view kExplorer = R"(<section id="explorer">
 <label>Output <select id="output-channel"></select></label>
 </div>
 <p id="readout" role="status" tabindex="0"></p>
-<div class="panels"><div id="planes"></div><div id="outputs"></div></div>
+<div class="panels"><div id="input-maps"></div><div id="outputs"></div></div>
 <p id="legend" class="hint"></p>
 </section>
 )";
 constexpr std::string_view kMaps = R"(<section id="maps"><h2>Feature maps</h2></section>)";
 
-/// The first image as channels x height x width, or as one row if it is none.
-Tensor maps_of(const Tensor& tensor, Layout layout) {
+/// The first sample with its channels first, or as one row if it has no spatial axes.
+Tensor maps_of(const Tensor& tensor, const Sample& sample) {
   if (tensor.elements() == 0) return Tensor::empty({0, 1, 1});
-  if (tensor.rank() != 3 && tensor.rank() != 4)
-    return (tensor.rank() > 1 ? tensor.slice(0, 0, 1) : tensor)
-        .to(DType::float32)
-        .reshape({1, 1, -1});
-  const Tensor image = as_nhwc(tensor, layout).slice(0, 0, 1).to(DType::float32);
-  const Shape& shape = image.shape();
-  if (shape[1] * shape[2] == 1) return image.reshape({1, 1, -1});
-  return image.permute({0, 3, 1, 2}).reshape({shape[3], shape[1], shape[2]});
+  const int count = sample.spatial_axes;
+  if (!sample.axes && (tensor.rank() < 3 || (tensor.rank() != count + 1 && tensor.rank() != count + 2)))
+    return (tensor.rank() > 1 ? tensor.slice(0, 0, 1) : tensor).to(DType::float32).reshape({1, 1, -1});
+  const Tensor first = (sample.axes ? tensor : as_ndhwc(tensor, sample.layer->layout, count)).slice(0, 0, 1).to(DType::float32);
+  const ImageAxes size = name_axes(first.shape(), Layout::nhwc, kMaxSpatialAxes);
+  if (first.elements() == size.channels) return first.reshape({1, 1, -1});
+  return first.permute({0, 4, 1, 2, 3}).reshape(order_axes(size, Layout::nchw, count, /*batched=*/false));
 }
 
 /// Empty unless the maps could be a photo.
 std::string photo_html(const Tensor& maps, std::string_view id, std::string_view name) {
   const Shape& shape = maps.shape();
-  if ((shape[0] != 1 && shape[0] != 3) || std::min(shape[1], shape[2]) < 2) return "";
+  if (shape.rank() != 3 || (shape[0] != 1 && shape[0] != 3) || std::min(shape[1], shape[2]) < 2) return "";
   return picture_html(maps, id, fmt::format("{}, {}x{}", name, shape[1], shape[2]));
 }
 
@@ -56,11 +56,12 @@ std::string page_of(const CallStudy& study) {
     page.body = facts + hint_html("The values are too many, or too few, to show.");
     return page.html();
   }
-  const Layout layout = sample->axes ? Layout::nhwc : study.layer().layout;
-  const Tensor input = maps_of(sample->input, layout);
-  const Tensor output = maps_of(sample->output, layout);
+  
+  const Tensor input = maps_of(sample->input, *sample);
+  const Tensor output = maps_of(sample->output, *sample);
   const std::string grids = sample->axes ? explorer_json(study, *sample) : "";
-  const bool is_large = std::min(input.shape()[1], input.shape()[2]) >= kSmallestPictureSide;
+  const ImageAxes size = name_axes(input.shape(), Layout::nchw, input.rank() - 1);
+  const bool is_large = (input.rank() == 2 ? size.width : std::min(size.height, size.width)) >= (input.rank() == 4 ? kSmallestVolumeSide : kSmallestPictureSide);
   const bool has_maps = is_large || grids.empty();
   // A count from 1 makes a dull picture, so there the numbers come first.
   const bool is_photo = is_large && study.input.values.defined();

@@ -1,7 +1,8 @@
-// The page of one call. The windows and every number come from the library: `rows.windows[i]` lists
-// the [input cell, kernel tap] pairs that row i of the output reads.
+// The page of one call. The windows and every number come from the library: `axes[1].windows[i]`
+// lists the [input cell, kernel tap] pairs that row i of the output reads. A point is a plane, a row and
+// a column: an image has one plane, and a signal one row.
 
-// From the weakest to the strongest: a cell has the stronger kind of its row's and its column's.
+// From the weakest to the strongest: a cell has the strongest kind of its plane's, row's and column's.
 const KINDS = { input: "", unread: "never read", padding: "padding", overhang: "beyond the edge" };
 const STEP_MS = 600;
 
@@ -11,24 +12,40 @@ const inputLabel = (axis) => (cell) => (isInside(axis, cell) ? cell + axis.first
 const isKept = (axis, cell) => cell + axis.firstOutput >= 0 && cell + axis.firstOutput < axis.outputs;
 const outputLabel = (axis) => (cell) => (isKept(axis, cell) ? cell + axis.firstOutput : "");
 
-// Returns the cells, row by row.
-function addGrid(parent, title, className, values, rowLabel = String, columnLabel = String) {
+const cellOf = (grid, [plane, row, column]) => grid?.[plane]?.[row]?.[column];
+const forCells = (grid, visit) =>
+  grid.forEach((rows, plane) =>
+    rows.forEach((line, row) => line.forEach((cell, column) => visit(cell, [plane, row, column]))),
+  );
+
+// From a list of pairs for each axis, every pair of points, in row-major order.
+const combine = ([planes, rows, columns]) =>
+  planes.flatMap((plane) =>
+    rows.flatMap((row) => columns.map((column) => [0, 1].map((side) => [plane[side], row[side], column[side]]))),
+  );
+
+// A table for each plane. Returns the cells, and `labels` numbers them along each axis.
+function addGrid(parent, title, className, values, labels = [String, String, String]) {
+  const { spatialAxes } = data.grids;
   const panel = add(parent, "div", "", `panel ${className}`);
   add(panel, "h2", title);
-  const table = add(add(panel, "div", "", "scroll"), "table");
-  table.ariaLabel = title;
-  const heading = add(table, "tr");
-  add(heading, "th");
-  values[0].forEach((_, column) => add(heading, "th", columnLabel(column)));
-  return values.map((line, row) => {
-    const tableRow = add(table, "tr");
-    add(tableRow, "th", rowLabel(row));
-    return line.map((value) => add(tableRow, "td", value));
+  const planes = add(panel, "div", "", "planes scroll");
+  return values.map((rows, plane) => {
+    const table = add(planes, "table");
+    const number = labels[0](plane);
+    const name = spatialAxes < 3 ? "" : number === "" ? "outside" : `plane ${number}`;
+    if (name) add(table, "caption", name);
+    table.ariaLabel = name ? `${title}, ${name}` : title;
+    const heading = add(table, "tr");
+    if (spatialAxes > 1) add(heading, "th");
+    rows[0].forEach((_, column) => add(heading, "th", labels[2](column)));
+    return rows.map((line, row) => {
+      const tableRow = add(table, "tr");
+      if (spatialAxes > 1) add(tableRow, "th", labels[1](row));
+      return line.map((value) => add(tableRow, "td", value));
+    });
   });
 }
-
-const forCells = (grid, visit) =>
-  grid.forEach((line, row) => line.forEach((cell, column) => visit(cell, row, column)));
 
 // The [output, tap] pairs that read a cell, or a copy of it in the padding.
 function readers(axis, cell) {
@@ -43,12 +60,12 @@ function readers(axis, cell) {
 class Explorer {
   constructor(grids) {
     Object.assign(this, grids);
-    this.row = clamp(grids.start[0], 0, this.rows.windows.length - 1);
-    this.column = clamp(grids.start[1], 0, this.columns.windows.length - 1);
+    this.point = this.axes.map((axis, index) => clamp(grids.start[index], 0, axis.windows.length - 1));
+    byId("explorer").classList.toggle("volume", this.spatialAxes === 3);
     this.timer = null;
     this.menu = byId("output-channel");
     this.menu.append(...this.channels.map(({ number }) => new Option(`channel ${number}`)));
-    this.menu.selectedIndex = grids.start[2];
+    this.menu.selectedIndex = grids.startChannel;
     this.menu.parentElement.hidden = this.channels.length === 1;
     this.menu.addEventListener("change", () => this.draw());
     byId("play").addEventListener("click", () => (this.timer === null ? this.play() : this.pause()));
@@ -60,18 +77,24 @@ class Explorer {
     return this.channels[this.menu.selectedIndex];
   }
 
-  nameOf(row, column) {
-    return `${row + this.rows.firstOutput},${column + this.columns.firstOutput}`;
+  // `first` is the key of each axis's offset.
+  nameOf(point, first = "firstOutput") {
+    return point.map((at, axis) => at + this.axes[axis][first]).slice(-this.spatialAxes).join();
   }
 
-  // With `everyCell`, Tab visits each cell. Otherwise it visits the grid, and arrows move within.
+  holds(test, point) {
+    return this.axes.every((axis, index) => test(axis, point[index]));
+  }
+
+  // With `everyCell`, Tab visits each cell. Otherwise it visits each plane, and arrows move within.
   listen(grid, show, everyCell = false) {
-    grid[0][0].closest("table").role = "grid";
-    forCells(grid, (cell, row, column) => {
+    forCells(grid, (cell, point) => {
+      const [plane, row, column] = point;
       const choose = () => {
         this.pause();
-        show(row, column);
+        show(point);
       };
+      cell.closest("table").role = "grid";
       cell.tabIndex = everyCell || row + column === 0 ? 0 : -1;
       cell.addEventListener("pointerenter", choose);
       cell.addEventListener("focus", choose);
@@ -79,109 +102,104 @@ class Explorer {
         const arrow = ARROWS[event.key];
         if (!arrow) return;
         event.preventDefault();
-        grid[row + arrow[0]]?.[column + arrow[1]]?.focus();
+        // Beside a plane's last column lies the next plane's first.
+        const width = grid[0][0].length;
+        const across = plane * width + column + arrow[1];
+        cellOf(grid, [Math.floor(across / width), row + arrow[0], across % width])?.focus();
       });
     });
   }
 
   addOutputs(parent, title, className, values) {
-    const { rows, columns } = this;
-    const grid = addGrid(parent, title, className, values, outputLabel(rows), outputLabel(columns));
-    forCells(grid, (cell, row, column) =>
-      cell.classList.toggle("cropped", !isKept(rows, row) || !isKept(columns, column)),
-    );
-    this.listen(grid, (row, column) => this.showOutput(row, column), className === "output");
+    const grid = addGrid(parent, title, className, values, this.axes.map(outputLabel));
+    forCells(grid, (cell, point) => cell.classList.toggle("cropped", !this.holds(isKept, point)));
+    this.listen(grid, (point) => this.showOutput(point), className === "output");
     return grid;
   }
 
-  addPlane({ name, weights, subtotals }, index) {
-    const { rows, columns } = this;
-    const section = add(byId("planes"), "div", "", "plane");
+  addInputMap({ name, weights, subtotals }, index) {
+    const section = add(byId("input-maps"), "div", "", "input-map");
     const line = add(section, "div", "", "panels");
-    const isOnlyOne = this.channels.length === 1 && this.planeCount === 1;
+    const isOnlyOne = this.channels.length === 1 && this.mapCount === 1;
     const title = isOnlyOne ? "Input" : `Input ${name}`;
-    const plane = {};
-    plane.input = addGrid(line, title, "input", this.inputs[name], inputLabel(rows), inputLabel(columns));
-    forCells(plane.input, (cell, row, column) => {
-      const kinds = [rows.kinds[row], columns.kinds[column]];
+    const map = { input: addGrid(line, title, "input", this.inputs[name], this.axes.map(inputLabel)) };
+    forCells(map.input, (cell, point) => {
+      const kinds = this.axes.map((axis, along) => axis.kinds[point[along]]);
       cell.classList.add(Object.keys(KINDS).findLast((kind) => kinds.includes(kind)));
     });
-    this.listen(plane.input, (row, column) => this.showInput(index, row, column));
-    if (weights) plane.weights = addGrid(line, "Weights", "weights", weights);
+    this.listen(map.input, (point) => this.showInput(index, point));
+    if (weights) map.weights = addGrid(line, "Weights", "weights", weights);
     if (subtotals) {
-      plane.subtotals = this.addOutputs(line, "Subtotal", "subtotals", subtotals);
-      plane.products = add(section, "p", "", "products");
+      map.subtotals = this.addOutputs(line, "Subtotal", "subtotals", subtotals);
+      map.products = add(section, "p", "", "products");
     }
-    return plane;
+    return map;
   }
 
   draw() {
-    const { planes, values } = this.channel;
-    byId("planes").replaceChildren();
+    const { inputMaps, values } = this.channel;
+    byId("input-maps").replaceChildren();
     byId("outputs").replaceChildren();
-    this.planes = planes.map((plane, index) => this.addPlane(plane, index));
-    if (planes.length < this.planeCount)
-      add(byId("planes"), "p", `The first ${planes.length} of ${this.planeCount} channels.`, "hint");
-    const title = planes[0]?.subtotals ? "Output: the subtotals added up" : "Output";
+    this.maps = inputMaps.map((map, index) => this.addInputMap(map, index));
+    if (inputMaps.length < this.mapCount)
+      add(byId("input-maps"), "p", `The first ${inputMaps.length} of ${this.mapCount} channels.`, "hint");
+    const title = inputMaps[0]?.subtotals ? "Output: the subtotals added up" : "Output";
     this.output = this.addOutputs(byId("outputs"), title, "output", values);
-    this.output[0][0].closest("table").id = "output";
-    this.showOutput(this.row, this.column);
+    byId("outputs").querySelector(".planes").id = "output";
+    this.showOutput(this.point);
   }
 
   clearMarks() {
     for (const cell of document.querySelectorAll("td.lit, td.chosen"))
       cell.classList.remove("lit", "chosen", "winner");
-    for (const plane of this.planes) plane.products?.replaceChildren();
+    for (const map of this.maps) map.products?.replaceChildren();
   }
 
-  showOutput(row, column) {
+  showOutput(point) {
     this.clearMarks();
-    Object.assign(this, { row, column });
-    this.output[row][column].classList.add("chosen");
-    for (const { input, weights, subtotals, products } of this.planes) {
-      const terms = [];
-      for (const [inputRow, tapRow] of this.rows.windows[row]) {
-        for (const [inputColumn, tapColumn] of this.columns.windows[column]) {
-          const pair = [input[inputRow][inputColumn], weights?.[tapRow][tapColumn]].filter(Boolean);
-          for (const cell of pair) cell.classList.add("lit");
-          terms.push(pair.map((cell) => factor(cell.textContent)).join("*"));
-        }
-      }
+    this.point = point;
+    cellOf(this.output, point).classList.add("chosen");
+    const taps = combine(this.axes.map((axis, index) => axis.windows[point[index]]));
+    for (const { input, weights, subtotals, products } of this.maps) {
+      const terms = taps.map(([position, tap]) => {
+        const pair = [cellOf(input, position), cellOf(weights, tap)].filter(Boolean);
+        for (const cell of pair) cell.classList.add("lit");
+        return pair.map((cell) => factor(cell.textContent)).join("*");
+      });
       if (!subtotals) continue;
-      subtotals[row][column].classList.add("chosen");
-      products.textContent = `${terms.join(" + ") || "no input"} = ${subtotals[row][column].textContent}`;
+      cellOf(subtotals, point).classList.add("chosen");
+      products.textContent = `${terms.join(" + ") || "no input"} = ${cellOf(subtotals, point).textContent}`;
     }
-    const winner = this.channel.winners?.[row][column];
-    if (winner) this.planes[winner[0]]?.input[winner[1]][winner[2]].classList.add("winner");
-    byId("readout").textContent = `Output ${this.nameOf(row, column)}: ${this.channel.arithmetic[row][column]}`;
+    const winner = cellOf(this.channel.winners, point);
+    if (winner) cellOf(this.maps[winner[0]]?.input, winner[1])?.classList.add("winner");
+    byId("readout").textContent = `Output ${this.nameOf(point)}: ${cellOf(this.channel.arithmetic, point)}`;
   }
 
-  showInput(index, row, column) {
-    const { rows, columns } = this;
-    const { input, weights, subtotals } = this.planes[index];
+  showInput(index, point) {
+    const { input, weights, subtotals } = this.maps[index];
     this.clearMarks();
-    input[row][column].classList.add("chosen");
+    cellOf(input, point).classList.add("chosen");
     const fed = new Set();
-    for (const [outputRow, tapRow] of readers(rows, row)) {
-      for (const [outputColumn, tapColumn] of readers(columns, column)) {
-        for (const grid of [this.output, subtotals]) grid?.[outputRow][outputColumn].classList.add("lit");
-        weights?.[tapRow][tapColumn].classList.add("lit");
-        if (isKept(rows, outputRow) && isKept(columns, outputColumn))
-          fed.add(this.nameOf(outputRow, outputColumn));
-      }
+    for (const [output, tap] of combine(this.axes.map((axis, along) => readers(axis, point[along])))) {
+      for (const grid of [this.output, subtotals]) cellOf(grid, output)?.classList.add("lit");
+      cellOf(weights, tap)?.classList.add("lit");
+      if (this.holds(isKept, output)) fed.add(this.nameOf(output));
     }
-    const subject =
-      isInside(rows, row) && isInside(columns, column)
-        ? `Input ${row + rows.first},${column + columns.first} feeds`
-        : "This cell outside the input lies in the window of";
+    const subject = this.holds(isInside, point)
+      ? `Input ${this.nameOf(point, "first")} feeds`
+      : "This cell outside the input lies in the window of";
     const count = fed.size ? counted(fed.size, "output") : "no output";
     const list = fed.size ? `: ${[...fed].join("; ")}` : "";
     byId("readout").textContent = `${subject} ${count}${this.isPart ? " here" : ""}${list}`;
   }
 
   advance() {
-    const column = (this.column + 1) % this.columns.windows.length;
-    this.showOutput(column === 0 ? (this.row + 1) % this.rows.windows.length : this.row, column);
+    const point = [...this.point];
+    for (const axis of [2, 1, 0]) {
+      point[axis] = (point[axis] + 1) % this.axes[axis].windows.length;
+      if (point[axis] > 0) break;
+    }
+    this.showOutput(point);
   }
 
   pause() {
@@ -203,7 +221,8 @@ class Explorer {
     for (const [kind, name] of Object.entries({ ...KINDS, cropped: "cropped", winner: "the largest" })) {
       if (name && document.querySelector(`#explorer td.${kind}`)) add(legend, "span", name, kind);
     }
-    if (this.isPart) legend.append("Only a part of the image is shown; --at chooses another.");
+    if (this.spatialAxes === 3) legend.append("The planes of a volume lie behind each other, and stand side by side here. ");
+    if (this.isPart) legend.append(`Only a part of the ${SAMPLES[this.spatialAxes - 1]} is shown; --at chooses another.`);
   }
 }
 
@@ -214,8 +233,9 @@ function addMapsOf(title, json) {
   if (maps.isRow) return addBars(byId("maps"), maps);
   const tiles = add(byId("maps"), "div", "", "tiles");
   // The input and the output have one scale, so that pooling is seen to shrink.
-  const largest = Math.max(...[data.input, data.output].flatMap((other) => other?.size.slice(1) ?? []));
+  const largest = Math.max(...[data.input, data.output].flatMap((other) => other?.size.slice(1).slice(-2) ?? []));
   maps.channels.forEach((channel, index) => {
+    if (maps.sizes.length !== 2) return addSeries(tiles, maps, index, `channel ${channel}`);
     const figure = add(tiles, "figure");
     const side = Math.max((150 * Math.max(maps.height, maps.width)) / largest, 24);
     setSize(paintMap(add(figure, "canvas"), maps, index), maps, side);

@@ -73,8 +73,11 @@ function listenForPoints(frame, size, choose) {
   frame.addEventListener("pointermove", (event) => event.buttons === 1 && point(event));
 }
 
-// The kernels of one filter side by side, or for a colour picture laid over each other.
-function paintFilter(canvas, { kernels, shown }, index, inColour) {
+// The kernels of one filter side by side, or for a colour picture laid over each other. A signal's
+// and a volume's have a line each, on which the planes stand side by side.
+function paintFilter(canvas, { kernels, window, shown: lines }, index, inColour) {
+  const planes = window.length === 3 ? window[0] : 1;
+  const shown = lines * planes;
   const first = index * shown;
   const largest = Math.max(...kernels.scales.slice(first, first + shown)) || 1;
   const share = (kernel, row, column) => kernels.value(first + kernel, row, column) / largest;
@@ -83,7 +86,7 @@ function paintFilter(canvas, { kernels, shown }, index, inColour) {
     return paint(canvas, kernels.rows, kernels.columns, colourAt);
   }
   const ZOOM = 4;
-  const across = Math.ceil(Math.sqrt(shown));
+  const across = window.length === 2 ? Math.ceil(Math.sqrt(shown)) : planes;
   const [height, width] = [kernels.rows * ZOOM + 1, kernels.columns * ZOOM + 1];
   return paint(canvas, Math.ceil(shown / across) * height - 1, across * width - 1, (y, x) => {
     const kernel = Math.floor(y / height) * across + Math.floor(x / width);
@@ -100,7 +103,10 @@ class LayerPanel {
     const largest = Math.max(1, ...sides);
     this.pixelsOfACell = clamp(4 * largest, ENLARGED_TILE, LARGEST_TILE) / largest;
     this.isEnlarged = false;
-    if (this.photo) {
+    this.input = layers[0].isSpatial && layers[0].maps;
+    // How deep in a volume the plane on show lies, from 0 to 1.
+    this.depth = 0.5;
+    if (this.input) {
       this.size = [layers[0].maps.height, layers[0].maps.width];
       this.pixel = this.size.map((side) => Math.floor(side / 2));
     }
@@ -115,7 +121,8 @@ class LayerPanel {
     this.root.replaceChildren();
     this.addHeading();
     this.addFigures();
-    if (layer.maps && this.photo) this.addField();
+    if (layer.maps?.isVolume) this.addPlanes();
+    if (layer.maps && this.input) this.addField();
     if (layer.filters) this.addFilters();
     if (layer.maps) this.addMaps();
     if (layer.matrix) this.addMatrix();
@@ -178,29 +185,74 @@ class LayerPanel {
     return [frame, add(figure, "figcaption", caption)];
   }
 
+  // The planes of the chosen channel. The one that is chosen here is shown in all the other pictures.
+  addPlanes() {
+    const { maps } = this.layer;
+    add(this.root, "h4", "Choose a plane");
+    const tiles = Object.assign(add(this.root, "div", "", "tiles"), { id: "planes" });
+    const buttons = maps.planes.map((number) => {
+      const button = addButton(tiles, "", "", () => {
+        this.depth = (number + 0.5) / maps.depth;
+        this.update();
+      });
+      setSize(add(button, "canvas"), maps, ENLARGED_TILE - 8);
+      add(button, "span", `plane ${number}`);
+      return button;
+    });
+    this.updates.push(() => {
+      maps.plane = maps.planeNear(this.depth * maps.depth - 0.5);
+      buttons.forEach((button, plane) => {
+        paintMap(button.firstChild, maps, this.index, plane);
+        button.ariaPressed = plane === maps.plane;
+      });
+    });
+  }
+
+  // A copy of the photo, or else the input's first channel, in the plane nearest to `planes()`.
+  addInput(frame, caption, planes) {
+    if (this.photo) return frame.append(this.photo.cloneNode());
+    const { input } = this;
+    const canvas = add(frame, "canvas");
+    if (input.isVolume) frame.style.aspectRatio = input.width / input.height;
+    this.updates.push(() => {
+      const plane = input.planeNear(clamp(this.depth * input.depth - 0.5, ...planes()));
+      paintMap(canvas, input, 0, plane);
+      if (input.isVolume) caption.textContent = `Its receptive field on plane ${input.planes[plane]} of the input`;
+    });
+  }
+
+  // `spans` are the first and last plane, row and column.
+  describeField(spans) {
+    const { sizes } = this.input;
+    const own = spans.slice(-sizes.length);
+    const extents = own.map(([first, last]) => last - first + 1);
+    if (extents.some((extent) => extent <= 0)) return this.photo ? "no pixel" : "no input";
+    if (extents.join() === sizes.join()) return `the whole ${this.photo ? "picture" : SAMPLES[sizes.length - 1]}`;
+    const names = ["planes", "rows", "columns"].slice(-sizes.length);
+    const ranges = own.map((span, axis) => `${names[axis]} ${span.join(" to ")}`);
+    const list = [ranges.slice(0, -1).join(", "), ranges.at(-1)].filter(Boolean).join(" and ");
+    return `${extents.join("x")} ${["cells", "pixels", "voxels"][sizes.length - 1]}: ${list}`;
+  }
+
   // The photo with the receptive field of one cell, beside the map that the cell belongs to.
   addField() {
     const { layer, size } = this;
     const { maps } = layer;
-    const ends = [layer.rows, layer.columns];
+    const [depths, ...ends] = [[0, 0], [0, 0], ...layer.spans].slice(-3);
+    const planes = () => spanOf(depths, layer.isSpatial ? maps.plane : 0);
     add(this.root, "h4", "What one cell sees");
-    const pair = add(this.root, "div", "", "pair");
-    const [photo] = this.addFrame(pair, "field", "Its receptive field on the input");
-    photo.append(this.photo.cloneNode());
+    const pair = add(this.root, "div", "", `pair ${SAMPLES[layer.spans.length - 1]}`);
+    const [photo, photoCaption] = this.addFrame(pair, "field", "Its receptive field on the input");
+    this.addInput(photo, photoCaption, planes);
     const field = add(photo, "div", "", "field");
     const readout = Object.assign(add(this.root, "p", "", "hint"), { id: "seen", role: "status" });
     let cell = ends.map((along, axis) => cellAt(along, this.pixel[axis], size[axis]));
     this.updates.push(() => {
       const spans = ends.map((along, axis) => spanOf(along, cell[axis]));
       place(field, ...spans, size);
-      const [height, width] = spans.map(([first, last]) => last - first + 1);
-      const subject = layer.isSpatial ? `Cell ${cell.map((index, axis) => index * maps.steps[axis])}` : "This layer";
-      const seen =
-        height <= 0 || width <= 0
-          ? "no pixel"
-          : height === size[0] && width === size[1]
-            ? "the whole picture"
-            : `${height}x${width} pixels: rows ${spans[0].join(" to ")} and columns ${spans[1].join(" to ")}`;
+      const numbers = [maps.planes[maps.plane], ...cell.map((index, axis) => index * maps.steps[axis])];
+      const subject = layer.isSpatial ? `Cell ${numbers.slice(-layer.spans.length)}` : "This layer";
+      const seen = this.describeField([planes(), ...spans]);
       const advice = layer.isSpatial ? " Tap or drag on either picture, or use the arrow keys." : "";
       readout.textContent = `${subject} can see ${seen}.${advice}`;
     });
@@ -210,7 +262,7 @@ class LayerPanel {
     const canvas = add(frame, "canvas");
     const cells = [maps.rows, maps.columns];
     const marks = [add(photo, "div", "", "mark"), add(frame, "div", "", "mark")];
-    frame.style.aspectRatio = maps.width / maps.height;
+    if (!maps.isSignal) frame.style.aspectRatio = maps.width / maps.height;
     this.updates.push(() => {
       paintMap(canvas, maps, this.index);
       place(marks[0], ...this.pixel.map((at) => [at, at]), size);
@@ -282,6 +334,10 @@ class LayerPanel {
     const { maps, isSpatial } = this.layer;
     const heading = add(this.root, "h4", maps.isRow ? "Values" : "Feature maps");
     if (maps.isRow) return addBars(this.root, maps);
+    if (maps.isSignal) {
+      this.addTiles("maps signal", 4, (canvas, index) => paintMap(canvas, maps, index));
+      return add(this.root, "p", describeChoice(maps), "hint");
+    }
     const toScale = this.pixelsOfACell * Math.max(maps.height, maps.width);
     if (isSpatial && toScale < ENLARGED_TILE) {
       const label = add(heading, "label");
@@ -294,7 +350,10 @@ class LayerPanel {
     }
     const least = this.isEnlarged ? ENLARGED_TILE : 0;
     const side = isSpatial ? clamp(toScale, least, 2 * LARGEST_TILE) : (maps.count > 1 ? 1 : 4) * LARGEST_TILE;
-    this.addTiles("maps", 3, (canvas, index) => setSize(paintMap(canvas, maps, index), maps, side));
+    this.addTiles("maps", 3, (canvas, index) => {
+      setSize(paintMap(canvas, maps, index), maps, side);
+      if (maps.isVolume) this.updates.push(() => paintMap(canvas, maps, index));
+    });
     const scale = isSpatial && side === toScale ? " Their size is to scale with the other layers'." : "";
     add(this.root, "p", describeChoice(maps) + scale, "hint");
     addColourKey(this.root);
@@ -302,18 +361,19 @@ class LayerPanel {
 
   addFilters() {
     const { filters, from } = this.layer;
-    const { kernels, inputs, shown } = filters;
+    const { window, inputs, shown } = filters;
     const source = this.layers[from[0]];
-    const inColour = inputs === 3 && source !== undefined && source.maps.count === 3 && source.unit.index <= 1;
+    const inColour = window.length === 2 && inputs === 3 && source !== undefined && source.maps.count === 3 && source.unit.index <= 1;
     add(this.root, "h4", "Filters");
     this.addTiles("filters", 2, (canvas, index) => paintFilter(canvas, filters, index, inColour));
-    const size = `${kernels.height}x${kernels.width}`;
+    const size = window.length === 1 ? `${window}-tap` : window.join("x");
+    const order = ["Each kernel is a row. ", "", "Each kernel has a line, with its planes side by side. "][window.length - 1];
     const parts = inColour
       ? `Its three ${size} kernels are shown as red, green and blue.`
       : inputs === 1
         ? `It is one ${size} kernel.`
         : `It has a ${size} kernel for each of ${inputs} input channels${shown < inputs ? `; these are the first ${shown}` : ""}.`;
-    add(this.root, "p", `One filter makes each map. ${parts}`, "hint");
+    add(this.root, "p", `One filter makes each map. ${parts} ${order}`.trim(), "hint");
   }
 
   addMatrix() {

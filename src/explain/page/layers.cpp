@@ -5,6 +5,7 @@
 #include "explain/json.hpp"
 #include "explain/page/html.hpp"
 #include "explain/page/maps.hpp"
+#include "geometry/layout.hpp"
 #include "ops/images.hpp"
 
 namespace transom::explaining {
@@ -34,13 +35,17 @@ NodeRef main_node(const graph::Graph& graph, const NetworkRow& row) {
   return {graph, *found};
 }
 
+int64_t count_taps(const ConvGeometry& geometry) {
+  return sizes_of(axes_of(geometry), &Axis::kernel).elements();
+}
+
 /// One of the `KINDS` of layer.js.
 std::string_view kind_of(const graph::Node& node, size_t sources) {
   if (const auto* convolution = node.as<Convolution>()) {
     const ConvGeometry& geometry = convolution->geometry;
     if (convolution->transposed) return "transposed";
     if (geometry.groups > 1 && geometry.groups == geometry.in_channels) return "depthwise";
-    return geometry.height.kernel * geometry.width.kernel == 1 ? "pointwise" : "convolution";
+    return count_taps(geometry) == 1 ? "pointwise" : "convolution";
   }
   if (const auto* pooling = node.as<Pooling>())
     return pooling->kind == Pooling::Kind::max ? "maximum" : "average";
@@ -70,33 +75,35 @@ class Filters {
     const auto* convolution = node.node.as<Convolution>();
     if (convolution == nullptr || !node.constant(1).defined()) return;
     const ConvGeometry& geometry = convolution->geometry;
-    if (node.elements(1) == 0 || geometry.height.kernel * geometry.width.kernel > kLargestKernel)
+    if (node.elements(1) == 0 || count_taps(geometry) > kLargestKernel)
       return;
     weights_ = oihw_view(node.constant(1), convolution->weight_layout);
+    window_ = sizes_of(axes_of(geometry), &Axis::kernel);
     groups_ = geometry.groups;
     transposed_ = convolution->transposed;
   }
 
   int64_t bytes_of_one() const {
-    return weights_.defined() ? kernels() * (taps() + kBytesOfATile) : 0;
+    return weights_.defined() ? kernels() * (taps() + kBytesOfATile * tile().depth) : 0;
   }
 
-  /// Their first kernels, filter by filter.
+  /// Their first kernels, filter by filter, with a tile for each plane.
   std::string json(const std::vector<int64_t>& channels) const {
     if (!weights_.defined() || channels.empty()) return "";
     const Shape& shape = weights_.shape();
-    const Tensor tiles = Tensor::empty({std::ssize(channels) * kernels(), shape[2], shape[3]});
+    const Tensor tiles = Tensor::empty({std::ssize(channels) * kernels(), taps()});
     for (int64_t i = 0; i < std::ssize(channels); ++i) {
       const int64_t first = transposed_ ? channels[i] / shape[1] * inputs() : 0;
       const int64_t filter = transposed_ ? channels[i] % shape[1] : channels[i];
       tiles.slice(0, i * kernels(), (i + 1) * kernels())
           .copy_from(weights_.slice(transposed_ ? 1 : 0, filter, filter + 1)
                          .slice(transposed_ ? 0 : 1, first, first + kernels())
-                         .reshape({kernels(), shape[2], shape[3]}));
+                         .reshape({kernels(), taps()}));
     }
     return json_object({{"inputs", std::to_string(inputs())},
                         {"shown", std::to_string(kernels())},
-                        {"kernels", tiles_json(tiles)}});
+                        {"window", json_list(window_)},
+{"kernels", tiles_json(tiles.reshape({-1, tile().height, tile().width}))}});
   }
 
   int64_t outputs() const {
@@ -104,7 +111,8 @@ class Filters {
   }
 
  private:
-  int64_t taps() const { return weights_.shape()[2] * weights_.shape()[3]; }
+  int64_t taps() const { return window_.elements(); }
+  ImageAxes tile() const { return ImageAxes::of(1, window_, 1); }
   int64_t inputs() const {
     return transposed_ ? weights_.shape()[0] / groups_ : weights_.shape()[1];
   }
@@ -112,8 +120,9 @@ class Filters {
     return std::min(inputs(), std::clamp<int64_t>(kWeightsOfAFilter / taps(), 3, kMostKernels));
   }
 
-  /// O, I, H, W of the forward convolution.
+  /// O, I and the window of the forward convolution.
   Tensor weights_;
+  Shape window_;
   int64_t groups_ = 1;
   bool transposed_ = false;
 };
@@ -132,13 +141,28 @@ std::string matrix_json(NodeRef node) {
   return json_object({{"size", json_list(weights.shape())}, {"corner", tiles_json(corner)}});
 }
 
-/// The first and last pixel for each cell that is shown. An empty span ends before it begins.
-std::string spans_json(const Reach& reach, bool is_spatial, int64_t step) {
-  const std::vector<Span> spans = is_spatial ? reach.spans : std::vector{reach.hull()};
+/// The first and last pixel for each of the cells. An empty span ends before it begins.
+std::string spans_json(const Reach& reach, bool is_spatial, const std::vector<int64_t>& cells) {
   std::vector<int64_t> ends;
-  for (size_t i = 0; i < spans.size(); i += step)
-    ends.insert(ends.end(), {spans[i].empty() ? 0 : spans[i].first, spans[i].last});
+  for (const int64_t cell : is_spatial ? cells : std::vector<int64_t>{0}) {
+    const Span span = is_spatial ? reach.spans[cell] : reach.hull();
+    ends.insert(ends.end(), {span.empty() ? 0 : span.first, span.last});
+  }
   return json_list(ends);
+}
+
+/// For each spatial axis, what the cells that are shown see.
+std::string field_json(const ReceptiveField& field, const MapPlan& plan) {
+  const auto stepped = [](int64_t count, int64_t step) {
+    std::vector<int64_t> cells(count);
+    for (int64_t i = 0; i < count; ++i) cells[i] = i * step;
+    return cells;
+  };
+  const std::array shown{plan.planes, stepped(plan.rows, plan.row_step), stepped(plan.columns, plan.column_step)};
+  std::vector<std::string> axes(field.along.size());
+  for (size_t i = 0; i < axes.size(); ++i)
+    axes[i] = spans_json(field.along[i], field.is_spatial(), shown[shown.size() - axes.size() + i]);
+  return json_list(axes);
 }
 
 /// An input or a layer.
@@ -219,7 +243,7 @@ int64_t share_of_a_layer(const std::vector<Entry>& entries) {
     int64_t total = 0;
     for (size_t i = 0; i < entries.size(); ++i) {
       const MapPlan plan = plan_of(entries, i, share);
-      total += plan.channels * (plan.rows * plan.columns + entries[i].extra_bytes());
+      total += plan.channels * (plan.cells() + entries[i].extra_bytes());
     }
     if (total <= kPageBytes || share == 0) return share;
   }
@@ -242,10 +266,8 @@ void add_maps(std::vector<Entry>& entries, const Trace& trace) {
     if (entry.filters.bytes_of_one() > 0 && entry.filters.outputs() == entry.maps.shape()[0])
       entry.members.emplace_back("filters", entry.filters.json(channels));
     const ReceptiveField& field = trace.fields[entry.value];
-    const bool is_spatial = field.is_spatial();
-    if (is_spatial) entry.members.emplace_back("isSpatial", "true");
-    entry.members.emplace_back("rows", spans_json(field.rows, is_spatial, plan.row_step));
-    entry.members.emplace_back("columns", spans_json(field.columns, is_spatial, plan.column_step));
+    if (field.is_spatial()) entry.members.emplace_back("isSpatial", "true");
+    entry.members.emplace_back("spans", field_json(field, plan));
   }
 }
 

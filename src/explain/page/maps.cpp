@@ -6,6 +6,7 @@
 #include <span>
 
 #include "explain/page/html.hpp"
+#include "geometry/layout.hpp"
 #include "runtime/integer_math.hpp"
 #include "transom/image.hpp"
 
@@ -16,6 +17,9 @@ namespace {
 constexpr int64_t kLargestMapSide = 128;
 constexpr int64_t kLongestRow = 1024;
 constexpr int64_t kLargestPictureSide = 448;
+// About as many planes of a volume as fit one line of a page, and the pixels that each then has.
+constexpr int64_t kMostPlanes = 8;
+constexpr int64_t kLargestPlaneSide = 64;
 // More maps than this are no longer taken in at a glance.
 constexpr int64_t kMostChannels = 64;
 // Maps are made coarser until there is room for this many.
@@ -25,19 +29,25 @@ constexpr int64_t kFewestChannels = 8;
 constexpr double kLargestLevel = 127;
 constexpr char kNotFinite = '\x80';
 
+ImageAxes sizes_in(const Shape& maps) {
+  return name_axes(maps, Layout::nchw, maps.rank() - 1);
+}
+
 std::vector<double> block_means(const Tensor& map, const MapPlan& plan) {
   const Tensor dense = map.contiguous();
-  const float* value = dense.data<const float>();
-  const int64_t height = map.shape()[1];
-  const int64_t width = map.shape()[2];
-  std::vector<double> means(plan.rows * plan.columns);
-  for (int64_t row = 0; row < height; ++row) {
-    double* mean = &means[row / plan.row_step * plan.columns];
-    const int64_t rows = std::min(plan.row_step, height - row / plan.row_step * plan.row_step);
-    for (int64_t first = 0; first < width; first += plan.column_step) {
-      const int64_t columns = std::min(plan.column_step, width - first);
-      *mean++ += std::accumulate(value, value + columns, 0.0) / (rows * columns);
-      value += columns;
+  const int64_t height = sizes_in(map.shape()).height;
+  const int64_t width = sizes_in(map.shape()).width;
+  std::vector<double> means(plan.cells());
+  for (size_t i = 0; i < plan.planes.size(); ++i) {
+    const float* value = dense.data<const float>() + plan.planes[i] * height * width;
+    for (int64_t row = 0; row < height; ++row) {
+      double* mean = &means[(i * plan.rows + row / plan.row_step) * plan.columns];
+      const int64_t rows = std::min(plan.row_step, height - row / plan.row_step * plan.row_step);
+      for (int64_t first = 0; first < width; first += plan.column_step) {
+        const int64_t columns = std::min(plan.column_step, width - first);
+        *mean++ += std::accumulate(value, value + columns, 0.0) / (rows * columns);
+        value += columns;
+      }
     }
   }
   return means;
@@ -58,17 +68,18 @@ double append_levels(const std::vector<double>& values, std::string& levels) {
 }  // namespace
 
 MapPlan plan_maps(const Shape& shape, int64_t bytes, int64_t extra_bytes) {
-  const int64_t height = shape[1];
-  const int64_t width = shape[2];
-  for (int64_t side = height == 1 ? kLongestRow : kLargestMapSide;; side = side * 7 / 8) {
+  const auto [batch, height, width, channels, depth] = sizes_in(shape);
+  std::vector<int64_t> planes(std::min(depth, kMostPlanes));
+  for (int64_t i = 0; i < std::ssize(planes); ++i) planes[i] = (2 * i + 1) * depth / (2 * std::ssize(planes));
+  for (int64_t side = depth > 1 ? kLargestPlaneSide : height == 1 ? kLongestRow : kLargestMapSide;; side = side * 7 / 8) {
     const int64_t step = ceil_div(std::max(height, width), side);
     // A long thin matrix keeps its rows, where a picture keeps its proportions.
     const bool is_thin = std::max(height, width) > 8 * std::min(height, width);
     MapPlan plan{.row_step = is_thin ? ceil_div(height, side) : step,
-                 .column_step = is_thin ? ceil_div(width, side) : step};
+                 .column_step = is_thin ? ceil_div(width, side) : step, .planes = planes};
     plan.rows = ceil_div(height, plan.row_step);
     plan.columns = ceil_div(width, plan.column_step);
-    const int64_t fitting = bytes / (plan.rows * plan.columns + extra_bytes);
+    const int64_t fitting = bytes / (plan.cells() + extra_bytes);
     plan.channels = std::min({shape[0], kMostChannels, std::max<int64_t>(fitting, 1)});
     constexpr int64_t kSmallestSide = 16;  // Coarser maps show nothing, so fewer are shown instead.
     if (fitting >= std::min(shape[0], kFewestChannels) || side <= kSmallestSide) return plan;
@@ -80,7 +91,7 @@ std::vector<int64_t> rank_channels(const Tensor& maps) {
   std::iota(channels.begin(), channels.end(), 0);
   const Tensor dense = maps.contiguous();
   const float* value = dense.data<const float>();
-  const int64_t cells = maps.shape()[1] * maps.shape()[2];
+  const int64_t cells = maps.elements() / std::max<int64_t>(maps.shape()[0], 1);
   std::vector<double> spreads(channels.size());
   for (double& spread : spreads) {
     const double mean = std::accumulate(value, value + cells, 0.0) / cells;
@@ -110,6 +121,7 @@ std::string maps_json(const Tensor& maps, const MapPlan& plan,
     scales.push_back(fmt::format("{:.4g}", append_levels(means, levels)));
   }
   return json_object({{"size", json_list(maps.shape())},
+   {"planes", maps.rank() == 4 ? json_list(plan.planes) : ""},
                       {"steps", json_list(std::array{plan.row_step, plan.column_step})},
                       {"channels", json_list(channels)},
                       {"scales", json_list(scales)},
@@ -118,7 +130,10 @@ std::string maps_json(const Tensor& maps, const MapPlan& plan,
 
 std::string maps_json(const Tensor& maps, int64_t bytes) {
   const MapPlan plan = plan_maps(maps.shape(), bytes);
-  return maps_json(maps, plan, first_channels(rank_channels(maps), plan.channels));
+  // Each channel of a volume takes a line of the page.
+  constexpr int64_t kMostLines = 6;
+  const int64_t count = maps.rank() == 4 ? std::min(plan.channels, kMostLines) : plan.channels;
+  return maps_json(maps, plan, first_channels(rank_channels(maps), count));
 }
 
 std::string tiles_json(const Tensor& tiles) {

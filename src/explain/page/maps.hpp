@@ -6,7 +6,7 @@
 #include "transom/tensor.hpp"
 
 // Feature maps and pictures, in the form in which a page carries them. Tensors here are float32,
-// with the axes channels, height and width.
+// with the channels and then one to three spatial axes.
 
 namespace transom::explaining {
 
@@ -17,6 +17,10 @@ struct MapPlan {
   int64_t column_step = 1;
   int64_t rows = 0;
   int64_t columns = 0;
+  /// Those of a volume that are shown, each as it is.
+  std::vector<int64_t> planes{0};
+
+  int64_t cells() const { return std::ssize(planes) * rows * columns; }
 };
 
 /// Within about `bytes`, where each channel costs `extra_bytes` beside its cells.

@@ -6,6 +6,8 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
+const SAMPLES = ["signal", "image", "volume"];
+
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -27,24 +29,33 @@ function addButton(parent, text, className, onClick) {
 
 // The maps of one layer, as maps.cpp writes them. A map's `index` counts among those that the page
 // has, and `channels[index]` is its number in the layer. A cell may stand for a block of values.
+// Of a volume, the page has the `planes` of these numbers, and `plane` counts among them.
 class Maps {
   static NOT_FINITE = -128;
 
-  constructor({ size, steps, channels, scales, levels }) {
-    [this.count, this.height, this.width] = size;
-    Object.assign(this, { steps, channels, scales });
+  constructor({ size, planes = [0], steps, channels, scales, levels }) {
+    [this.count, ...this.sizes] = size;
+    [this.depth, this.height, this.width] = [1, 1, ...this.sizes].slice(-3);
+    Object.assign(this, { planes, steps, channels, scales, plane: Math.floor(planes.length / 2) });
+    [this.isSignal, this.isVolume] = [this.sizes.length === 1, this.sizes.length === 3];
     this.rows = Math.ceil(this.height / steps[0]);
     this.columns = Math.ceil(this.width / steps[1]);
     this.levels = Int8Array.from(atob(levels), (letter) => letter.charCodeAt(0));
   }
 
   get isRow() {
-    return this.count === 1 && this.height === 1;
+    return this.count === 1 && this.height === 1 && this.sizes.length === 2;
+  }
+
+  // Among the planes that the page has, the nearest to the one of this number.
+  planeNear(number) {
+    const distances = this.planes.map((other) => Math.abs(other - number));
+    return distances.indexOf(Math.min(...distances));
   }
 
   // From -1 to 1, as a share of the map's largest magnitude.
-  share(index, row, column) {
-    const level = this.levels[(index * this.rows + row) * this.columns + column];
+  share(index, row, column, plane = this.plane) {
+    const level = this.levels[((index * this.planes.length + plane) * this.rows + row) * this.columns + column];
     return level === Maps.NOT_FINITE ? NaN : level / 127;
   }
 
@@ -76,15 +87,46 @@ function paint(canvas, rows, columns, colourAt) {
   return canvas;
 }
 
-const paintMap = (canvas, maps, index) =>
-  paint(canvas, maps.rows, maps.columns, (row, column) => signedColour(maps.share(index, row, column)));
+// A bar for each cell, up or down from a line at 0.
+function paintSignal(canvas, maps, index) {
+  const HEIGHT = 49;
+  const shares = range(maps.columns).map((column) => maps.share(index, 0, column));
+  const finite = shares.filter(Number.isFinite);
+  const [top, bottom] = [Math.max(0, ...finite), Math.min(0, ...finite)];
+  const rowOf = (share) => Math.round(((top - share) / (top - bottom || 1)) * (HEIGHT - 1));
+  return paint(canvas, HEIGHT, maps.columns, (row, column) => {
+    const share = shares[column];
+    if ((row - rowOf(0)) * (row - rowOf(share)) > 0) return signedColour(0);
+    return signedColour(Math.sign(share || 1) * 0.3 + 0.7 * share);
+  });
+}
+
+const paintMap = (canvas, maps, index, plane = maps.plane) =>
+  maps.isSignal
+    ? paintSignal(canvas, maps, index)
+    : paint(canvas, maps.rows, maps.columns, (row, column) => signedColour(maps.share(index, row, column, plane)));
 
 // Keeps the proportions, unless that would leave a mere line.
 function setSize(element, maps, longestSide) {
   const side = Math.max(maps.height, maps.width);
   const width = Math.max(maps.width / side, 1 / 8);
   element.style.width = `${longestSide * width}px`;
-  element.style.aspectRatio = width / Math.max(maps.height / side, 1 / 8);
+  if (maps.isSignal) element.style.height = "2.5rem";
+  else element.style.aspectRatio = width / Math.max(maps.height / side, 1 / 8);
+}
+
+// One channel on a line of its own: a signal in full width, or a volume plane by plane.
+function addSeries(parent, maps, index, caption) {
+  const figure = add(parent, "figure", "", `series ${SAMPLES[maps.sizes.length - 1]}`);
+  add(figure, "figcaption", caption);
+  maps.planes.forEach((number, plane) => {
+    const frame = add(figure, "div");
+    const canvas = paintMap(add(frame, "canvas"), maps, index, plane);
+    if (maps.isSignal) return;
+    canvas.style.aspectRatio = clamp(maps.width / maps.height, 1 / 4, 4);
+    add(frame, "span", `plane ${number}`);
+  });
+  return figure;
 }
 
 function addColourKey(parent) {
@@ -95,12 +137,14 @@ function addColourKey(parent) {
 }
 
 function describeChoice(maps) {
-  const size = `${maps.height}x${maps.width}`;
+  const size = maps.isSignal ? counted(maps.width, "cell") : maps.sizes.join("x");
   const all = counted(maps.count, "map");
   const which = maps.channels.length < maps.count ? `${maps.channels.length} of ${all}` : all;
   const choice = which === all ? "" : ", picked for their contrast";
-  const blocks = maps.steps[0] * maps.steps[1] > 1 ? `, drawn as means of ${maps.steps.join("x")} cells` : "";
-  return `${which} of ${size}${choice}${blocks}. Each has its colours scaled to its own largest value.`;
+  const block = (maps.isSignal ? maps.steps.slice(1) : maps.steps).join("x");
+  const blocks = maps.steps[0] * maps.steps[1] > 1 ? `, drawn as means of ${block} cells` : "";
+  const planes = maps.planes.length < maps.depth ? ` The page has ${maps.planes.length} of the ${maps.depth} planes.` : "";
+  return `${which} of ${size}${choice}${blocks}. Each has its colours scaled to its own largest value.${planes}`;
 }
 
 // For values without a height and a width: a bar each, up or down by its sign.

@@ -19,21 +19,45 @@ function readLayers() {
   return layers;
 }
 
-function addEvidence(evidence) {
-  const maps = new Maps(evidence.maps);
+// For signals and volumes: the first channels of the input, and of an output that is one too.
+function addEnds(layers) {
+  const output = layers.find(({ isOutput }) => isOutput);
+  for (const [name, { isSpatial, maps }] of [["Input", layers[0]], ["Output", output ?? {}]]) {
+    if (!isSpatial) continue;
+    maps.channels.slice(0, maps.isSignal ? 3 : 1).forEach((channel, index) => {
+      const which = maps.count > 1 ? `, channel ${channel} of ${maps.count}` : "";
+      addSeries(byId("ends"), maps, index, `${name}${which}: ${maps.sizes.join("x")} cells`);
+    });
+  }
+}
+
+// Both return the function that shows one class's evidence under a caption.
+function addEvidenceOnPhoto(maps, margins) {
   const figure = byId("photo").cloneNode(true);
   figure.id = "evidence";
   byId("photo").after(figure);
   const cover = add(figure.querySelector(".frame"), "div", "", "cover");
-  cover.style.inset = evidence.margins.map((margin) => `${margin}%`).join(" ");
+  cover.style.inset = margins.map((margin) => `${margin}%`).join(" ");
   cover.style.boxShadow = `0 0 0 100vmax rgb(${HEAT[0].slice(0, 3).join(" ")} / ${HEAT[0][3] / 255})`;
   const canvas = add(cover, "canvas");
+  return (index, caption) => {
+    paint(canvas, maps.rows, maps.columns, (row, column) => blend(HEAT, maps.share(index, row, column) || 0));
+    figure.querySelector("figcaption").textContent = figure.querySelector("img").alt = caption;
+  };
+}
+
+const addEvidenceAsSeries = (maps) => (index, caption) => {
+  byId("evidence")?.remove();
+  addSeries(byId("ends"), maps, index, caption).id = "evidence";
+};
+
+function addEvidence(evidence) {
+  const maps = new Maps(evidence.maps);
+  const draw = byId("photo") ? addEvidenceOnPhoto(maps, evidence.margins) : addEvidenceAsSeries(maps);
   const buttons = [...byId("classes").querySelectorAll("button")];
   const show = (index) => {
-    paint(canvas, maps.rows, maps.columns, (row, column) => blend(HEAT, maps.share(index, row, column) || 0));
     const name = buttons[index].firstElementChild.textContent;
-    const caption = `${maps.scales[index] > 0 ? "What" : "No part"} spoke for “${name}”`;
-    figure.querySelector("figcaption").textContent = figure.querySelector("img").alt = caption;
+    draw(index, `${maps.scales[index] > 0 ? "What" : "No part"} spoke for “${name}”`);
     buttons.forEach((button, other) => (button.ariaPressed = other === index));
   };
   buttons.forEach((button, index) => {
@@ -49,14 +73,14 @@ function findStages(layers) {
   const stages = [];
   for (const layer of layers.filter(({ isSpatial }) => isSpatial)) {
     const last = stages.at(-1);
-    const isSameSize = last?.maps.height === layer.maps.height && last.maps.width === layer.maps.width;
+    const isSameSize = last?.maps.sizes.join() === layer.maps.sizes.join();
     if (isSameSize && last.kind === "input" && last.maps.count === layer.maps.count) continue;
     if (isSameSize && last.kind !== "input") stages.pop();
     stages.push(layer);
   }
   if (stages.length <= MOST_STAGES) return stages;
   // Branches of different sizes take turns, as in a detector. Each size is then shown once.
-  const isFirst = (layer) => layer === stages.find(({ maps }) => maps.height === layer.maps.height);
+  const isFirst = (layer) => layer === stages.find(({ maps }) => maps.sizes[0] === layer.maps.sizes[0]);
   return stages.filter(isFirst).slice(0, MOST_STAGES);
 }
 
@@ -75,7 +99,7 @@ function addStages(layers, choose) {
       choose(layer);
       byId("browser").scrollIntoView();
     });
-    const isPhoto = layer.index === 0;
+    const isPhoto = layer.index === 0 && byId("photo");
     const stack = add(button, "span", "", "stack");
     const sheets = isPhoto ? 1 : Math.min(maps.channels.length, Math.ceil(Math.log2(maps.count + 1)));
     stack.style.setProperty("--sheets", sheets);
@@ -86,7 +110,7 @@ function addStages(layers, choose) {
       setSize(sheet, maps, Math.max(scale * sideOf(layer), 4));
       sheet.style.setProperty("--depth", index);
     }
-    add(button, "strong", `${maps.height}x${maps.width}`);
+    add(button, "strong", maps.sizes.join("x"));
     add(button, "span", counted(maps.count, "channel"));
   }
 }
@@ -100,6 +124,7 @@ function choose(layer) {
   panel.show(layer);
 }
 
+if (byId("ends")) addEnds(layers);
 if (data.evidence) addEvidence(data.evidence);
 addStages(layers, choose);
 choose(layers.find(({ filters }) => filters) ?? layers[1] ?? layers[0]);

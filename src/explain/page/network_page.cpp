@@ -3,6 +3,7 @@
 #include "explain/page/layers.hpp"
 #include "explain/page/maps.hpp"
 #include "explain/page/page.hpp"
+#include "geometry/samples.hpp"
 #include "page_assets.hpp"
 #include "transom/error.hpp"
 
@@ -41,7 +42,7 @@ std::string table_html(const NetworkStudy& study) {
 NetworkStudy study_first_image(const NetworkStudy& study) {
   const std::optional<Shape>& declared = study.network.inputs()[0].shape;
   const Shape& shape = study.input.shape;
-  if (shape.rank() != 4 || shape[0] <= 1 || (declared && (*declared)[0] > 1) ||
+  if (shape.rank() != study.spatial_axes() + 2 || shape[0] <= 1 || (declared && (*declared)[0] > 1) ||
       !study.further_inputs.empty())
     return study;
   return study_network(study.network, first_image(study.input), {.card = study.card});
@@ -85,6 +86,9 @@ class Outcome {
           picture, "photo",
           fmt::format("{}, {}x{}", is_given ? "What the network sees" : "A made-up input",
                       picture.shape()[1], picture.shape()[2]));
+    } else if (trace.fields[trace.graph.inputs[0]].is_spatial()) {
+      // A signal or a volume is no photo. network.js draws it from its maps.
+      figures_ = R"(<div id="ends"></div>)";
     }
     if (!is_given)
       hints_ += hint_html("The input is made up. Give your own as INPUT to see it go through.");
@@ -110,7 +114,7 @@ class Outcome {
  private:
   void add_output() {
     const graph::ValueId output = trace_.graph.outputs[0];
-    if (!trace_.fields[output].is_spatial()) return;
+    if (!trace_.fields[output].is_spatial() || study_.spatial_axes() != 2) return;
     const Tensor maps = trace_.maps(output);
     const Shape& shape = maps.shape();
     const bool is_picture = shape[0] == 1 || shape[0] == 3;
@@ -141,15 +145,21 @@ class Outcome {
   void add_evidence(const GradCam& cam) {
     const ReceptiveField& picture = trace_.fields[trace_.graph.inputs[0]];
     const ReceptiveField& field = trace_.fields[cam.features];
-    const auto [top, bottom] = margins(field.rows, std::ssize(picture.rows.spans));
-    const auto [left, right] = margins(field.columns, std::ssize(picture.columns.spans));
-    evidence_ = json_object({{"maps", maps_json(cam.maps, kEvidenceBytes)},
-                             {"margins", json_list(std::array{top, right, bottom, left})}});
+    const bool is_image = study_.spatial_axes() == 2;
+    std::string sides;
+    if (is_image) {
+      const auto [top, bottom] = margins(field.along[0], std::ssize(picture.along[0].spans));
+      const auto [left, right] = margins(field.along[1], std::ssize(picture.along[1].spans));
+      sides = json_list(std::array{top, right, bottom, left});
+    }
+    evidence_ = json_object({{"maps", maps_json(cam.maps, kEvidenceBytes)}, {"margins", sides}});
+    const Shape& shape = cam.maps.shape();
     const graph::Origin& layer = (*trace_.graph.origins)[trace_.graph.values[cam.features].origin];
     hints_ += hint_html(fmt::format(
-        "The bright parts of the second picture spoke most for the chosen class. This is Grad-CAM: "
-        "the {}x{} feature maps of the layer {}, each weighted by how much it raises the score.",
-        cam.maps.shape()[1], cam.maps.shape()[2], layer.name));
+        "The {} spoke most for the chosen class. This is Grad-CAM: the {}{} feature maps of the layer {}, "
+        "each weighted by how much it raises the score.",
+        is_image ? "bright parts of the second picture" : "darkest parts of the last picture",
+        to_string(Shape(std::span(shape.begin() + 1, shape.end()))), shape.rank() == 2 ? "-cell" : "", layer.name));
   }
 
   const NetworkStudy& study_;
@@ -180,8 +190,8 @@ std::string page_of(const NetworkStudy& study) {
     if (!shown.timed)
       add_times(shown, run.inputs, std::min<double>(shown.total().work() / kWorkASecond, 0.5));
     const Outcome outcome(shown, run);
-    if (study.input.shape.rank() == 4 && study.input.shape[0] > 1)
-      page.body += hint_html("What follows is of the first image.");
+    if (study.input.shape.rank() == study.spatial_axes() + 2 && study.input.shape[0] > 1)
+      page.body += hint_html(fmt::format("What follows is of the first {}.", sample_name(study.spatial_axes())));
     page.body += outcome.html().append(kSizes).append(kBrowser);
     page.json =
         json_object({{"layers", layers_json(shown, &run)}, {"evidence", outcome.evidence_json()}});
