@@ -35,6 +35,8 @@ struct PortedModel {
   NamedTensors weights;
   /// The shapes that it was written for, with images in the target's layout.
   std::vector<Shape> inputs;
+  /// Inputs and outputs of these ranks are signals, images or volumes, in the target's layout.
+  Shape moved_ranks;
   /// One sentence on the inputs that it takes.
   std::string summary;
   /// What the caller may not expect, a sentence each.

@@ -3,7 +3,7 @@
 #include "dialects/call/signature.hpp"
 #include "explain/study.hpp"
 #include "graph/operator.hpp"
-#include "port/script.hpp"
+#include "port/windows.hpp"
 #include "runtime/integer_math.hpp"
 
 namespace transom {
@@ -11,33 +11,38 @@ namespace {
 
 using namespace porting;
 
-/// The index of the height, if the layer works on images; the width follows it.
-std::optional<int> height_of(const Layer& layer) {
-  const bool needs_images = layer.as<Convolution>() || layer.as<Pooling>() ||
-                            layer.as<layers::Unpooling>() || layer.as<layers::Padding>();
-  if (layer.input.rank() != 4 && !(needs_images && layer.input.rank() == 3)) return std::nullopt;
-  return height_axis(layer.input.rank(), layer.layout);
+/// The number of spatial axes, if the layer works on signals, images or volumes.
+std::optional<int> count_spatial_axes(const Call& call, const Layer& layer) {
+  const call::Bound& bound = call.bound();
+  const int rank = layer.input.rank();
+  if (bound.signature->family <= call::Family::image) return bound.spatial_axes(layer.input);
+  if (const std::optional<int> named = bound.named_axes(); named && rank == *named + 2) return named;
+  if (const auto* padding = layer.as<layers::Padding>(); padding && has_spatial_axes(rank)) {
+    // Three axes that are padded beyond a signal's length are one image.
+    return rank == 3 && call.dialect() == Dialect::torch && !padded_axes(*padding, layer.layout) ? 2 : rank - 2;
+  }
+  return rank == 4 ? std::optional(2) : std::nullopt;
 }
 
 bool grows(const Call& call, const Layer& layer, const Shape& weights) {
   // Enough to add an output under any stride or scale in use.
   constexpr int64_t kGrowth = 4096;
-  const std::optional<int> height = height_of(layer);
-  if (!height) return true;
+  const std::optional<int> count = count_spatial_axes(call, layer);
+  if (!count) return true;
   // Keras's layers name no output size, but one with an `input_shape` refuses a larger input.
   if (call.dialect() == Dialect::keras) {
     return !layer.as<Pooling>() || !layer.as<Pooling>()->geometry.adaptive;
   }
   Shape larger = layer.input;
   try {
-    for (const int axis : {*height, *height + 1}) larger[axis] = checked_add(larger[axis], kGrowth);
+    for (int64_t& size : std::span(&larger[first_spatial_axis(larger.rank(), layer.layout, *count)], *count)) size = checked_add(size, kGrowth);
     return call.resolve(larger, weights)[0].output != layer.output;
   } catch (const Error&) {
     return false;
   }
 }
 
-Source source_of(const std::vector<Layer>& layers, Layout target) {
+Source source_of(const std::vector<Layer>& layers, Layout target, int spatial_axes) {
   Source source{.is_call = true, .returns_indices = layers[0].index_type.has_value()};
   graph::Graph graph{.layout = layers[0].layout};
   ValueId x = graph.add({.shape = layers[0].input, .role = graph::Role::input});
@@ -55,7 +60,7 @@ Source source_of(const std::vector<Layer>& layers, Layout target) {
     graph.nodes.push_back(std::move(node));
   }
   graph.outputs = {x};
-  source.graph = change_layout(graph, target);
+  source.graph = change_layout(graph, target, {spatial_axes + 2});
   return source;
 }
 
@@ -63,13 +68,18 @@ std::string comments(const Call& call, const std::vector<Layer>& layers, const S
                      PortTarget target) {
   const Layer& layer = layers[0];
   const Layout layout = target == PortTarget::tf ? Layout::nhwc : Layout::nchw;
-  const std::optional<int> height = height_of(layer);
+  const std::optional<int> count = count_spatial_axes(call, layer);
   std::vector<std::string> lines{call.text()};
   for (const std::string& note : call.notes()) lines.push_back(note);
-  if (height) {
-    const std::string_view axes = layout == Layout::nhwc ? "NHWC" : "NCHW";
+  std::string size = to_string(layer.input);
+  if (count) {
+    const Shape sizes = name_axes(layer.input, layer.layout, *count).spatial(*count);
+    std::vector<std::string> named(*count);
+    for (int i = 0; i < *count; ++i) named[i] = fmt::format("{} {}", axis_name(i, *count), sizes[i]);
+    size = strings::join(named);
+    const std::string axes = layout == Layout::nhwc ? axis_letters(*count) + "C" : "C" + axis_letters(*count);
     lines.push_back(fmt::format(
-        "x is {}{}.", axes.substr(4 - layer.input.rank()),
+        "x is {}{}.", layer.input.rank() == *count + 2 ? "N" + axes : axes,
         layers.back().output.rank() == layer.input.rank() ? ", and so is the result" : ""));
   }
   if (const Parameter* weights = layer.parameter("weight")) {
@@ -82,10 +92,7 @@ std::string comments(const Call& call, const std::vector<Layer>& layers, const S
     lines.emplace_back("The frameworks draw different masks, with the same odds.");
   }
   lines.push_back(script.every_size && !layer.as<layers::Dense>() ? "Holds for every input size."
-                  : height
-                      ? fmt::format("Holds only for this input size: height {}, width {}.",
-                                    layer.input[*height], layer.input[*height + 1])
-                      : fmt::format("Holds only for this input size: {}.", to_string(layer.input)));
+ : fmt::format("Holds only for this input size: {}.", size));
   return "# " + strings::join(lines, "\n# ") + "\n";
 }
 
@@ -132,12 +139,13 @@ std::string port(const Call& call, const Shape& input, const Shape& weights, Por
   const std::vector<Layer> layers = explaining::resolve_or_advise(call, input, weights);
   const bool to_torch = target == PortTarget::torch;
   // PyTorch alone takes one image without a batch axis.
-  const bool adds_batch = !to_torch && input.rank() == 3 && height_of(layers[0]);
-  const Shape batch = adds_batch ? Shape{1, input[0], input[1], input[2]} : input;
+  const std::optional<int> count = count_spatial_axes(call, layers[0]);
+  const bool adds_batch = !to_torch && count == input.rank() - 1;
+  const Shape batch = adds_batch ? with_batch_axis(input) : input;
   if (adds_batch && target == PortTarget::onnx)
     fail("ONNX's operators need a batch axis: give the input as {}", to_string(batch));
   Source source = source_of(adds_batch ? call.resolve(batch, weights) : layers,
-                            target == PortTarget::tf ? Layout::nhwc : Layout::nchw);
+                            target == PortTarget::tf ? Layout::nhwc : Layout::nchw, count.value_or(2));
   source.grows = grows(call, layers[0], weights);
 
   // The imports come first: in the first two lines, Python would obey a comment that names a

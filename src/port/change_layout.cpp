@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "graph/operator.hpp"
+#include "port/runs.hpp"
 #include "port/source.hpp"
 #include "runtime/fail.hpp"
 #include "tensor/strides.hpp"
@@ -61,56 +62,10 @@ Tensor take(const Tensor& tensor, int axis, const Features& order) {
   return result;
 }
 
-/// A reshaping, as runs of neighbouring axes that hold the same elements before and after it. Each
-/// axis has the number of its run, and one of size 1 belongs to none.
-struct Runs {
-  static constexpr int64_t kNone = -1;
-  Shape before;
-  Shape after;
-
-  Runs(const Shape& from, const Shape& to) {
-    int64_t elements_before = 1;
-    int64_t elements_after = 1;
-    for (int64_t run = -1; before.rank() < from.rank() || after.rank() < to.rank();) {
-      const bool takes_before = after.rank() == to.rank() ||
-                                (before.rank() < from.rank() && elements_before <= elements_after);
-      Shape& numbers = takes_before ? before : after;
-      const int64_t size = (takes_before ? from : to)[numbers.rank()];
-      if (size != 1 && elements_before == elements_after) ++run;
-      (takes_before ? elements_before : elements_after) *= size;
-      numbers.push_back(size == 1 ? kNone : run);
-    }
-  }
-
-  /// The order on the other side that has the elements as `order` has them on this one, unless
-  /// `order` tears a run apart. Axes of size 1 go where `usual` has them.
-  static std::optional<Shape> carry(const Shape& order, const Shape& side, const Shape& other,
-                                    Shape usual) {
-    Shape sequence;
-    int previous = -1;
-    for (const int64_t axis : order) {
-      const int64_t run = side[static_cast<int>(axis)];
-      if (run == kNone) continue;
-      const bool continues = previous >= 0 && side[previous] == run;
-      if (std::exchange(previous, static_cast<int>(axis)) > axis && continues) return std::nullopt;
-      for (int i = 0; i < other.rank() && !continues; ++i) {
-        if (other[i] != run) continue;
-        if (contains(sequence, i)) return std::nullopt;
-        sequence.push_back(i);
-      }
-    }
-    for (int i = 0, next = 0; i < usual.rank(); ++i) {
-      if (other[static_cast<int>(usual[i])] != kNone) usual[i] = sequence[next++];
-    }
-    return usual;
-  }
-};
-
 class LayoutChanger {
  public:
-  LayoutChanger(const graph::Graph& source, Layout target)
-      : source_(source),
-        target_(target),
+  LayoutChanger(const graph::Graph& source, Layout target, const Shape& moved_ranks)
+ : source_(source), target_(target), moved_ranks_(moved_ranks),
         graph_(source),
         held_(source.values.size()),
         wishes_(source.values.size()) {
@@ -134,12 +89,16 @@ class LayoutChanger {
   const Shape& shape(ValueId id) const { return source_.values[id].shape; }
   bool has_data(ValueId id) const { return source_.values[id].data.defined(); }
 
-  /// The order that brings images in `layout` into the target's.
-  Shape image_axes(Layout layout, int rank = 4) const {
-    if (rank != 4 || layout == target_) return all_axes(rank);
-    return target_ == Layout::nhwc ? Shape{0, 2, 3, 1} : Shape{0, 3, 1, 2};
+  /// The order that brings signals, images or volumes in `layout` into the target's.
+  Shape image_axes(Layout layout, int rank) const {
+    if (!has_spatial_axes(rank) || layout == target_) return all_axes(rank);
+    const Shape channels_last = order_with_innermost(rank, 1);
+    return target_ == Layout::nhwc ? channels_last : inverse(channels_last);
   }
-  Shape usual_axes(ValueId id) const { return image_axes(source_.layout, shape(id).rank()); }
+  Shape usual_axes(ValueId id) const {
+    const int rank = shape(id).rank();
+    return image_axes(contains(moved_ranks_, rank) ? source_.layout : target_, rank);
+  }
 
   Shape wished_axes(ValueId id) const { return wishes_[id].axes.value_or(usual_axes(id)); }
 
@@ -297,7 +256,7 @@ class LayoutChanger {
     const Shape axes = held_[x()].axes;
     const int last = axes.rank() - 1;
     if (!is_dense_layer(node_)) return keep(all_axes(axes.rank()));
-    if (target_ == Layout::nchw && axes.rank() == 4 && axes[1] == last) return convolve(op);
+    if (target_ == Layout::nchw && contains(moved_ranks_, axes.rank()) && axes[1] == last) return convolve(op);
     const Features& wished = wishes_[result()].features;
     const int by_output = op.weight_layout == WeightLayout::oihw ? 1 : 0;
     reorder_weight(kWeight, by_output, held_[x()].features);
@@ -306,18 +265,14 @@ class LayoutChanger {
     keep(with_axes_at({last}, last), 1, wished);
   }
 
-  /// A dense layer along the channels is a 1x1 convolution.
+  /// A dense layer along the channels is a convolution with a window of one cell.
   void convolve(layers::Dense op) {
     const Shape axes = held_[x()].axes;
     const Shape input = permuted(shape(x()), axes);
-    const Convolution convolution{.geometry = {input[0],
-                                               input[1],
-                                               shape(result())[3],
-                                               1,
-                                               {.input = input[2], .output = input[2]},
-                                               {.input = input[3], .output = input[3]}},
-                                  .layout = target_,
-                                  .weight_layout = op.weight_layout};
+    Convolution convolution{.geometry = {input[0], input[1], shape(result())[axes.rank() - 1]}, .layout = target_, .weight_layout = op.weight_layout};
+    Axes cells;
+    for (int axis = 2; axis < input.rank(); ++axis) cells.push_back({.input = input[axis], .output = input[axis]});
+    set_axes(convolution.geometry, cells);
     ValueId& weights = node_.inputs[kWeight];
     weights = add_weight(weights, graph_.values[weights].data.reshape(convolution.weight_shape()));
     node_.op = convolution;
@@ -370,16 +325,12 @@ class LayoutChanger {
     keep(axes);
   }
 
-  /// An order of the first input in which these axes are among the height and the width.
-  std::optional<Shape> with_plane_along(const Shape& wanted) const {
+  /// An order of the first input in which these axes are among the spatial ones.
+  std::optional<Shape> with_spatial(const Shape& wanted) const {
     const int rank = shape(x()).rank();
-    const int height = height_axis(rank, target_);
-    for (const Shape& axes :
-         {held_[x()].axes, image_axes(Layout::nchw, rank), image_axes(Layout::nhwc, rank)}) {
-      const auto is_in_plane = [&](int64_t axis) {
-        return place_in(axes, axis) == height || place_in(axes, axis) == height + 1;
-      };
-      if (rank >= 3 && std::all_of(wanted.begin(), wanted.end(), is_in_plane)) return axes;
+    for (const Shape& axes : {held_[x()].axes, image_axes(Layout::nchw, rank), image_axes(Layout::nhwc, rank)}) {
+      const auto is_spatial = [&](int64_t axis) { return contains(spatial_indices(rank, target_), place_in(axes, axis)); };
+      if (has_spatial_axes(rank) && std::all_of(wanted.begin(), wanted.end(), is_spatial)) return axes;
     }
     return std::nullopt;
   }
@@ -389,7 +340,7 @@ class LayoutChanger {
     for (int axis = 0; axis < op.before.rank() && op.mode != PadMode::zeros; ++axis) {
       if (op.before[axis] + op.after[axis] > 0) padded.push_back(axis);
     }
-    const Shape axes = with_plane_along(padded).value_or(held_[x()].axes);
+    const Shape axes = with_spatial(padded).value_or(held_[x()].axes);
     for (Shape* numbers : {&op.before, &op.after}) *numbers = permuted(*numbers, axes);
     keep(axes);
   }
@@ -397,18 +348,17 @@ class LayoutChanger {
   void change(layers::Resize& op) {
     Shape resized;
     for (const auto& axis : op.axes) resized.push_back(axis.axis);
-    const std::optional<Shape> axes = with_plane_along(resized);
+    const std::optional<Shape> axes = with_spatial(resized);
     if (!axes)
-      source_.blame(node_.origin, "a port resizes only the height and the width of images");
-    const int height = height_axis(axes->rank(), target_);
+      source_.blame(node_.origin, "a port resizes only the spatial axes of a batch");
     const Shape sizes = permuted(shape(x()), *axes);
-    std::vector<layers::Resize::ResizedAxis> both{{height, sizes[height]},
-                                                  {height + 1, sizes[height + 1]}};
+    std::vector<layers::Resize::ResizedAxis> all;
+    for (const int64_t axis : spatial_indices(axes->rank(), target_)) all.push_back({static_cast<int>(axis), sizes[static_cast<int>(axis)]});
     for (layers::Resize::ResizedAxis axis : op.axes) {
       axis.axis = place_in(*axes, axis.axis);
-      both[axis.axis - height] = axis;
+      all[axis.axis - all[0].axis] = axis;
     }
-    op.axes = both;
+    op.axes = all;
     keep(*axes);
   }
 
@@ -479,6 +429,7 @@ class LayoutChanger {
 
   const graph::Graph& source_;
   const Layout target_;
+  const Shape moved_ranks_;
   graph::Graph graph_;
   /// These two are by the source's values.
   std::vector<Held> held_;
@@ -490,8 +441,8 @@ class LayoutChanger {
 
 }  // namespace
 
-graph::Graph change_layout(const graph::Graph& source, Layout target) {
-  return LayoutChanger(source, target).run();
+graph::Graph change_layout(const graph::Graph& source, Layout target, const Shape& moved_ranks) {
+  return LayoutChanger(source, target, moved_ranks).run();
 }
 
 }  // namespace transom::porting

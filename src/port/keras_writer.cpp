@@ -1,27 +1,23 @@
 // A functional model of Keras 3's layers, with `keras.ops` for what has none. It runs on TensorFlow
 // without oneDNN too, which has no transposed convolution with groups or dilation.
 
+#include "port/keras_writer.hpp"
+
 #include <fmt/ranges.h>
 
 #include <cmath>
 
 #include "dialects/call/syntax.hpp"
 #include "io/strings.hpp"
-#include "ops/images.hpp"
 #include "port/windows.hpp"
 #include "runtime/fail.hpp"
-#include "tensor/strides.hpp"
-#include "transom/size_rules.hpp"
+
 
 namespace transom::porting {
 namespace {
 
-using Tensors = std::map<std::string, Tensor>;
-
-const Form kValid{SizeRule::floor, {}, ""};
-const Form kSame{SizeRule::same, {}, R"(, padding="same")"};
-
 // Keras calls the layers and operations that get no name by these, and refuses a name twice.
+// Those for images stand for signals' and volumes' too.
 constexpr std::string_view kReserved =
     "absolute activation add argmax argmin average_pooling2d cast ceil clip concatenate cos "
     "cropping2d dropout einsum elu equal erf exp expand_dims flatten floor gelu get_item "
@@ -46,50 +42,15 @@ class Weight(keras.Layer):
         return ops.convert_to_tensor(self.value)
 )py";
 
-constexpr std::string_view kDilatedMaxPool = R"py(def dilated_max_pool(x, kernel, stride, dilation):
-    """The maximum of one slice for each tap, first along the height and then along the width."""
-    for axis, (taps, step, gap) in enumerate(zip(kernel, stride, dilation), start=1):
-        ranges = [slice(i * gap, (i + 1 - taps) * gap or None, step) for i in range(taps)]
-        parts = [x[:, part] if axis == 1 else x[:, :, part] for part in ranges]
-        x = layers.Maximum()(parts) if taps > 1 else parts[0]
-    return x
-)py";
-
-constexpr std::string_view kAdaptivePool = R"py(def adaptive_pool(x, size, reduce):
-    """PyTorch's adaptive pooling, whose windows may differ in size and overlap."""
-    for axis, count in enumerate(size, start=1):
-        cells = x.shape[axis]
-        ranges = [slice(i * cells // count, -(-(i + 1) * cells // count)) for i in range(count)]
-        parts = [x[:, part] if axis == 1 else x[:, :, part] for part in ranges]
-        x = ops.stack([reduce(part, axis=axis) for part in parts], axis=axis)
-    return x
-)py";
-
-/// As ZeroPadding2D and Cropping2D take them.
-std::string sides(const AxisPair& plane) {
-  const auto& [height, width] = plane;
-  if (height.pad_before == height.pad_after && width.pad_before == width.pad_after)
-    return pair(height.pad_before, width.pad_before);
-  return fmt::format("({}, {})", tuple({height.pad_before, height.pad_after}),
-                     tuple({width.pad_before, width.pad_after}));
-}
-
-layers::Padding padding_of(const AxisPair& plane, PadMode mode, double value = 0) {
-  return {{0, plane[0].pad_before, plane[1].pad_before, 0},
-          {0, plane[0].pad_after, plane[1].pad_after, 0},
-          mode,
-          value};
-}
-
-std::string both(const AxisPair& plane, int64_t Axis::*field) {
-  return tuple({plane[0].*field, plane[1].*field});
-}
-
 /// Has one call operator for each kind of operation.
-class KerasWriter {
+class KerasWriter : KerasLayers {
  public:
-  explicit KerasWriter(Script& script) : script_(script) {
-    script.is_reserved = [](std::string_view name) {
+  explicit KerasWriter(Script& script) : KerasLayers(script) {
+    script.is_reserved = [](std::string_view given) {
+      std::string name(given);
+      for (const char* other : {"1d", "3d"}) {
+        if (const size_t at = name.find(other); at != std::string::npos) name[at] = '2';
+      }
       return call::is_among(name, kReserved) ||
              call::is_among(name.substr(0, name.find_last_not_of("0123456789")), kReserved);
     };
@@ -101,72 +62,17 @@ class KerasWriter {
     script_.refuse("Keras");
   }
 
-  void operator()(const Convolution& convolution) {
-    const ConvGeometry& geometry = convolution.geometry;
-    check_batched(convolution.batched);
-    if (!script_.has_stored_weights())
-      fail("a convolution whose filters are computed cannot be ported");
-    const Tensor kernel = oihw_view(data(kWeight), convolution.weight_layout).permute({2, 3, 1, 0});
-    const Windows windows = windows_of(geometry, script_);
-    const AxisPair& plane = windows.plane;
-    if (convolution.transposed) return transposed(geometry, plane, kernel);
-
-    // Keras refuses a stride together with a dilation, so that one is taken from the result.
-    const bool strides_after = is_strided(plane) && is_dilated(plane);
-    std::optional<Form> form;
-    if (!is_padded(plane) || (geometry.pad_mode == PadMode::zeros && !strides_after))
-      form = windows.choose_form(strides_after ? std::vector{kValid} : std::vector{kValid, kSame},
-                                 script_);
-    if (!form) (*this)(padding_of(windows.padded(script_), geometry.pad_mode));
-    const std::string arguments =
-        (strides_after ? "" : keyword("strides", plane, &Axis::stride, 1)) +
-        (form ? form->argument : "") + keyword("dilation_rate", plane, &Axis::dilation, 1);
-
-    const int64_t multiplier = geometry.out_channels / geometry.groups;
-    if (geometry.groups > 1 && geometry.groups == geometry.in_channels &&
-        plane[0].stride == plane[1].stride) {
-      weighted("conv",
-               fmt::format("DepthwiseConv2D({}{}{}", pair(plane, &Axis::kernel), arguments,
-                           multiplier > 1 ? fmt::format(", depth_multiplier={}", multiplier) : ""),
-               kernel.reshape({plane[0].kernel, plane[1].kernel, geometry.groups, multiplier}));
-    } else {
-      weighted("conv",
-               fmt::format("Conv2D({}, {}{}{}", geometry.out_channels, pair(plane, &Axis::kernel),
-                           arguments,
-                           geometry.groups > 1 ? fmt::format(", groups={}", geometry.groups) : ""),
-               kernel);
-    }
-    if (strides_after) script_.apply("$[:, ::{}, ::{}]", plane[0].stride, plane[1].stride);
-  }
-
-  void operator()(const Pooling& pooling) {
-    const PoolGeometry& geometry = pooling.geometry;
-    check_batched(pooling.batched);
-    if (geometry.batch_window > 1) script_.refuse("Keras");
-    if (geometry.channel_window > 1) {
-      return script_.apply("layers.Maximum()([$[..., i::{0}] for i in range({0})])",
-                           geometry.channel_window);
-    }
-    const Windows windows = windows_of(geometry, script_);
-    const bool is_max = pooling.kind == Pooling::Kind::max;
-    if (geometry.adaptive) return adaptive(windows, is_max);
-    if (!is_max) return average(pooling, windows.plane);
-    std::optional<Form> form;
-    if (!is_dilated(windows.plane)) form = windows.choose_form({kValid, kSame}, script_);
-    if (!form) (*this)(padding_of(windows.padded(script_), PadMode::zeros, -INFINITY));
-    if (!is_dilated(windows.plane))
-      return script_.apply("{}($)", pool(is_max, windows.plane, form.value_or(kValid)));
-    script_.require(kDilatedMaxPool);
-    script_.apply("dilated_max_pool($, {}, {}, {})", both(windows.plane, &Axis::kernel),
-                  both(windows.plane, &Axis::stride), both(windows.plane, &Axis::dilation));
-  }
+  void operator()(const Convolution& op) { write_in_keras(op, script_); }
+  void operator()(const Pooling& op) { write_in_keras(op, script_); }
+  void operator()(const layers::Padding& op) { write_in_keras(op, script_); }
 
   void operator()(const layers::Dropout& dropout) {
     const Shape& noise = dropout.noise_shape;
     if (dropout.rate >= 1) fail("Keras's Dropout takes only a rate below 1");
     const Shape& shape = node().input().shape;
-    if (shape.rank() == 4 && noise == Shape{shape[0], 1, 1, shape[3]})
-      return script_.apply("layers.SpatialDropout2D({})($)", number(dropout.rate));
+    const int rank = shape.rank();
+    if (has_spatial_axes(rank) && noise == order_axes({.batch = shape[0], .channels = shape[rank - 1]}, Layout::nhwc, rank - 2))
+      return script_.apply("layers.SpatialDropout{}D({})($)", rank - 2, number(dropout.rate));
     std::vector<std::string> sizes(noise.rank());
     for (int axis = 0; axis < noise.rank(); ++axis)
       sizes[axis] = noise[axis] == shape[axis] ? "None" : "1";
@@ -233,50 +139,42 @@ class KerasWriter {
     script_.apply("ops.reshape($, {})", tuple(shape));
   }
 
-  void operator()(const layers::Padding& padding) {
-    const int rank = padding.before.rank();
-    const std::optional<AxisPair> plane = padded_plane(padding, Layout::nhwc);
-    if (plane && !is_padded(*plane)) return;
-    if (plane && rank == 4 && padding.mode == PadMode::zeros && padding.value == 0)
-      return script_.apply("layers.ZeroPadding2D({})($)", sides(*plane));
-    if (padding.mode == PadMode::replicate || padding.mode == PadMode::circular) {
-      for (int axis = 0; axis < rank; ++axis) pad_with_copies(padding, axis);
-      return;
-    }
-    std::vector<std::string> amounts(rank);
-    for (int axis = 0; axis < rank; ++axis)
-      amounts[axis] = list({padding.before[axis], padding.after[axis]});
-    script_.apply("ops.pad($, [{}]{})", strings::join(amounts),
-                  padding.mode == PadMode::reflect ? R"(, mode="reflect")"
-                  : padding.value != 0             ? ", constant_values=" + number(padding.value)
-                                                   : "");
-  }
-
   void operator()(const layers::Resize& resize) {
     using Coordinates = layers::Resize::Coordinates;
     const std::vector<layers::Resize> choices{
         {.coordinates = Coordinates::tf_half_pixel_for_nn},
         {.filter = layers::Resize::Filter::linear, .coordinates = Coordinates::half_pixel}};
     const Shape& input = node().input().shape;
-    check_batched(input.rank() == 4);
-    const int64_t height = resize.axes[0].outputs;
-    const int64_t width = resize.axes[1].outputs;
-    if (const std::optional<size_t> choice = choose_sampling(resize, input, choices, true)) {
-      if (height % input[1] == 0 && width % input[2] == 0) {
-        return script_.apply("layers.UpSampling2D({}{})($)",
-                             pair(height / input[1], width / input[2]),
-                             *choice == 0 ? "" : R"(, interpolation="bilinear")");
+    const size_t count = resize.axes.size();
+    Shape sizes;
+    Shape factors;
+    bool is_whole = true;
+    for (const auto& axis : resize.axes) {
+      sizes.push_back(axis.outputs);
+      factors.push_back(axis.outputs / input[axis.axis]);
+      is_whole &= axis.outputs % input[axis.axis] == 0;
+    }
+    const std::optional<size_t> choice = choose_sampling(resize, input, choices, true);
+    if (choice == size_t{0} && is_whole) return script_.apply("layers.UpSampling{}D({})($)", count, compact(factors));
+    if (choice && count < 3) {
+      // All else is for images, so a signal becomes one of a single row.
+      const auto for_image = [&](const Shape& numbers) { return count == 1 ? with_batch_axis(numbers) : numbers; };
+      if (count == 1) script_.apply("ops.expand_dims($, 1)");
+      if (is_whole) {
+        script_.apply(R"(layers.UpSampling2D({}, interpolation="bilinear")($))", compact(for_image(factors)));
+      } else {
+        // The layer Resizing would put the layers after it in training mode, under a plain call.
+        script_.apply("ops.image.resize($, {}{})", tuple(for_image(sizes)), *choice == 0 ? R"(, interpolation="nearest")" : "");
       }
-      // The layer Resizing would put the layers after it in training mode, under a plain call.
-      return script_.apply("ops.image.resize($, ({}, {}){})", height, width,
-                           *choice == 0 ? R"(, interpolation="nearest")" : "");
+      if (count == 1) script_.apply("ops.squeeze($, 1)");
+      return;
     }
     script_.every_size = false;
-    script_.add("# Keras's resizing samples other positions.");
-    script_.apply(R"(ops.einsum("nhwc,oh->nowc", $, {}))",
-                  constant({.name = "rows", .data = sampling_matrix(resize, 0, input)}));
-    script_.apply(R"(ops.einsum("nhwc,ow->nhoc", $, {}))",
-                  constant({.name = "columns", .data = sampling_matrix(resize, 1, input)}));
+    script_.add("# Keras has no resizing that samples these positions.");
+    for (size_t i = 0; i < count; ++i) {
+      const Resampling step = resampling(resize, i, input, Layout::nhwc);
+      script_.apply(R"(ops.einsum("{}", $, {}))", step.equation, constant({.name = step.name, .data = step.matrix}));
+    }
   }
 
   void operator()(const graph::Arithmetic& arithmetic) {
@@ -324,8 +222,8 @@ class KerasWriter {
   }
 
   void operator()(const graph::Reduce& reduce) {
-    if ((reduce.kind == Reduction::mean || reduce.kind == Reduction::max) &&
-        node().input().shape.rank() == 4 && reduce.axes == Shape{1, 2})
+    const int rank = node().input().shape.rank();
+    if ((reduce.kind == Reduction::mean || reduce.kind == Reduction::max) && has_spatial_axes(rank) && reduce.axes == spatial_indices(rank, Layout::nhwc))
       return pool_globally(reduce.kind == Reduction::max);
     constexpr std::array kFunctions{"sum", "mean", "max", "min", "prod", "sum"};
     script_.apply("ops.{}({}, axis={}, keepdims=True)",
@@ -345,40 +243,6 @@ class KerasWriter {
   }
 
  private:
-  NodeRef node() const { return script_.node(); }
-  Tensor data(size_t input) const {
-    return node().has(input) ? node().input(input).data : Tensor();
-  }
-
-  static void check_batched(bool batched) {
-    if (!batched) fail("Keras's layers take a batch of images, so the input needs four axes");
-  }
-
-  /// `start` is the layer's definition up to its name. One that is used again gets a variable.
-  std::string layer(std::string_view kind, const std::string& start, const Tensors& tensors) {
-    const auto [name, is_new] = script_.name_layer(kind, script_.weight_name(), start, tensors);
-    std::string definition = fmt::format(R"(layers.{}name="{}"))", start, name);
-    if (!script_.shares_weights()) return definition;
-    if (is_new) script_.add("shared_{} = {}", name, definition);
-    return "shared_" + name;
-  }
-
-  /// The arguments after those of the windows. The layer takes over the activation that follows.
-  std::string bias_and_activation() {
-    std::string arguments = node().has(kBias) ? ", " : ", use_bias=False, ";
-    const graph::Node* next = script_.shares_weights() ? nullptr : script_.sole_reader();
-    const auto* activation = next ? next->as<layers::Activation>() : nullptr;
-    if (activation == nullptr || keras_name(*activation).empty()) return arguments;
-    script_.take_over_reader();
-    return arguments + fmt::format(R"(activation="{}", )", keras_name(*activation));
-  }
-
-  void weighted(std::string_view kind, const std::string& start, const Tensor& kernel) {
-    Tensors tensors{{".kernel", kernel}};
-    if (node().has(kBias)) tensors[".bias"] = data(kBias);
-    script_.apply("{}($)", layer(kind, start + bias_and_activation(), tensors));
-  }
-
   void normalise(std::string_view kind, const std::string& start, double epsilon, Tensors tensors) {
     if (!script_.has_stored_weights()) fail("a norm whose weights are computed cannot be ported");
     if (node().has(kWeight)) tensors[".gamma"] = data(kWeight);
@@ -415,124 +279,6 @@ class KerasWriter {
               {{".alpha", slopes.reshape(sizes)}}));
   }
 
-  /// Puts zeros after every tap. Those after the last also cover PyTorch's largest output_padding.
-  Tensor spread(const Tensor& kernel, AxisPair& plane) {
-    script_.notes.insert(
-        "A dilated transposed convolution has become a larger filter with zeros between the taps, "
-        "which training will change too.");
-    const Shape& shape = kernel.shape();
-    Tensor larger = Tensor::zeros(
-        {shape[0] * plane[0].dilation, shape[1] * plane[1].dilation, shape[2], shape[3]});
-    larger.slice(0, 0, larger.shape()[0], plane[0].dilation)
-        .slice(1, 0, larger.shape()[1], plane[1].dilation)
-        .copy_from(kernel);
-    for (Axis& axis : plane) axis.kernel *= std::exchange(axis.dilation, 1);
-    return larger;
-  }
-
-  void transposed(const ConvGeometry& geometry, AxisPair plane, Tensor kernel) {
-    if (is_dilated(plane)) kernel = spread(kernel, plane);
-    bool same = true;
-    bool lengthens = false;
-    AxisPair cut = plane;
-    Shape extra;
-    for (const Axis& axis : plane) {
-      same = same && axis.input == axis.output * axis.stride &&
-             with_same_padding(axis).pad_before == axis.pad_before;
-      extra.push_back(std::max<int64_t>(axis.pad_before + axis.input - full_size(axis), 0));
-      // Left to itself, Keras ends the output on a whole stride at the least.
-      lengthens |= extra[extra.rank() - 1] > std::max<int64_t>(axis.stride - axis.kernel, 0);
-    }
-    for (int i = 0; i < 2; ++i) {
-      const Axis& axis = plane[i];
-      if (!lengthens) extra[i] = std::max<int64_t>(axis.stride - axis.kernel, 0);
-      cut[i].pad_after = full_size(axis) + extra[i] - axis.pad_before - axis.input;
-    }
-    const int64_t filters = geometry.in_channels / geometry.groups;
-    const std::string start =
-        fmt::format("Conv2DTranspose({}, {}{}{}", filters, pair(plane, &Axis::kernel),
-                    keyword("strides", plane, &Axis::stride, 1),
-                    same        ? kSame.argument
-                    : lengthens ? ", output_padding=" + pair(extra[0], extra[1])
-                                : "");
-    if (geometry.groups == 1) {
-      weighted("conv", start, kernel);
-    } else {
-      const std::string whole = start + bias_and_activation();
-      const int64_t inputs = geometry.out_channels / geometry.groups;
-      std::vector<std::string> groups;
-      for (int64_t i = 0; i < geometry.groups; ++i) {
-        Tensors tensors{{".kernel", kernel.slice(3, i * inputs, (i + 1) * inputs)}};
-        if (node().has(kBias))
-          tensors[".bias"] = data(kBias).slice(0, i * filters, (i + 1) * filters);
-        const std::string name = script_.name_layer("group", "", whole, tensors).name;
-        groups.push_back(fmt::format(R"(layers.{}name="{}")($[..., {}:{}]))", whole, name,
-                                     i * inputs, (i + 1) * inputs));
-      }
-      script_.apply("layers.Concatenate()([{}])", strings::join(groups));
-    }
-    if (!same && is_padded(cut)) script_.apply("layers.Cropping2D({})($)", sides(cut));
-  }
-
-  void pad_with_copies(const layers::Padding& padding, int axis) {
-    const int64_t before = padding.before[axis];
-    const int64_t after = padding.after[axis];
-    if (before + after == 0) return;
-    const std::string part = "$[" + strings::join(std::vector<std::string>(axis, ":, "), "");
-    const auto copies = [&](int64_t count, std::string_view range) {
-      return fmt::format(fmt::runtime(count == 1 ? "{0}{1}]" : "*[{0}{1}]] * {2}"), part, range,
-                         count);
-    };
-    const bool wraps = padding.mode == PadMode::circular;
-    if (wraps && std::max(before, after) > node().input().shape[axis]) script_.refuse("Keras");
-    std::vector<std::string> parts;
-    if (before > 0)
-      parts.push_back(wraps ? copies(1, fmt::format("-{}:", before)) : copies(before, ":1"));
-    parts.emplace_back("$");
-    if (after > 0)
-      parts.push_back(wraps ? copies(1, fmt::format(":{}", after)) : copies(after, "-1:"));
-    script_.apply("layers.Concatenate(axis={})([{}])", axis, strings::join(parts));
-  }
-
-  static std::string pool(bool is_max, const AxisPair& plane, const Form& form) {
-    const bool tiles = plane[0].stride == plane[0].kernel && plane[1].stride == plane[1].kernel;
-    return fmt::format("layers.{}Pooling2D({}{}{})", is_max ? "Max" : "Average",
-                       pair(plane, &Axis::kernel),
-                       tiles ? "" : ", strides=" + pair(plane, &Axis::stride), form.argument);
-  }
-
-  void average(const Pooling& pooling, const AxisPair& plane) {
-    if (is_dilated(plane)) fail("Keras has no dilated average pooling");
-    const AverageSteps steps = average_steps(pooling, kValid, kSame, script_);
-    (*this)(padding_of(steps.counted, PadMode::zeros));
-    if (steps.form) return script_.apply("{}($){}", pool(false, plane, *steps.form), steps.rescale);
-    script_.add("# The divisor leaves out this padding.");
-    script_.add("pad, pool = layers.ZeroPadding2D({}), {}", sides(steps.uncounted),
-                pool(false, plane, kValid));
-    script_.apply("pool(pad($)) / pool(pad(ops.ones_like($)))");
-  }
-
-  void pool_globally(bool is_max) {
-    const graph::Node* next = script_.sole_reader();
-    const auto* reshape = next ? next->as<layers::Reshape>() : nullptr;
-    const Shape& shape = node().output().shape;
-    const bool flattens = reshape && reshape->shape == Shape{shape[0], shape[3]};
-    if (flattens) script_.take_over_reader();
-    script_.apply("layers.Global{}Pooling2D({})($)", is_max ? "Max" : "Average",
-                  flattens ? "" : "keepdims=True");
-  }
-
-  void adaptive(const Windows& windows, bool is_max) {
-    if (windows.is_global()) return pool_globally(is_max);
-    script_.every_size = false;
-    if (const std::optional<AxisPair> plain = windows.as_plain())
-      return script_.apply("{}($)", pool(is_max, *plain, kValid));
-    script_.require(kAdaptivePool);
-    script_.apply("adaptive_pool($, {}, ops.{})", both(windows.plane, &Axis::output),
-                  is_max ? "max" : "mean");
-  }
-
-  Script& script_;
 };
 
 }  // namespace

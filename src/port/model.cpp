@@ -9,6 +9,7 @@
 #include "network/weights.hpp"
 #include "port/script.hpp"
 #include "runtime/fail.hpp"
+#include "tensor/strides.hpp"
 #include "transom/checkpoint.hpp"
 
 namespace transom {
@@ -99,6 +100,17 @@ void use_keras_names(network::Lowered& lowered) {
   }
 }
 
+/// Four axes are always an image. Three and five are a signal and a volume where a layer takes those.
+Shape moved_ranks_of(const network::Definition& network, const graph::Graph& lowered) {
+  std::set<int64_t> ranks{4};
+  for (const graph::Node& node : lowered.nodes) {
+    if (const auto* op = node.as<Convolution>()) ranks.insert(op->geometry.spatial_axes + 2);
+    if (const auto* op = node.as<Pooling>()) ranks.insert(op->geometry.spatial_axes + 2);
+  }
+  ranks.insert(network.spatial_axes() + 2);
+  return Shape(std::vector(ranks.begin(), ranks.end()));
+}
+
 bool have_same_code(const Script& a, const Script& b) {
   // What is computed from sizes and is larger than this also changes its shape with them.
   constexpr int64_t kMaxSizes = 64;
@@ -144,13 +156,16 @@ class Porter {
   PortedModel run() {
     network::Lowered lowered = lower(network_.definition(), input_, network::Mode::training);
     weights_ = bind_weights(lowered, network_.options(), /*copies=*/3);
-    const int height = height_axis(4, network_.layout());
+    moved_ranks_ = moved_ranks_of(network_.definition(), lowered.graph);
     const auto resized = [&](int64_t factor, int64_t more) {
       Shape shape = input_;
-      for (const int axis : {height, height + 1}) shape[axis] = shape[axis] * factor + more;
+      for (const int64_t axis : spatial_indices(shape.rank(), network_.layout())) {
+ int64_t& size = shape[static_cast<int>(axis)];
+ size = size * factor + more;
+ }
       return shape;
     };
-    grows_ = input_.rank() == 4 && try_lowering(resized(2, 0));
+    grows_ = is_moved(input_) && try_lowering(resized(2, 0));
     const Source source = prepared(std::move(lowered));
     Script script = write(source);
 
@@ -168,7 +183,7 @@ class Porter {
     every_batch_ =
         try_lowering(more) ? holds_for(more) : keeps_samples_apart(source.graph, input_[0]);
 
-    PortedModel ported{.weights = script.weights,
+    PortedModel ported{.weights = script.weights, .moved_ranks = moved_ranks_,
                        .notes = {script.notes.begin(), script.notes.end()}};
     for (const ValueId id : source.graph.inputs)
       ported.inputs.push_back(source.graph.values[id].shape);
@@ -180,6 +195,8 @@ class Porter {
   }
 
  private:
+  bool is_moved(const Shape& shape) const { return contains(moved_ranks_, shape.rank()); }
+
   /// Nothing if the network, with its weights, does not take this shape.
   std::optional<network::Lowered> try_lowering(const Shape& shape) const {
     try {
@@ -215,24 +232,24 @@ class Porter {
     }
     source.graph =
         change_layout(gather_layers(std::move(graph), network_.definition().holds_weights()),
-                      to_torch_ ? Layout::nchw : Layout::nhwc);
+                      target_layout(), moved_ranks_);
     return source;
   }
+
+  Layout target_layout() const { return to_torch_ ? Layout::nchw : Layout::nhwc; }
 
   Script write(const Source& source) const {
     return to_torch_ ? write_torch(source) : write_keras(source);
   }
 
-  /// The sizes of a value, where `names` stand for a free batch, height and width.
-  std::vector<std::string> sizes(const Shape& shape,
-                                 const std::array<const char*, 3>& names) const {
+  /// The sizes of a value. Free ones are letters or, `as_python`, None.
+  std::vector<std::string> sizes(const Shape& shape, bool as_python) const {
     std::vector<std::string> texts;
     for (const int64_t size : shape) texts.push_back(std::to_string(size));
-    if (every_batch_ && shape.rank() > 0 && shape[0] == input_[0]) texts[0] = names[0];
-    if (every_size_ && shape.rank() == 4) {
-      const int height = height_axis(4, to_torch_ ? Layout::nchw : Layout::nhwc);
-      std::tie(texts[height], texts[height + 1]) = std::pair(names[1], names[2]);
-    }
+    if (every_batch_ && shape.rank() > 0 && shape[0] == input_[0]) texts[0] = as_python ? "None" : "N";
+    const Shape spatial = spatial_indices(shape.rank(), target_layout());
+    for (int i = 0; every_size_ && shape.rank() == input_.rank() && i < spatial.rank(); ++i)
+      texts[spatial[i]] = as_python ? "None" : axis_letters(spatial.rank()).substr(i, 1);
     return texts;
   }
 
@@ -240,10 +257,10 @@ class Porter {
     std::vector<std::string> inputs;
     inputs.reserve(graph.inputs.size());
     for (const ValueId id : graph.inputs)
-      inputs.push_back(strings::join(sizes(graph.values[id].shape, {"N", "H", "W"}), " x "));
+      inputs.push_back(strings::join(sizes(graph.values[id].shape, /*as_python=*/false), " x "));
     const char* order = to_torch_ ? ", with the channels first" : ", with the channels last";
     return fmt::format("It takes float32 of shape {}{}.", strings::join(inputs, " and "),
-                       input_.rank() == 4 ? order : "");
+                       is_moved(input_) ? order : "");
   }
 
   std::string constants() const {
@@ -293,7 +310,7 @@ class Porter {
     if (grows_ && !every_size_) {
       const Shape size =
           from_axis(script.source.graph.values[script.source.graph.inputs[0]].shape, 2);
-      require("2:", tuple(size), "images of " + to_string(size));
+      require("2:", tuple(size), fmt::format("{}s of {}", sample_name(size.rank()), to_string(size)));
     }
     if (!every_batch_)
       require("0", std::to_string(input_[0]), fmt::format("a batch of {}", input_[0]));
@@ -305,9 +322,9 @@ class Porter {
     std::vector<std::string> lines;
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
       std::vector<std::string> shape =
-          sizes(graph.values[graph.inputs[i]].shape, {"", "None", "None"});
+          sizes(graph.values[graph.inputs[i]].shape, /*as_python=*/true);
       if (shape.size() < 2) fail("a Keras model's input needs a batch axis and at least one more");
-      const std::string batch = shape[0].empty() ? "" : ", batch_size=" + shape[0];
+      const std::string batch = shape[0] == "None" ? "" : ", batch_size=" + shape[0];
       shape.erase(shape.begin());
       lines.push_back(fmt::format("{} = keras.Input(({}{}){})", script.inputs[i],
                                   strings::join(shape), shape.size() == 1 ? "," : "", batch));
@@ -333,6 +350,7 @@ class Porter {
   const Shape input_;
   const bool to_torch_;
   network::TensorsByName weights_;
+  Shape moved_ranks_;
   bool grows_ = false;
   bool every_size_ = false;
   bool every_batch_ = false;

@@ -9,15 +9,18 @@ namespace {
 
 using Attributes = std::vector<std::string>;
 
-std::string ints(std::string_view name, const AxisPair& plane, int64_t Axis::*field) {
-  return fmt::format("{}={}", name, list({plane[0].*field, plane[1].*field}));
+std::string ints(std::string_view name, const Axes& axes, int64_t Axis::*field) {
+  return fmt::format("{}={}", name, list(sizes_of(axes, field)));
 }
 
 /// All beginnings, then all ends.
-std::string pads(const AxisPair& plane) {
-  return "pads=" +
-         list({plane[0].pad_before, plane[1].pad_before, plane[0].pad_after, plane[1].pad_after});
+Shape sides(const Axes& axes) {
+  Shape all = sizes_of(axes, &Axis::pad_before);
+  for (const Axis& axis : axes) all.push_back(axis.pad_after);
+  return all;
 }
+
+std::string pads(const Axes& axes) { return "pads=" + list(sides(axes)); }
 
 /// Python tells a float attribute from an int by its decimal point.
 std::string real(double number) {
@@ -25,10 +28,10 @@ std::string real(double number) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
-Attributes window(const AxisPair& plane) {
-  Attributes attributes{ints("kernel_shape", plane, &Axis::kernel),
-                        ints("strides", plane, &Axis::stride)};
-  if (is_dilated(plane)) attributes.push_back(ints("dilations", plane, &Axis::dilation));
+Attributes window(const Axes& axes) {
+  Attributes attributes{ints("kernel_shape", axes, &Axis::kernel),
+                        ints("strides", axes, &Axis::stride)};
+  if (is_dilated(axes)) attributes.push_back(ints("dilations", axes, &Axis::dilation));
   return attributes;
 }
 
@@ -52,27 +55,27 @@ class OnnxWriter {
 
   void operator()(const Convolution& convolution) {
     const Windows windows = windows_of(convolution.geometry, script_);
-    AxisPair plane = windows.plane;
+    Axes axes = windows.axes;
     std::vector<std::string> inputs{"w"};
     if (convolution.weight_layout == WeightLayout::hwcm) {
-      inputs[0] = add("Reshape", {"w", constant({plane[0].kernel, plane[1].kernel, 1, -1})});
+      inputs[0] = add("Reshape", {"w", constant(as_grouped_filters(axes))});
     }
     if (convolution.weight_layout != WeightLayout::oihw)
-      inputs[0] = add("Transpose", inputs, {"perm=[3, 2, 0, 1]"});
+      inputs[0] = add("Transpose", inputs, {"perm=" + list(to_oihw(axes.size()))});
     if (has(kBias)) inputs.emplace_back("b");
-    if (convolution.transposed) inputs[0] = lengthened(inputs[0], plane);
-    Attributes attributes = window(plane);
+    if (convolution.transposed) inputs[0] = lengthened(inputs[0], axes);
+    Attributes attributes = window(axes);
     if (convolution.transposed) {
       script_.every_size = source_.grows;
       Shape extra;
-      for (Axis& axis : plane) {
+      for (Axis& axis : axes) {
         const int64_t cut = full_size(axis) - axis.pad_before - axis.input;
         axis.pad_after = std::max<int64_t>(cut, 0);
         extra.push_back(axis.pad_after - cut);
       }
-      attributes.insert(attributes.end(), {pads(plane), "output_padding=" + list(extra)});
+      attributes.insert(attributes.end(), {pads(axes), "output_padding=" + list(extra)});
     } else if (convolution.geometry.pad_mode != PadMode::zeros) {
-      pad(plane, convolution.geometry.pad_mode);
+      pad(axes, convolution.geometry.pad_mode);
     } else {
       attributes.push_back(padding(windows));
     }
@@ -87,19 +90,19 @@ class OnnxWriter {
     if (geometry.channel_window * geometry.batch_window > 1) return across(geometry);
     const std::string type = pooling.kind == Pooling::Kind::max ? "MaxPool" : "AveragePool";
     const Windows windows = windows_of(geometry, script_);
-    const AxisPair& plane = windows.plane;
+    const Axes& axes = windows.axes;
     if (geometry.adaptive) {
       const bool global = windows.is_global();
-      const std::optional<AxisPair> plain = windows.as_plain();
+      const std::optional<Axes> plain = windows.as_plain();
       if (!plain) fail("ONNX has no adaptive pooling, and these windows differ in size or overlap");
       script_.every_size = global && !source_.grows;
       return global ? apply("Global" + type) : apply(type, {}, window(*plain));
     }
-    Attributes attributes = window(plane);
+    Attributes attributes = window(axes);
     const bool fixed = pooling.kind == Pooling::Kind::average && pooling.divisor == Divisor::fixed;
     // With a fixed divisor every window must count in full, overhang included.
     const bool overhangs = windows.rule == SizeRule::ceil && !fixed;
-    attributes.insert(attributes.end(), {overhangs ? pads(plane) : padding(windows),
+    attributes.insert(attributes.end(), {overhangs ? pads(axes) : padding(windows),
                                          fmt::format("ceil_mode={:d}", overhangs)});
     if (pooling.kind == Pooling::Kind::average) {
       attributes.push_back(
@@ -107,7 +110,7 @@ class OnnxWriter {
     }
     apply(type, {}, attributes);
     if (!fixed) return;
-    apply("Mul", {constant(static_cast<double>(plane[0].kernel) * plane[1].kernel /
+    apply("Mul", {constant(static_cast<double>(sizes_of(axes, &Axis::kernel).elements()) /
                            pooling.fixed_divisor)});
   }
 
@@ -188,9 +191,9 @@ class OnnxWriter {
   }
 
   void operator()(const layers::Padding& padding) {
-    const std::optional<AxisPair> plane = padded_plane(padding, Layout::nchw);
-    if (!plane) fail("only the padding of images can be ported to ONNX");
-    pad(*plane, padding.mode, padding.value);
+    const std::optional<Axes> axes = padded_axes(padding, Layout::nchw);
+    if (!axes) fail("only the padding of spatial axes can be ported to ONNX");
+    pad(*axes, padding.mode, padding.value);
   }
 
   void operator()(const layers::Resize& resize) {
@@ -202,12 +205,11 @@ class OnnxWriter {
          {.filter = layers::Resize::Filter::linear, .coordinates = Coordinates::half_pixel},
          {.filter = layers::Resize::Filter::linear, .coordinates = Coordinates::align_corners}},
         /*by_size=*/false);
-    if (!choice || input.rank() != 4) script_.refuse("ONNX");
+    if (!choice || !has_spatial_axes(input.rank())) script_.refuse("ONNX");
     script_.every_size = source_.grows;
-    const std::string scales =
-        add("Constant", {},
-            {fmt::format("value_floats=[1.0, 1.0, {}, {}]", real(resize.axes[0].scale),
-                         real(resize.axes[1].scale))});
+    std::vector<std::string> factors{"1.0", "1.0"};
+    for (const auto& axis : resize.axes) factors.push_back(real(axis.scale));
+    const std::string scales = add("Constant", {}, {"value_floats=[" + strings::join(factors) + "]"});
     constexpr std::array kCoordinates{"asymmetric", "half_pixel", "align_corners"};
     Attributes attributes{
         *choice == 0 ? R"(mode="nearest")" : R"(mode="linear")",
@@ -247,46 +249,47 @@ class OnnxWriter {
     return add("Constant", {}, {"value_float=" + real(number)});
   }
 
-  void pad(const AxisPair& plane, PadMode mode, double value = 0) {
+  std::string last_axes(int count) {
+    Shape axes;
+    for (int axis = -count; axis < 0; ++axis) axes.push_back(axis);
+    return constant(axes);
+  }
+
+  void pad(const Axes& axes, PadMode mode, double value = 0) {
     constexpr std::array kModes{"constant", "reflect", "edge", "wrap"};
     apply("Pad",
-          {constant(
-               {plane[0].pad_before, plane[1].pad_before, plane[0].pad_after, plane[1].pad_after}),
-           value == 0 ? "" : constant(value), constant({-2, -1})},
+          {constant(sides(axes)),
+           value == 0 ? "" : constant(value), last_axes(axes.size())},
           {fmt::format(R"(mode="{}")", kModes[static_cast<int>(mode)])});
   }
 
   /// ONNX Runtime needs an output_padding below the stride. PyTorch's may reach up to the
   /// dilation, which is as far as one more tap of zero reaches.
-  std::string lengthened(const std::string& weights, AxisPair& plane) {
-    Shape taps{0, 0};
-    for (Axis& axis : plane) {
-      const bool too_far = axis.pad_before + axis.input - full_size(axis) >= axis.stride;
-      taps.push_back(too_far ? 1 : 0);
-      axis.kernel += too_far ? 1 : 0;
+  std::string lengthened(const std::string& weights, Axes& axes) {
+    Axes taps;
+    for (Axis& axis : axes) {
+      const int64_t more = axis.pad_before + axis.input - full_size(axis) >= axis.stride ? 1 : 0;
+      taps.push_back({.pad_after = more});
+      axis.kernel += more;
     }
-    return taps[2] + taps[3] == 0 ? weights
-                                  : add("Pad", {weights, constant(taps), "", constant({-2, -1})});
+    return is_padded(taps) ? add("Pad", {weights, constant(sides(taps)), "", last_axes(axes.size())}) : weights;
   }
 
   /// ONNX Runtime gets auto_pad wrong with dilation, and with a stride beyond the kernel.
   std::string padding(const Windows& windows) {
-    const AxisPair& plane = windows.plane;
-    const bool safe = !is_dilated(plane) && plane[0].kernel >= plane[0].stride &&
-                      plane[1].kernel >= plane[1].stride;
+    const Axes& axes = windows.axes;
+    const bool safe = !is_dilated(axes) && std::all_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.kernel >= axis.stride; });
     return windows.padding_varies() && safe ? R"(auto_pad="SAME_UPPER")"
                                             : pads(windows.padded(script_));
   }
 
   void across(const PoolGeometry& geometry) {
-    const int64_t rows = geometry.height.input;
-    const int64_t columns = geometry.width.input;
+    
     const bool channels = geometry.channel_window > 1;
     script_.every_size = false;
-    apply(
-        "Reshape",
-        {constant(channels ? Shape{0, -1, geometry.channel_window, rows, columns}
-                           : Shape{-1, geometry.batch_window, geometry.channels, rows, columns})});
+    Shape runs = channels ? Shape{0, -1, geometry.channel_window} : Shape{-1, geometry.batch_window, geometry.channels};
+    for (const Axis& axis : axes_of(geometry)) runs.push_back(axis.input);
+    apply("Reshape", {constant(runs)});
     apply("ReduceMax", {constant(Shape{channels ? 2 : 1})}, {"keepdims=0"});
   }
 

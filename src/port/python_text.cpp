@@ -60,8 +60,9 @@ std::string plus(int64_t value) {
   return value == 0 ? "" : fmt::format(" {} {}", value < 0 ? '-' : '+', std::abs(value));
 }
 
-std::string pair(int64_t height, int64_t width) {
-  return height == width ? std::to_string(height) : tuple({height, width});
+std::string compact(const Shape& numbers) {
+  const bool are_alike = std::count(numbers.begin(), numbers.end(), numbers[0]) == numbers.rank();
+  return are_alike ? std::to_string(numbers[0]) : tuple(numbers);
 }
 
 std::string list(const Shape& numbers) {

@@ -14,8 +14,8 @@ namespace transom::porting {
 std::string number(double value);
 /// " + 2", " - 2" or nothing.
 std::string plus(int64_t value);
-/// "3" or "(3, 2)".
-std::string pair(int64_t height, int64_t width);
+/// "3" where all the numbers are alike, else "(3, 2)".
+std::string compact(const Shape& numbers);
 /// "[1, 2, 3]".
 std::string list(const Shape& numbers);
 /// "(1, 2, 3)" or "(1,)".

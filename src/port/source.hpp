@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "geometry/samples.hpp"
 #include "graph/graph.hpp"
 
 // What is ported, and the passes that make it ready for a writer.
@@ -40,14 +41,24 @@ struct Source {
 /// gain them too, as its second and third input.
 graph::Graph gather_layers(graph::Graph graph, bool is_onnx);
 
-/// The same computation with its images in `target`'s order, at its inputs and outputs too. Weights
-/// that have data are rearranged; a `Transpose` is left only where that cannot do. A norm gets its
-/// axes where `target`'s layers have them, and a `Resize` gets the height and the width.
-graph::Graph change_layout(const graph::Graph& source, Layout target);
+/// The same computation in `target`'s order, as are its inputs and outputs whose rank is among
+/// `moved_ranks`. Weights that have data are rearranged; a `Transpose` is left only where that cannot
+/// do. A norm gets its axes where `target`'s layers have them, and a `Resize` gets all the spatial axes.
+graph::Graph change_layout(const graph::Graph& source, Layout target, const Shape& moved_ranks);
 
-/// The axis of the height in a tensor of this rank. The width follows it.
-inline int height_axis(int rank, Layout layout) {
-  return rank - (layout == Layout::nchw ? 2 : 3);
+/// Whether a batch of signals, images or volumes may have this rank.
+inline bool has_spatial_axes(int rank) { return rank > 2 && rank <= 2 + kMaxSpatialAxes; }
+
+/// The spatial axes of such a batch, by their indices.
+inline Shape spatial_indices(int rank, Layout layout) {
+  Shape indices;
+  for (int axis = 2; axis < rank; ++axis) indices.push_back(layout == Layout::nchw ? axis : axis - 1);
+  return indices;
+}
+
+/// "L", "HW" or "DHW".
+inline std::string axis_letters(int spatial_axes) {
+  return spatial_axes == 1 ? "L" : spatial_axes == 2 ? "HW" : "DHW";
 }
 
 }  // namespace transom::porting

@@ -3,25 +3,38 @@
 #include "io/strings.hpp"
 #include "port/windows.hpp"
 #include "runtime/fail.hpp"
+#include "tensor/strides.hpp"
 #include "transom/size_rules.hpp"
 
 // The code runs with and without TensorFlow's oneDNN kernels, so it avoids what only they can do:
-// transposed convolution with groups or dilation.
+// transposed convolution with groups or dilation, and the same in `conv3d`.
 
 namespace transom::porting {
 namespace {
 
 const Form kValid{SizeRule::floor, {}, R"("VALID")"};
 const Form kSame{SizeRule::same, {}, R"("SAME")"};
+constexpr std::string_view kLowest = R"(, constant_values=float("-inf"))";
 
-std::string sides(const AxisPair& plane) {
-  return fmt::format("[[0, 0], [{}, {}], [{}, {}], [0, 0]]", plane[0].pad_before,
-                     plane[0].pad_after, plane[1].pad_before, plane[1].pad_after);
+std::string sides(const Axes& axes) {
+  std::string pairs;
+  for (const Axis& axis : axes) pairs += list({axis.pad_before, axis.pad_after}) + ", ";
+  return "[[0, 0], " + pairs + "[0, 0]]";
 }
 
-std::string window(const AxisPair& plane) {
-  return fmt::format("ksize={}, strides={}", pair(plane, &Axis::kernel),
-                     pair(plane, &Axis::stride));
+/// Such as "tf.range(size[1])[:, None, None]", which broadcasts along that spatial axis.
+std::string positions(int axis, int spatial_axes) {
+  return fmt::format("tf.range(size[{}])[:{}]", axis + 1, strings::join(std::vector<std::string>(spatial_axes - axis, ", None"), ""));
+}
+
+/// Such as ":, :, ", which passes over so many axes in an index.
+std::string whole_axes(int count) {
+  return strings::join(std::vector<std::string>(count, ":, "), "");
+}
+
+std::string window(const Axes& axes) {
+  return fmt::format("ksize={}, strides={}", compact(axes, &Axis::kernel),
+                     compact(axes, &Axis::stride));
 }
 
 /// Such as "2 * size[1] + 1".
@@ -53,41 +66,63 @@ struct TfWriter {
   }
 
   void operator()(const Convolution& convolution) const {
-    const AxisPair plane = windows().plane;
+    const Axes axes = windows().axes;
     if (convolution.weight_layout == WeightLayout::oihw) {
-      script.add("w = tf.transpose(w, [2, 3, 1, 0])");
+      script.add("w = tf.transpose(w, {})", list(inverse(to_oihw(axes.size()))));
     } else if (convolution.weight_layout == WeightLayout::hwcm) {
-      script.add("w = tf.reshape(w, [{}, {}, 1, -1])", plane[0].kernel, plane[1].kernel);
+      script.add("w = tf.reshape(w, {})", list(as_grouped_filters(axes)));
     }
     if (convolution.transposed) {
-      transposed(convolution.geometry, plane);
+      transposed(convolution.geometry, axes);
       return add_bias();
     }
+    // `tf.nn.convolution` dilates a volume's filters, but not together with a stride.
+    const bool dilates_volume = axes.size() == 3 && is_dilated(axes);
+    const bool strides_after = dilates_volume && is_strided(axes);
     std::string padding = kValid.argument;
-    if (convolution.geometry.pad_mode != PadMode::zeros && is_padded(plane)) {
-      pad_with_copies(convolution.geometry.pad_mode, plane);
+    if (convolution.geometry.pad_mode != PadMode::zeros && is_padded(axes)) {
+      pad_with_copies(convolution.geometry.pad_mode, axes);
     } else {
-      padding = named_or_listed_padding();
+      padding = padding_argument("", /*may_name=*/!strides_after);
     }
-    script.add("x = tf.nn.conv2d(x, w, strides={}, padding={}{})", pair(plane, &Axis::stride),
-               padding, keyword("dilations", plane, &Axis::dilation, 1));
+    // `conv3d` alone wants a stride for the batch and the channels too.
+    const Shape strides = sizes_of(axes, &Axis::stride);
+    const std::string stride = dilates_volume ? ""
+                               : axes.size() == 3 ? "strides=" + list({1, strides[0], strides[1], strides[2], 1}) + ", "
+                               : fmt::format("stride{}={}, ", axes.size() == 1 ? "" : "s", compact(strides));
+    apply_by_groups(dilates_volume ? "convolution" : fmt::format("conv{}d", axes.size()),
+                    stride + "padding=" + padding + keyword("dilations", axes, &Axis::dilation, 1),
+                    axes.size() == 3 ? convolution.geometry.groups : 1);
+    if (strides_after) script.apply("{}", sliced(striding_ranges(axes), Layout::nhwc));
     add_bias();
   }
 
-  /// A list of pairs is an argument too, so a name is used only where it holds at every size.
-  std::string named_or_listed_padding() const {
-    const std::optional<Form> form = windows().steady_form({kValid, kSame});
-    return form ? form->argument : sides(windows().padded(script));
+  void apply_by_groups(const std::string& function, const std::string& arguments, int64_t groups) const {
+    if (groups == 1) return script.add("x = tf.nn.{}(x, w, {})", function, arguments);
+    script.add("groups = zip(tf.split(x, {0}, axis=-1), tf.split(w, {0}, axis=-1))", groups);
+    script.add("x = [tf.nn.{}(*group, {}) for group in groups]", function, arguments);
+    script.add("x = tf.concat(x, axis=-1)");
   }
 
-  void pad_with_copies(PadMode mode, const AxisPair& plane) const {
+  /// For images a list of pairs is an argument too, and for others it is a line before. So a name is
+  /// used only where it holds at every size. `filling` goes to tf.pad.
+  std::string padding_argument(std::string_view filling, bool may_name = true) const {
+    const std::optional<Form> form = windows().steady_form(may_name ? std::vector{kValid, kSame} : std::vector{kValid});
+    if (form) return form->argument;
+    const Axes axes = windows().padded(script);
+    if (axes.size() == 2) return sides(axes);
+    script.add("x = tf.pad(x, {}{})", sides(axes), filling);
+    return kValid.argument;
+  }
+
+  void pad_with_copies(PadMode mode, const Axes& axes) const {
     if (mode == PadMode::reflect)
-      return script.add(R"(x = tf.pad(x, {}, mode="REFLECT"))", sides(plane));
+      return script.add(R"(x = tf.pad(x, {}, mode="REFLECT"))", sides(axes));
     script.add("size = tf.shape(x)");
-    for (size_t i = 0; i < 2; ++i) {
+    for (int i = 0; i < axes.size(); ++i) {
       const std::string size = fmt::format("size[{}]", i + 1);
       const std::string cells =
-          fmt::format("tf.range({}, {}{})", -plane[i].pad_before, size, plus(plane[i].pad_after));
+          fmt::format("tf.range({}, {}{})", -axes[i].pad_before, size, plus(axes[i].pad_after));
       script.add("x = tf.gather(x, {}, axis={})",
                  mode == PadMode::circular
                      ? fmt::format("{} % {}", cells, size)
@@ -96,46 +131,48 @@ struct TfWriter {
     }
   }
 
-  /// Puts zeros after every tap. Those after the last also cover PyTorch's largest output_padding.
-  void spread_weights(AxisPair& plane) const {
-    script.add("gaps = [[0, 0], [0, {}], [0, 0], [0, {}], [0, 0], [0, 0]]", plane[0].dilation - 1,
-               plane[1].dilation - 1);
-    for (Axis& axis : plane) axis.kernel *= std::exchange(axis.dilation, 1);
-    script.add("w = tf.reshape(tf.pad(w[:, None, :, None], gaps), [{}, {}, *w.shape[2:]])",
-               plane[0].kernel, plane[1].kernel);
+  /// As `with_gaps_as_taps` has them.
+  void spread_weights(const Axes& axes) const {
+    script.add("def spread(w, axis, dilation):");
+    script.add("    taps = tf.stack([w] + [tf.zeros_like(w)] * (dilation - 1), axis + 1)");
+    script.add("    return tf.reshape(taps, [*w.shape[:axis], -1, *w.shape[axis + 1 :]])");
+    script.add("");
+    for (int i = 0; i < axes.size(); ++i) {
+      if (axes[i].dilation > 1) script.add("w = spread(w, {}, {})", i, axes[i].dilation);
+    }
   }
 
-  void transposed(const ConvGeometry& geometry, AxisPair plane) const {
+  void transposed(const ConvGeometry& geometry, Axes axes) const {
     script.every_size = source.grows;
-    if (is_dilated(plane)) spread_weights(plane);
+    if (is_dilated(axes)) spread_weights(axes);
+    axes = with_gaps_as_taps(axes);
     bool same = true;
-    std::vector<std::string> sizes;
-    for (Axis& axis : plane) {
+    for (Axis& axis : axes) {
       axis.pad_after = std::max<int64_t>(full_size(axis) - axis.pad_before - axis.input, 0);
       same = same && with_same_padding(axis) == axis;
-      sizes.push_back(source.grows ? linear(axis.stride, fmt::format("size[{}]", sizes.size() + 1),
-                                            axis.input - axis.stride * axis.output)
-                                   : std::to_string(axis.input));
+    }
+    // Only images take their padding in pairs.
+    const bool crops_after = is_padded(axes) && !same && axes.size() != 2;
+    std::vector<std::string> sizes;
+    for (const Axis& axis : axes) {
+      const int64_t size = axis.input + (crops_after ? axis.pad_before + axis.pad_after : 0);
+      sizes.push_back(source.grows ? linear(axis.stride, fmt::format("size[{}]", sizes.size() + 1), size - axis.stride * axis.output)
+                                   : std::to_string(size));
     }
     script.add("size = tf.shape(x)");
-    script.add("shape = [size[0], {}, {}]", strings::join(sizes, ", "),
-               geometry.in_channels / geometry.groups);
-    const std::string arguments =
-        fmt::format("shape, strides={}, padding={}", pair(plane, &Axis::stride),
-                    !is_padded(plane) ? kValid.argument
-                    : same            ? kSame.argument
-                                      : sides(plane));
-    if (geometry.groups == 1) return script.add("x = tf.nn.conv2d_transpose(x, w, {})", arguments);
-    script.add("groups = zip(tf.split(x, {0}, axis=3), tf.split(w, {0}, axis=3))", geometry.groups);
-    script.add("x = [tf.nn.conv2d_transpose(*group, {}) for group in groups]", arguments);
-    script.add("x = tf.concat(x, axis=3)");
+    script.add("shape = [size[0], {}, {}]", strings::join(sizes, ", "), geometry.in_channels / geometry.groups);
+    apply_by_groups(fmt::format("conv{}d_transpose", axes.size()),
+                    fmt::format("shape, strides={}, padding={}", compact(axes, &Axis::stride),
+                                !is_padded(axes) || crops_after ? kValid.argument : same ? kSame.argument : sides(axes)),
+                    geometry.groups);
+    if (crops_after) script.apply("{}", sliced(cropping_ranges(axes), Layout::nhwc));
   }
 
   void operator()(const Pooling& pooling) const {
     const PoolGeometry& geometry = pooling.geometry;
     if (geometry.channel_window > 1) {
       script.add(R"(x = tf.nn.max_pool(x, ksize={0}, strides={0}, padding="VALID"))",
-                 list({1, 1, 1, geometry.channel_window}));
+                 list(order_axes({.channels = geometry.channel_window}, Layout::nhwc, geometry.spatial_axes)));
     } else if (geometry.batch_window > 1) {
       script.add("x = tf.reduce_max([x[i::{0}] for i in range({0})], axis=0)",
                  geometry.batch_window);
@@ -145,55 +182,55 @@ struct TfWriter {
       average(pooling);
     } else if (source.returns_indices) {
       maximum_with_indices(pooling);
-    } else if (is_dilated(windows().plane)) {
+    } else if (is_dilated(windows().axes)) {
       gather_windows();
     } else {
-      script.add("x = tf.nn.max_pool(x, {}, padding={})", window(windows().plane),
-                 named_or_listed_padding());
+      const std::string padding = padding_argument(kLowest);
+      script.add("x = tf.nn.max_pool(x, {}, padding={})", window(windows().axes), padding);
     }
   }
 
   /// Leaves every window's cells along the first axis of `windows`, and their maxima in `x`.
-  AxisPair gather_windows() const {
-    const AxisPair plane = windows().padded(script);
-    if (is_padded(plane))
-      script.add(R"(x = tf.pad(x, {}, constant_values=float("-inf")))", sides(plane));
-    const auto per_axis = [&](int64_t Axis::*field) {
-      return list({1, plane[0].*field, plane[1].*field, 1});
-    };
-    script.add(R"(x = tf.image.extract_patches(x, {}, {}, {}, "VALID"))", per_axis(&Axis::kernel),
-               per_axis(&Axis::stride), per_axis(&Axis::dilation));
-    script.add("windows = tf.stack(tf.split(x, {}, axis=3))", plane[0].kernel * plane[1].kernel);
+  Axes gather_windows() const {
+    const Axes axes = windows().padded(script);
+    if (is_padded(axes)) script.add("x = tf.pad(x, {}{})", sides(axes), kLowest);
+    script.add("def taps(kernel, stride, gap):");
+    script.add("    return [slice(i * gap, (i + 1 - kernel) * gap or None, stride) for i in range(kernel)]");
+    script.add("");
+    script.add("windows = x[None]");
+    for (int i = axes.size(); i-- > 0;) {
+      script.add("windows = tf.concat([windows[{}s] for s in taps({}, {}, {})], 0)", whole_axes(i + 2), axes[i].kernel, axes[i].stride, axes[i].dilation);
+    }
     script.add("x = tf.reduce_max(windows, axis=0)");
-    return plane;
+    return axes;
   }
 
   void maximum_with_indices(const Pooling& pooling) const {
     const std::optional<Form> form =
-        is_dilated(windows().plane) ? std::nullopt : windows().choose_form({kValid, kSame}, script);
+        is_dilated(windows().axes) || pooling.geometry.spatial_axes != 2 ? std::nullopt : windows().choose_form({kValid, kSame}, script);
     if (form) {
       script.add("x, indices = tf.nn.max_pool_with_argmax(x, {}, padding={}{})",
-                 window(windows().plane), form->argument,
+                 window(windows().axes), form->argument,
                  pooling.indexing == Indexing::batch ? ", include_batch_in_index=True" : "");
-      if (pooling.indexing == Indexing::plane) script.add("indices = indices // x.shape[3]");
+      if (pooling.indexing == Indexing::axes) script.add("indices = indices // x.shape[3]");
       return;
     }
-    // Only PyTorch's calls come here, which count within a plane.
-    script.add("width = tf.shape(x, tf.int64)[2]");
-    const AxisPair plane = gather_windows();
+    // Only PyTorch's calls come here, which count within a channel.
+    script.add("sizes = tf.shape(x, tf.int64)");
+    const Axes axes = gather_windows();
     script.add("tap, size = tf.argmax(windows, axis=0), tf.shape(x, tf.int64)");
-    script.add("rows = {} + tap // {} * {}",
-               linear(plane[0].stride, "tf.range(size[1])[:, None, None]", -plane[0].pad_before),
-               plane[1].kernel, plane[0].dilation);
-    script.add("columns = {} + tap % {} * {}",
-               linear(plane[1].stride, "tf.range(size[2])[:, None]", -plane[1].pad_before),
-               plane[1].kernel, plane[1].dilation);
-    script.add(R"(indices = tf.where(x > float("-inf"), rows * width + columns, -1))");
+    int64_t inner_taps = sizes_of(axes, &Axis::kernel).elements();
+    for (int i = 0; i < axes.size(); ++i) {
+      inner_taps /= axes[i].kernel;
+      script.add("start = {}", linear(axes[i].stride, positions(i, axes.size()), -axes[i].pad_before));
+      script.add("indices = {}start + tap // {} % {} * {}", i == 0 ? "" : fmt::format("indices * sizes[{}] + ", i + 1), inner_taps, axes[i].kernel, axes[i].dilation);
+    }
+    script.add(R"(indices = tf.where(x > float("-inf"), indices, -1))");
   }
 
   void average(const Pooling& pooling) const {
     const auto pooled = [&](const std::string& input, const std::string& padding) {
-      return fmt::format("tf.nn.avg_pool({}, {}, padding={})", input, window(windows().plane),
+      return fmt::format("tf.nn.avg_pool({}, {}, padding={})", input, window(windows().axes),
                          padding);
     };
     const AverageSteps steps = average_steps(pooling, kValid, kSame, script);
@@ -210,12 +247,12 @@ struct TfWriter {
     if (source.returns_indices) fail("TensorFlow has no adaptive pooling that returns indices");
     const bool is_max = pooling.kind == Pooling::Kind::max;
     const char* reduce = is_max ? "tf.reduce_max" : "tf.reduce_mean";
-    const AxisPair plane = windows().plane;
+    const Axes axes = windows().axes;
     script.every_size = !source.grows;
     if (windows().is_global()) {
-      return script.add("x = {}(x, axis=[1, 2], keepdims=True)", reduce);
+      return script.add("x = {}(x, axis={}, keepdims=True)", reduce, list(spatial_indices(input().rank(), Layout::nhwc)));
     }
-    if (const std::optional<AxisPair> plain = windows().as_plain()) {
+    if (const std::optional<Axes> plain = windows().as_plain()) {
       script.every_size = false;
       return script.add(R"(x = tf.nn.{}_pool(x, {}, padding="VALID"))", is_max ? "max" : "avg",
                         window(*plain));
@@ -224,24 +261,24 @@ struct TfWriter {
     script.add(
         "    return [slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]");
     script.add("");
-    script.add("x = tf.stack([{}(x[:, s], 1) for s in windows(x.shape[1], {})], 1)", reduce,
-               plane[0].output);
-    script.add("x = tf.stack([{}(x[:, :, s], 2) for s in windows(x.shape[2], {})], 2)", reduce,
-               plane[1].output);
+    for (int i = 0; i < axes.size(); ++i) {
+      script.add("x = tf.stack([{0}(x[{1}s], {2}) for s in windows(x.shape[{2}], {3})], {2})", reduce, whole_axes(i + 1), i + 1, axes[i].output);
+    }
   }
 
   void operator()(const layers::Unpooling& unpooling) const {
     const PoolGeometry& geometry = unpooling.pooling.geometry;
-    const int64_t pixels = geometry.height.input * geometry.width.input;
+    const Shape sizes = sizes_of(axes_of(geometry), &Axis::input);
+    const int64_t pixels = sizes.elements();
     script.every_size = false;
     script.add("images = tf.shape(x, tf.int64)[0]");
-    script.add("pixels = tf.reshape(tf.range(images), [-1, 1, 1, 1]) * {} + indices", pixels);
+    script.add("pixels = tf.reshape(tf.range(images), {}) * {} + indices", list(order_axes({.batch = -1}, Layout::nhwc, sizes.rank())), pixels);
     script.add("cells = tf.reshape(pixels * {0} + tf.range({0}, dtype=tf.int64), [-1, 1])",
                geometry.channels);
     script.add("zeros = tf.zeros([images * {}], x.dtype)", pixels * geometry.channels);
     script.add("x = tf.tensor_scatter_nd_update(zeros, cells, tf.reshape(x, [-1]))");
     script.add("x = tf.reshape(x, {})",
-               list({-1, geometry.height.input, geometry.width.input, geometry.channels}));
+               list(order_axes(ImageAxes::of(-1, sizes, geometry.channels), Layout::nhwc, sizes.rank())));
   }
 
   void operator()(const layers::Dropout& dropout) const {
@@ -294,11 +331,11 @@ struct TfWriter {
   }
 
   void operator()(const layers::Padding& padding) const {
-    const std::optional<AxisPair> plane = padded_plane(padding, Layout::nhwc);
-    if (!plane || input().rank() != 4)
-      fail("only the padding of images can be ported to TensorFlow");
-    if (padding.mode != PadMode::zeros) return pad_with_copies(padding.mode, *plane);
-    script.add("x = tf.pad(x, {}{})", sides(*plane),
+    const std::optional<Axes> axes = padded_axes(padding, Layout::nhwc);
+    if (!axes)
+      fail("only the padding of spatial axes can be ported to TensorFlow");
+    if (padding.mode != PadMode::zeros) return pad_with_copies(padding.mode, *axes);
+    script.add("x = tf.pad(x, {}{})", sides(*axes),
                padding.value == 0 ? "" : ", constant_values=" + number(padding.value));
   }
 
@@ -327,9 +364,18 @@ struct TfWriter {
     if (!choice)
       fail("TensorFlow interpolates by the output's size, which this scale does not give");
     script.every_size = !source.grows;
-    const std::string size = list({resize.axes[0].outputs, resize.axes[1].outputs});
-    if (*choice == 0) return script.add("x = tf.image.resize(x, {})", size);
-    script.add("x = tf.raw_ops.ResizeBilinear(images=x, size={}, align_corners=True)", size);
+    const auto resized = [&](const std::string& size) {
+      return fmt::format(fmt::runtime(*choice == 0 ? "tf.image.resize(x, {})" : "tf.raw_ops.ResizeBilinear(images=x, size={}, align_corners=True)"), size);
+    };
+    if (resize.axes.size() == 2) return script.add("x = {}", resized(list({resize.axes[0].outputs, resize.axes[1].outputs})));
+    script.add("# TensorFlow resizes only images, so each axis in turn becomes the height of some.");
+    script.add("def resize(x, axis, size):");
+    script.add("    before, after = tf.shape(x)[:axis], tf.shape(x)[axis + 1 :]");
+    script.add("    x = tf.reshape(x, [tf.reduce_prod(before), -1, 1, tf.reduce_prod(after)])");
+    script.add("    x = {}", resized("[size, 1]"));
+    script.add("    return tf.reshape(x, tf.concat([before, [size], after], 0))");
+    script.add("");
+    for (const auto& axis : resize.axes) script.add("x = resize(x, {}, {})", axis.axis, axis.outputs);
   }
 };
 

@@ -1,7 +1,9 @@
 #include "port/windows.hpp"
 
 #include "graph/operators/resize.hpp"
+#include "io/strings.hpp"
 #include "runtime/fail.hpp"
+#include "tensor/strides.hpp"
 #include "transom/size_rules.hpp"
 
 namespace transom::porting {
@@ -30,8 +32,8 @@ Axis placed_by(Axis axis, SizeRule rule, int64_t padding) {
 
 std::optional<Form> find_form(const Windows& windows, const std::vector<Form>& forms,
                               bool at_every_size) {
-  const auto fits = [&](const Form& form, size_t i) {
-    const Axis& axis = windows.plane[i];
+  const auto fits = [&](const Form& form, int i) {
+    const Axis& axis = windows.axes[i];
     const Axis placed = placed_by(axis, form.rule, form.padding[i]);
     // Two paddings that both vary are both SAME's.
     return placed.pad_before == axis.pad_before && placed.output == axis.output &&
@@ -39,7 +41,8 @@ std::optional<Form> find_form(const Windows& windows, const std::vector<Form>& f
             steady_padding(placed, form.rule) == steady_padding(axis, windows.rule));
   };
   for (const Form& form : forms) {
-    if (fits(form, 0) && fits(form, 1)) return form;
+    const Shape all = all_axes(windows.axes.size());
+ if (std::all_of(all.begin(), all.end(), [&](int64_t i) { return fits(form, static_cast<int>(i)); })) return form;
   }
   return std::nullopt;
 }
@@ -69,35 +72,35 @@ std::optional<Form> Windows::choose_form(const std::vector<Form>& forms, Script&
 }
 
 bool Windows::padding_varies() const {
-  return !steady_padding(plane[0], rule) || !steady_padding(plane[1], rule);
+  return std::any_of(axes.begin(), axes.end(), [&](const Axis& axis) { return !steady_padding(axis, rule); });
 }
 
-AxisPair Windows::padded(Script& script) const {
-  AxisPair axes = plane;
-  for (Axis& axis : axes) {
+Axes Windows::padded(Script& script) const {
+  Axes result = axes;
+  for (Axis& axis : result) {
     if (const auto padding = steady_padding(axis, rule)) axis.pad_after = (*padding)[1];
   }
   script.every_size = script.every_size && !padding_varies();
-  return axes;
+  return result;
 }
 
-std::optional<AxisPair> Windows::as_plain() const {
-  AxisPair axes = plane;
-  for (Axis& axis : axes) {
+std::optional<Axes> Windows::as_plain() const {
+  Axes result = axes;
+  for (Axis& axis : result) {
     if (axis.input % axis.output != 0) return std::nullopt;
     axis.kernel = axis.stride = axis.input / axis.output;
   }
-  return axes;
+  return result;
 }
 
 AverageSteps average_steps(const Pooling& pooling, const Form& valid, const Form& same,
                            Script& script) {
   const Windows windows = windows_of(pooling.geometry, script);
-  const AxisPair& given = windows.plane;
+  const Axes& given = windows.axes;
   AverageSteps steps;
   if (pooling.divisor == Divisor::fixed) {
     steps.rescale =
-        fmt::format(" * {} / {}", given[0].kernel * given[1].kernel, pooling.fixed_divisor);
+        fmt::format(" * {} / {}", sizes_of(given, &Axis::kernel).elements(), pooling.fixed_divisor);
   }
   std::vector<Form> forms{valid};
   if (pooling.divisor == Divisor::input_taps ||
@@ -109,7 +112,7 @@ AverageSteps average_steps(const Pooling& pooling, const Form& valid, const Form
   steps.uncounted = windows.padded(script);
   if (pooling.divisor != Divisor::input_taps) {
     steps.counted = pooling.divisor == Divisor::fixed ? steps.uncounted : given;
-    for (size_t i = 0; i < 2; ++i) {
+    for (int i = 0; i < given.size(); ++i) {
       steps.uncounted[i].pad_before = 0;
       steps.uncounted[i].pad_after -= steps.counted[i].pad_after;
     }
@@ -118,44 +121,82 @@ AverageSteps average_steps(const Pooling& pooling, const Form& valid, const Form
   return steps;
 }
 
-std::optional<AxisPair> padded_plane(const layers::Padding& padding, Layout layout) {
-  const int height = height_axis(padding.before.rank(), layout);
-  if (padding.before.rank() < 3) return std::nullopt;
-  AxisPair plane;
-  for (int axis = 0; axis < padding.before.rank(); ++axis) {
-    if (axis == height || axis == height + 1) {
-      plane[axis - height] = {.pad_before = padding.before[axis], .pad_after = padding.after[axis]};
+std::optional<Axes> padded_axes(const layers::Padding& padding, Layout layout) {
+  const int rank = padding.before.rank();
+  if (!has_spatial_axes(rank)) return std::nullopt;
+  Axes axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (contains(spatial_indices(rank, layout), axis)) {
+      axes.push_back({.pad_before = padding.before[axis], .pad_after = padding.after[axis]});
     } else if (padding.before[axis] + padding.after[axis] > 0) {
       return std::nullopt;
     }
   }
-  return plane;
+  return axes;
 }
 
-bool is_padded(const AxisPair& plane) {
-  return plane[0].pad_before + plane[0].pad_after + plane[1].pad_before + plane[1].pad_after > 0;
+bool differs_from(int64_t usual, const Axes& axes, int64_t Axis::*field) {
+  return std::any_of(axes.begin(), axes.end(), [&](const Axis& axis) { return axis.*field != usual; });
 }
 
-bool is_dilated(const AxisPair& plane) {
-  return plane[0].dilation > 1 || plane[1].dilation > 1;
+bool is_padded(const Axes& axes) {
+  return differs_from(0, axes, &Axis::pad_before) || differs_from(0, axes, &Axis::pad_after);
 }
 
-bool is_strided(const AxisPair& plane) {
-  return plane[0].stride > 1 || plane[1].stride > 1;
+bool is_dilated(const Axes& axes) { return differs_from(1, axes, &Axis::dilation); }
+
+bool is_strided(const Axes& axes) { return differs_from(1, axes, &Axis::stride); }
+
+bool is_symmetric(const Axes& axes) {
+  return sizes_of(axes, &Axis::pad_before) == sizes_of(axes, &Axis::pad_after);
+}
+
+Shape to_oihw(int spatial_axes) {
+  Shape order{spatial_axes + 1, spatial_axes};
+  for (int axis = 0; axis < spatial_axes; ++axis) order.push_back(axis);
+  return order;
+}
+
+Shape as_grouped_filters(const Axes& axes) {
+  Shape shape = sizes_of(axes, &Axis::kernel);
+  for (const int64_t size : {1, -1}) shape.push_back(size);
+  return shape;
+}
+
+Axes with_gaps_as_taps(Axes axes) {
+  for (Axis& axis : axes) axis.kernel *= std::exchange(axis.dilation, 1);
+  return axes;
 }
 
 int64_t full_size(const Axis& axis) {
   return (axis.output - 1) * axis.stride + axis.extent();
 }
 
-std::string pair(const AxisPair& plane, int64_t Axis::*field) {
-  return pair(plane[0].*field, plane[1].*field);
+std::string compact(const Axes& axes, int64_t Axis::*field) {
+  return compact(sizes_of(axes, field));
 }
 
-std::string keyword(std::string_view name, const AxisPair& plane, int64_t Axis::*field,
+std::string sliced(const std::vector<std::string>& ranges, Layout layout) {
+  return fmt::format("$[{}, {}]", layout == Layout::nchw ? "..." : ":", strings::join(ranges));
+}
+
+std::vector<std::string> cropping_ranges(const Axes& axes) {
+  const auto unless_zero = [](int64_t index) { return index == 0 ? "" : std::to_string(index); };
+  std::vector<std::string> ranges;
+  for (const Axis& axis : axes) ranges.push_back(unless_zero(axis.pad_before) + ":" + unless_zero(-axis.pad_after));
+  return ranges;
+}
+
+std::vector<std::string> striding_ranges(const Axes& axes) {
+  std::vector<std::string> ranges;
+  for (const Axis& axis : axes) ranges.push_back(fmt::format("::{}", axis.stride));
+  return ranges;
+}
+
+std::string keyword(std::string_view name, const Axes& axes, int64_t Axis::*field,
                     int64_t usual) {
-  if (plane[0].*field == usual && plane[1].*field == usual) return "";
-  return fmt::format(", {}={}", name, pair(plane, field));
+  if (!differs_from(usual, axes, field)) return "";
+  return fmt::format(", {}={}", name, compact(axes, field));
 }
 
 std::optional<size_t> choose_sampling(const Resize& resize, const Shape& input,
@@ -183,7 +224,7 @@ std::optional<size_t> choose_sampling(const Resize& resize, const Shape& input,
   return std::nullopt;
 }
 
-Tensor sampling_matrix(const Resize& resize, size_t index, const Shape& input) {
+Resampling resampling(const Resize& resize, size_t index, const Shape& input, Layout layout) {
   const Resize::ResizedAxis& axis = resize.axes[index];
   const int64_t inputs = input[axis.axis];
   Tensor matrix = Tensor::zeros({axis.outputs, inputs});
@@ -193,7 +234,12 @@ Tensor sampling_matrix(const Resize& resize, size_t index, const Shape& input) {
     for (const TapTable::Tap& tap : table.of(output))
       matrix.data<float>()[output * inputs + tap.source] = tap.weight;
   }
-  return matrix;
+  const std::string letters = strings::lower(axis_letters(input.rank() - 2));
+  const std::string batch = layout == Layout::nchw ? "nc" + letters : "n" + letters + "c";
+  std::string result = batch;
+  result[axis.axis] = 'o';
+  constexpr std::array kNames{"planes", "rows", "columns"};
+  return {kNames.at(kNames.size() - letters.size() + index), fmt::format("{},o{}->{}", batch, letters[index], result), matrix};
 }
 
 }  // namespace transom::porting
