@@ -47,7 +47,8 @@ Operand network_input(const Network& network, const InputArgument& input) {
 
 Operand weights_operand(const Call& call, const SubjectOptions& options) {
   const std::optional<Shape> shape = shape_argument(options.weights);
-  if (shape && (shape->rank() == input_rules(call).spatial_axes + 2 || !call.takes_images())) return *shape;
+  if (shape && (shape->rank() == input_rules(call).spatial_axes + 2 || !call.takes_images()))
+    return *shape;
   return weights_for(call, options);
 }
 
@@ -58,11 +59,12 @@ std::unique_ptr<Explanation> explain_call(const Call& call, const CommandOptions
   if (!subject.further_inputs.empty()) fail("--input is for a network with several inputs");
   if (!options.labels.empty()) fail("--labels names the classes of a network");
   ExplainOptions given{.weights = weights_operand(call, subject),
-                       
+
                        .exact = subject.exact,
                        .seed = subject.seed};
   if (!subject.bias.empty()) given.bias = read_bias(subject.bias, subject.seed);
-  if (!subject.indices.empty()) given.indices = read_indices(subject.indices, call.layout(), input_rules(call).spatial_axes);
+  if (!subject.indices.empty())
+    given.indices = read_indices(subject.indices, call.layout(), input_rules(call).spatial_axes);
   const Operand input = input_operand(options.input, input_rules(call, given.weights.shape));
   if (view.at) given.at = output_cell(call, input.shape, *view.at);
   return explain(call, input, given);

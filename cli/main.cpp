@@ -437,7 +437,8 @@ class CommandLine {
   static Shape read_cell(const std::string& text) {
     const std::vector<int64_t> numbers = parse_list<int64_t>(text);
     if (numbers.empty() || numbers.size() > kMaxSpatialAxes + 1) {
-      throw CLI::ValidationError("--at must be ROW,COL or ROW,COL,CHANNEL for an image, but is '" + text + "'");
+      throw CLI::ValidationError("--at must be ROW,COL or ROW,COL,CHANNEL for an image, but is '" +
+                                 text + "'");
     }
     return Shape(numbers);
   }

@@ -8,7 +8,8 @@ namespace {
 /// A shape is not filled with values, as it may be larger than memory.
 Shape weight_shape(const Call& call, const SubjectOptions& options) {
   const std::optional<Shape> shape = shape_argument(options.weights);
-  if (shape && (shape->rank() == input_rules(call).spatial_axes + 2 || !call.takes_images())) return *shape;
+  if (shape && (shape->rank() == input_rules(call).spatial_axes + 2 || !call.takes_images()))
+    return *shape;
   return weights_for(call, options).shape();
 }
 

@@ -21,8 +21,9 @@ Network configured(const Network& network, const SubjectOptions& options) {
   NetworkOptions settings{network.options().weights, options.seed, options.exact};
   if (are_arrays) {
     const int axes = input_rules(network).spatial_axes;
-    const Call convolution = Call::parse(network.layout() == Layout::nchw ? fmt::format("F.conv{}d(x, w)", axes)
-        : fmt::format("tf.nn.conv{}d(x, w, 1, 'SAME')", axes));
+    const Call convolution = Call::parse(network.layout() == Layout::nchw
+                                             ? fmt::format("F.conv{}d(x, w)", axes)
+                                             : fmt::format("tf.nn.conv{}d(x, w, 1, 'SAME')", axes));
     settings.weights = NamedTensors{{{"arr_0", weights_for(convolution, options)}}};
     if (!options.bias.empty())
       settings.weights->tensors["arr_1"] = read_bias(options.bias, options.seed);
@@ -63,7 +64,8 @@ Subject::Subject(const SubjectOptions& options)
     has_given_weights_ = !options.weights.empty() && !shape_argument(options.weights);
     if (!options.bias.empty()) call_options_.bias = read_bias(options.bias, options.seed);
     if (!options.indices.empty())
-      call_options_.indices = read_indices(options.indices, call.layout(), transom::input_rules(call).spatial_axes);
+      call_options_.indices =
+          read_indices(options.indices, call.layout(), transom::input_rules(call).spatial_axes);
   }
   print_notes(std::visit([](const auto& what) { return what.notes(); }, what_));
 }

@@ -149,6 +149,7 @@ Tensor read_weights(const std::string& argument, const Call& call, uint64_t seed
 Tensor read_bias(const std::string& argument, uint64_t seed = 0);
 
 /// The int64 positions for unpooling. A matrix is one image with one channel.
-Tensor read_indices(const std::string& argument, Layout layout = Layout::nchw, int spatial_axes = 2);
+Tensor read_indices(const std::string& argument, Layout layout = Layout::nchw,
+                    int spatial_axes = 2);
 
 }  // namespace transom

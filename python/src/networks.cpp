@@ -262,7 +262,8 @@ nb::tuple port_network(const Network& network, handle input_shape, bool to_torch
                                   to_torch ? PortTarget::torch : PortTarget::keras);
   nb::list inputs;
   for (const Shape& shape : ported.inputs) inputs.append(tuple_of(shape));
-  return nb::make_tuple(ported.code, copies_of(ported.weights), inputs, ported.summary, ported.notes, tuple_of(ported.moved_ranks));
+  return nb::make_tuple(ported.code, copies_of(ported.weights), inputs, ported.summary,
+                        ported.notes, tuple_of(ported.moved_ranks));
 }
 
 void write_ported(const nb::bytes& folder, const std::string& code, const nb::bytes& npz,

@@ -118,7 +118,9 @@ def port(
 
         source = live.run if live else lambda inputs: network.run(inputs, False, None)
         moved = ranks if network.has_channels_last() != (to == "keras") else ()
-        ported.difference, largest = compare(source, target.run, shapes, input, moved, to == "keras")
+        ported.difference, largest = compare(
+            source, target.run, shapes, input, moved, to == "keras"
+        )
         lines.append(
             f"The largest difference between the two models is {ported.difference:.1e}, "
             f"on results of up to {largest:.3g}."

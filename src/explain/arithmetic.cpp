@@ -20,7 +20,8 @@ std::string factor(double value) {
 
 Arithmetic::Arithmetic(const Sample& sample, const Point& output, int64_t channel)
     : sample_(sample), output_(output), channel_(channel) {
-  for (size_t axis = 0; axis < output.size(); ++axis) taps_[axis] = (*sample.axes)[axis].taps(output[axis]);
+  for (size_t axis = 0; axis < output.size(); ++axis)
+    taps_[axis] = (*sample.axes)[axis].taps(output[axis]);
 }
 
 bool Arithmetic::is_cropped() const {
@@ -47,8 +48,8 @@ std::string Arithmetic::text() const {
         "max({}) = {}{}", values(", "), number(value()),
         sample_.indices.defined() ? ", at index " + number(result(sample_.indices)) : "");
   }
-  return fmt::format("({}) / {} = {}", values(" + "),
-                     divisor_of(*layer.as<Pooling>(), output_), number(value()));
+  return fmt::format("({}) / {} = {}", values(" + "), divisor_of(*layer.as<Pooling>(), output_),
+                     number(value()));
 }
 
 double Arithmetic::subtotal(int64_t map) const {
@@ -95,7 +96,11 @@ void Arithmetic::for_terms(int64_t first, int64_t end,
       for (const Tap& row : taps_[kHeight]) {
         for (const Tap& column : taps_[kWidth]) {
           const Point position{plane.position, row.position, column.position};
-          if (!visit({sample_.value(map, position), index, position, {plane.index, row.index, column.index}})) return;
+          if (!visit({sample_.value(map, position),
+                      index,
+                      position,
+                      {plane.index, row.index, column.index}}))
+            return;
         }
       }
     }
@@ -146,7 +151,6 @@ std::string Arithmetic::unpooling() const {
   const Shape& shape = sample_.output.shape();
   const int64_t index = index_of(output_, {shape[1], shape[2], shape[3]});
   const std::vector<std::string> candidates = written(0, 1, [&](const Term& term) {
-    
     return fmt::format("{} has index {}", number(*term.value),
                        number(element(sample_.indices, term.position, channel_)));
   });

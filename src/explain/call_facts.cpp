@@ -24,12 +24,14 @@ std::string operator_line(const CallStudy& study) {
   }
   if (!study.axes || (*study.axes)[0].adaptive) return line;
   const WindowAxes& axes = *study.axes;
-  line += fmt::format(fmt::runtime(axes.size() == 1 ? ", window of {}, stride {}" : ", {} window, stride {}"),
-                      axes_text(axes, &Axis::kernel), axes_text(axes, &Axis::stride, /*may_shorten=*/true));
+  line += fmt::format(
+      fmt::runtime(axes.size() == 1 ? ", window of {}, stride {}" : ", {} window, stride {}"),
+      axes_text(axes, &Axis::kernel), axes_text(axes, &Axis::stride, /*may_shorten=*/true));
   if (is_dilated(axes)) {
     Shape extents;
     for (const WindowAxis& axis : axes) extents.push_back(axis.geometry.extent());
-    line += fmt::format(", dilation {} (so it spans {})", axes_text(axes, &Axis::dilation, /*may_shorten=*/true), to_string(extents));
+    line += fmt::format(", dilation {} (so it spans {})",
+                        axes_text(axes, &Axis::dilation, /*may_shorten=*/true), to_string(extents));
   }
   const auto* convolution = study.layer().as<Convolution>();
   if (convolution && convolution->geometry.groups > 1) {
@@ -42,9 +44,12 @@ std::string weight_axes(const Convolution& convolution) {
   const std::string window = axis_names(convolution.geometry.spatial_axes);
   switch (convolution.weight_layout) {
     case WeightLayout::oihw:
-      return (convolution.transposed ? "inputs x outputs per group x " : "outputs x inputs per group x ") + window;
+      return (convolution.transposed ? "inputs x outputs per group x "
+                                     : "outputs x inputs per group x ") +
+             window;
     case WeightLayout::hwio:
-      return window + (convolution.transposed ? " x outputs per group x inputs" : " x inputs per group x outputs");
+      return window + (convolution.transposed ? " x outputs per group x inputs"
+                                              : " x inputs per group x outputs");
     case WeightLayout::hwcm:
       break;
   }
@@ -53,9 +58,12 @@ std::string weight_axes(const Convolution& convolution) {
 
 const char* indexing_text(const Pooling& pooling) {
   // TensorFlow's ways exist for images alone.
-  if (pooling.indexing == Indexing::image) return "(row * width + column) * channels + channel, within each image";
-  if (pooling.indexing == Indexing::batch) return "((image * height + row) * width + column) * channels + channel";
-  constexpr std::array kInChannels{"the column, within each channel", "row * width + column, within each channel",
+  if (pooling.indexing == Indexing::image)
+    return "(row * width + column) * channels + channel, within each image";
+  if (pooling.indexing == Indexing::batch)
+    return "((image * height + row) * width + column) * channels + channel";
+  constexpr std::array kInChannels{"the column, within each channel",
+                                   "row * width + column, within each channel",
                                    "(plane * height + row) * width + column, within each channel"};
   return kInChannels.at(pooling.geometry.spatial_axes - 1);
 }
@@ -150,10 +158,12 @@ void add_dropout_facts(const layers::Dropout& dropout, std::vector<Fact>& facts)
 
 std::string describe_shape(const Shape& shape, Layout layout, int spatial_axes) {
   const std::string spatial = axis_names(spatial_axes);
-  const std::string axes = layout == Layout::nhwc ? spatial + " x channels" : "channels x " + spatial;
-  const std::string names = shape.rank() == spatial_axes + 2   ? fmt::format(" (batch x {})", axes)
-                            : shape.rank() == spatial_axes + 1 && shape.rank() > 2 ? fmt::format(" ({})", axes)
-                                                : "";
+  const std::string axes =
+      layout == Layout::nhwc ? spatial + " x channels" : "channels x " + spatial;
+  const std::string names = shape.rank() == spatial_axes + 2 ? fmt::format(" (batch x {})", axes)
+                            : shape.rank() == spatial_axes + 1 && shape.rank() > 2
+                                ? fmt::format(" ({})", axes)
+                                : "";
   return fmt::format("{}{}, {}", to_string(shape), names, counted(shape.elements(), "value"));
 }
 

@@ -27,7 +27,8 @@ void find_algorithm(CallStudy& study, const Convolution& convolution) {
   const bool wide = (input.defined() && input.dtype() == DType::float64);
   const Tensor weights = given.defined() ? given : Tensor::zeros(shape);
   const ConvPlan plan(convolution, wide ? weights.to(DType::float64) : weights, {},
-                      {.memory_order = input.defined() ? memory_order_of(input, convolution.layout, study.spatial_axes())
+                      {.memory_order = input.defined() ? memory_order_of(input, convolution.layout,
+                                                                         study.spatial_axes())
                                                        : convolution.layout,
                        .exact = study.options.exact});
   study.algorithm = plan.algorithm();
@@ -41,12 +42,14 @@ void check_cell(const CallStudy& study, const OutputCell& cell) {
   }
   const ImageAxes size = name_axes(layer.output, layer.layout, study.spatial_axes());
   const auto inside = [](int64_t index, int64_t count) { return index >= 0 && index < count; };
-  if (!inside(cell.plane, size.depth) || !inside(cell.row, size.height) || !inside(cell.column, size.width) ||
-      !inside(cell.channel.value_or(0), size.channels) || size.batch == 0) {
+  if (!inside(cell.plane, size.depth) || !inside(cell.row, size.height) ||
+      !inside(cell.column, size.width) || !inside(cell.channel.value_or(0), size.channels) ||
+      size.batch == 0) {
     const Shape sizes = size.spatial(study.spatial_axes());
     std::vector<std::string> ranges;
     for (int i = 0; i < sizes.rank(); ++i)
-      ranges.push_back(fmt::format("{}s {}0 to {}", cell_name(i, sizes.rank()), i == 0 ? "are " : "", sizes[i] - 1));
+      ranges.push_back(fmt::format("{}s {}0 to {}", cell_name(i, sizes.rank()),
+                                   i == 0 ? "are " : "", sizes[i] - 1));
     ranges.push_back(fmt::format("channels 0 to {}", size.channels - 1));
     fail("--at is outside the output {}: {}", to_string(layer.output), in_words(ranges));
   }
@@ -59,7 +62,8 @@ int CallStudy::spatial_axes() const {
 }
 
 bool CallStudy::is_surveyed() const {
-  return std::all_of(surveys.begin(), surveys.end(), [](const auto& found) { return found.has_value(); });
+  return std::all_of(surveys.begin(), surveys.end(),
+                     [](const auto& found) { return found.has_value(); });
 }
 
 std::string CallStudy::operation() const {
@@ -84,7 +88,8 @@ std::string CallStudy::operation() const {
   const auto* resize = layer().as<layers::Resize>();
   if (resize == nullptr) return "activation";
   constexpr std::array kNames{"linear resizing", "bilinear resizing", "trilinear resizing"};
-  return resize->filter == layers::Resize::Filter::nearest ? "nearest upsampling" : kNames.at(resize->axes.size() - 1);
+  return resize->filter == layers::Resize::Filter::nearest ? "nearest upsampling"
+                                                           : kNames.at(resize->axes.size() - 1);
 }
 
 std::set<int64_t> CallStudy::divisors() const {
@@ -134,7 +139,8 @@ std::vector<Layer> resolve_or_advise(const Call& call, const Shape& input, const
 
 CallStudy study_call(const Call& call, const Operand& input, const ExplainOptions& options) {
   const int named_axes = call.bound().spatial_axes();
-  CallStudy study{call, call.takes_images() ? as_sample(input, call.layout(), named_axes) : input, options};
+  CallStudy study{call, call.takes_images() ? as_sample(input, call.layout(), named_axes) : input,
+                  options};
   Operand& weights = study.options.weights;
   if (call.takes_images() && call.weight_layout())
     weights = reshaped(weights, as_filters(weights.shape, *call.weight_layout(), named_axes));
@@ -145,7 +151,8 @@ CallStudy study_call(const Call& call, const Operand& input, const ExplainOption
     layer.parameters.push_back({"bias", options.bias.shape()});
   }
   study.axes = window_axes(layer);
-  for (const WindowAxis& axis : study.axes.value_or(WindowAxes())) study.surveys.push_back(survey(layer, axis));
+  for (const WindowAxis& axis : study.axes.value_or(WindowAxes()))
+    study.surveys.push_back(survey(layer, axis));
   if (const auto* convolution = layer.as<Convolution>()) find_algorithm(study, *convolution);
   if (options.at) check_cell(study, *options.at);
   return study;

@@ -49,11 +49,13 @@ OutputCell output_cell(const Call& call, const Shape& input, const Shape& number
   const int count = call.bound().spatial_axes(input);
   if (numbers.rank() != count && numbers.rank() != count + 1) {
     constexpr std::array kPlaces{"column", "row, column", "plane, row, column"};
-    fail("explain: `at` must be ({0}) or ({0}, channel), but is {1}", kPlaces.at(count - 1), to_string(Ints(numbers)));
+    fail("explain: `at` must be ({0}) or ({0}, channel), but is {1}", kPlaces.at(count - 1),
+         to_string(Ints(numbers)));
   }
   const ImageAxes place = ImageAxes::of(0, Shape(std::span(numbers.begin(), count)), 0);
   return {count > 1 ? place.height : 0, place.width,
-          numbers.rank() > count ? std::optional(numbers[count]) : std::nullopt, count > 2 ? place.depth : 0};
+          numbers.rank() > count ? std::optional(numbers[count]) : std::nullopt,
+          count > 2 ? place.depth : 0};
 }
 
 std::unique_ptr<Explanation> explain(const Call& call, const Operand& input,

@@ -21,21 +21,27 @@ std::string without_trailing_space(std::string line) {
 
 class Drawing {
  public:
-  Drawing(const Grid& grid, bool colour) : grid_(grid), colour_(colour), width_(std::to_string(grid.numbered[2] - 1).size()) {
+  Drawing(const Grid& grid, bool colour)
+      : grid_(grid), colour_(colour), width_(std::to_string(grid.numbered[2] - 1).size()) {
     Box all;
-    for (size_t axis = 0; axis < all.size(); ++axis) all[axis] = {grid.first[axis], grid.end[axis] - grid.first[axis]};
+    for (size_t axis = 0; axis < all.size(); ++axis)
+      all[axis] = {grid.first[axis], grid.end[axis] - grid.first[axis]};
     for (size_t map = 0; map < grid.names.size(); ++map)
-      for_each_point(all, [&](const Point& point) { width_ = std::max(width_, grid.cell(map, point).text.size()); });
+      for_each_point(all, [&](const Point& point) {
+        width_ = std::max(width_, grid.cell(map, point).text.size());
+      });
     cells_width_ = (width_ + 2) * all[2].count;
   }
 
   std::string signals() const {
     size_t margin = 0;
     for (const std::string& name : grid_.names) margin = std::max(margin, name.size());
-    std::string text = without_trailing_space(fmt::format(" {:{}} |{}", "", margin, column_numbers()));
+    std::string text =
+        without_trailing_space(fmt::format(" {:{}} |{}", "", margin, column_numbers()));
     text += fmt::format(" {:-<{}}|{:-<{}}\n", "", margin + 1, "", cells_width_);
     for (size_t map = 0; map < grid_.names.size(); ++map)
-      text += without_trailing_space(fmt::format(" {:{}} |{}", grid_.names[map], margin, row_of({"", map}, 0)));
+      text += without_trailing_space(
+          fmt::format(" {:{}} |{}", grid_.names[map], margin, row_of({"", map}, 0)));
     return text;
   }
 
@@ -52,7 +58,10 @@ class Drawing {
       std::vector<Panel> panels;
       for (int64_t plane = grid_.first[0]; plane < grid_.end[0]; ++plane) {
         const std::string number = index_text(0, plane);
-        panels.push_back({!number.empty() ? "plane " + number : plane < 0 ? "in front" : "behind", map, plane});
+        panels.push_back({!number.empty() ? "plane " + number
+                          : plane < 0     ? "in front"
+                                          : "behind",
+                          map, plane});
       }
       text += fmt::format(" {}:\n{}", grid_.names[map], wrapped(panels));
     }
@@ -68,13 +77,17 @@ class Drawing {
 
   /// Marks survive without colour: [in the window] and (never read).
   std::string bracketed(const Cell& cell) const {
-    const char* pair = cell.style == Style::marked ? "[]" : cell.style == Style::faint ? "()" : "  ";
-    return std::string(width_ - cell.text.size(), ' ') + styled(pair[0] + cell.text + pair[1], cell.style, colour_);
+    const char* pair = cell.style == Style::marked  ? "[]"
+                       : cell.style == Style::faint ? "()"
+                                                    : "  ";
+    return std::string(width_ - cell.text.size(), ' ') +
+           styled(pair[0] + cell.text + pair[1], cell.style, colour_);
   }
 
   std::string column_numbers() const {
     std::string text;
-    for (int64_t column = grid_.first[2]; column < grid_.end[2]; ++column) text += bracketed({index_text(2, column)});
+    for (int64_t column = grid_.first[2]; column < grid_.end[2]; ++column)
+      text += bracketed({index_text(2, column)});
     return text;
   }
 
@@ -107,7 +120,8 @@ class Drawing {
     line(blank, [&](const Panel&) { return column_numbers() + filling; });
     line(" ---", [&](const Panel&) { return std::string(width, '-'); });
     for (int64_t row = grid_.first[1]; row < grid_.end[1]; ++row)
-      line(fmt::format("{:>3} ", index_text(1, row)), [&](const Panel& panel) { return row_of(panel, row) + filling; });
+      line(fmt::format("{:>3} ", index_text(1, row)),
+           [&](const Panel& panel) { return row_of(panel, row) + filling; });
     return text;
   }
 
@@ -122,7 +136,9 @@ class Drawing {
 
 std::string draw(const Grid& grid, bool colour) {
   const Drawing drawing(grid, colour);
-  return grid.spatial_axes == 1 ? drawing.signals() : grid.spatial_axes == 2 ? drawing.images() : drawing.volumes();
+  return grid.spatial_axes == 1   ? drawing.signals()
+         : grid.spatial_axes == 2 ? drawing.images()
+                                  : drawing.volumes();
 }
 
 }  // namespace transom::explaining

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 #include "explain/arithmetic.hpp"
 #include "explain/grid.hpp"
 #include "transom/tensor_text.hpp"
@@ -24,7 +23,8 @@ constexpr int64_t kMostChannelsOfAVolume = 2;
 bool is_small(const WindowAxes& axes) {
   const int64_t largest = axes.size() == 3 ? kLargestSideOfAVolume : kLargestSide;
   return std::all_of(axes.begin(), axes.end(), [&](const WindowAxis& axis) {
-    return std::max({axis.end_cell() - axis.first_cell(), axis.outputs(), axis.geometry.kernel}) <= largest;
+    return std::max({axis.end_cell() - axis.first_cell(), axis.outputs(), axis.geometry.kernel}) <=
+           largest;
   });
 }
 
@@ -70,7 +70,7 @@ class Grids {
     return at_ ? all + sums() : all;
   }
 
-  private:
+ private:
   int64_t output_channels() const { return sample_.output.shape()[4]; }
 
   std::string heading(const std::string& title, size_t shown, int64_t all,
@@ -83,13 +83,16 @@ class Grids {
 
   bool is_read(const Point& point, int64_t Tap::*field) const {
     return !along_any([&](size_t axis) {
-      return std::none_of(taps_[axis].begin(), taps_[axis].end(), [&](const Tap& tap) { return tap.*field == point[axis]; });
+      return std::none_of(taps_[axis].begin(), taps_[axis].end(),
+                          [&](const Tap& tap) { return tap.*field == point[axis]; });
     });
   }
 
   Cell input_cell(InputMap map, const Point& point) const {
     const std::optional<double> value = sample_.value(map, point);
-    const auto overhangs = [&](size_t i) { return point[i] >= axes_[i].end_cell() - axes_[i].overhang(); };
+    const auto overhangs = [&](size_t i) {
+      return point[i] >= axes_[i].end_cell() - axes_[i].overhang();
+    };
     const auto is_unread = [&](size_t i) {
       return !axes_[i].backward && sample_.surveys[i] && sample_.surveys[i]->is_untouched(point[i]);
     };
@@ -102,13 +105,18 @@ class Grids {
   std::vector<std::string> legend() const {
     std::vector<std::string> entries;
     if (along_any([&](size_t i) {
-          return axes_[i].end_cell() - axes_[i].first_cell() - axes_[i].overhang() > axes_[i].inputs();
+          return axes_[i].end_cell() - axes_[i].first_cell() - axes_[i].overhang() >
+                 axes_[i].inputs();
         })) {
       entries.emplace_back(axes_[kWidth].pad_mode == PadMode::zeros ? ". padding"
-                           : sample_.spatial_axes == 2 ? "padding has no row or column number" : "padding has no number");
+                           : sample_.spatial_axes == 2 ? "padding has no row or column number"
+                                                       : "padding has no number");
     }
-    if (along_any([&](size_t i) { return axes_[i].overhang() > 0; })) entries.emplace_back("~ beyond the edge");
-    if (!axes_[0].backward && along_any([&](size_t i) { return sample_.surveys[i] && !sample_.surveys[i]->untouched.empty(); })) {
+    if (along_any([&](size_t i) { return axes_[i].overhang() > 0; }))
+      entries.emplace_back("~ beyond the edge");
+    if (!axes_[0].backward && along_any([&](size_t i) {
+          return sample_.surveys[i] && !sample_.surveys[i]->untouched.empty();
+        })) {
       entries.emplace_back("( ) never read");
     }
     if (at_) entries.push_back("[ ] read by output " + sample_.name_of(*at_));
@@ -116,7 +124,9 @@ class Grids {
   }
 
   /// Of these sizes, with every cell numbered.
-  Grid grid_of(const Point& sizes) const { return {.spatial_axes = sample_.spatial_axes, .end = sizes, .numbered = sizes}; }
+  Grid grid_of(const Point& sizes) const {
+    return {.spatial_axes = sample_.spatial_axes, .end = sizes, .numbered = sizes};
+  }
 
   std::string input() const {
     // Every map that the shown channels read, once.
@@ -134,8 +144,9 @@ class Grids {
     }
     grid.cell = [&](size_t map, const Point& point) { return input_cell(maps[map], point); };
     const bool several = study_.is_batch() && sample_.layer->input[0] > 1 && maps.back().image == 0;
-    return heading(several ? fmt::format("Input, first {}", sample_name(sample_.spatial_axes)) : "Input", maps.size(),
-                   sample_.input.shape()[4], legend()) +
+    return heading(several ? fmt::format("Input, first {}", sample_name(sample_.spatial_axes))
+                           : "Input",
+                   maps.size(), sample_.input.shape()[4], legend()) +
            draw(grid, colour_);
   }
 
@@ -148,18 +159,22 @@ class Grids {
     grid.cell = [&](size_t map, const Point& tap) {
       // Going forward, an output uses every weight.
       const bool used = axes_[0].backward && is_read(tap, &Tap::index);
-      return Cell{number(sample_.weight(channel, static_cast<int64_t>(map), tap)), used ? Style::marked : Style::plain};
+      return Cell{number(sample_.weight(channel, static_cast<int64_t>(map), tap)),
+                  used ? Style::marked : Style::plain};
     };
-    return heading(fmt::format("Weights of output channel {}", channel), grid.names.size(), sample_.map_count()) +
+    return heading(fmt::format("Weights of output channel {}", channel), grid.names.size(),
+                   sample_.map_count()) +
            draw(grid, colour_);
   }
 
   std::string result(const std::string& title, const Tensor& tensor, bool is_output) const {
     const Shape& shape = tensor.shape();
     Grid grid = grid_of({shape[1], shape[2], shape[3]});
-    for (const int64_t channel : channels_) grid.names.push_back(fmt::format("channel {}", channel));
+    for (const int64_t channel : channels_)
+      grid.names.push_back(fmt::format("channel {}", channel));
     grid.cell = [&](size_t map, const Point& point) {
-      return Cell{number(element(tensor, point, channels_[map])), is_output && at_ == point ? Style::marked : Style::plain};
+      return Cell{number(element(tensor, point, channels_[map])),
+                  is_output && at_ == point ? Style::marked : Style::plain};
     };
     return heading(title, channels_.size(), shape[4]) + draw(grid, colour_);
   }
@@ -185,16 +200,18 @@ class Grids {
     if (sample_.has_subtotals() && channel == channels_[0]) {
       for (int64_t i = 0; i < std::min(sample_.map_count(), kMostSubtotals); ++i) {
         lines.push_back(fmt::format("from input {}: {} = {}",
-                                    sample_.map_name(sample_.map(channel, i)),
-                                    output.products(i), number(output.subtotal(i))));
+                                    sample_.map_name(sample_.map(channel, i)), output.products(i),
+                                    number(output.subtotal(i))));
       }
     }
     lines.push_back((sample_.has_subtotals() ? "the input channels add up: " : "") + output.text());
     if (const std::optional<Term> winner = output.winner()) {
       lines.back() += ", from ";
-      if (sample_.map_count() > 1) lines.back() += sample_.map_name(sample_.map(channel, winner->map)) + ", ";
+      if (sample_.map_count() > 1)
+        lines.back() += sample_.map_name(sample_.map(channel, winner->map)) + ", ";
       for (size_t axis = sample_.first_axis(); axis < kMaxSpatialAxes; ++axis) {
-        lines.back() += fmt::format("{} {}{}", cell_name(axis, kMaxSpatialAxes), winner->position[axis], axis == kWidth ? "" : ", ");
+        lines.back() += fmt::format("{} {}{}", cell_name(axis, kMaxSpatialAxes),
+                                    winner->position[axis], axis == kWidth ? "" : ", ");
       }
     }
     return lines;
@@ -215,9 +232,11 @@ class Grids {
     for (const int64_t channel : channels_)
       lines.push_back({fmt::format("channel {}", channel), arithmetic(channel)});
     std::vector<std::string> read;
-    for (size_t axis = sample_.first_axis(); axis < kMaxSpatialAxes; ++axis) read.push_back(cells(axis, cell_name(axis, kMaxSpatialAxes)));
-    return fmt::format("\n{} reads {}\n{}", styled("Output " + sample_.name_of(*at_), Style::bold, colour_), in_words(read),
-                       format_facts(lines, colour_));
+    for (size_t axis = sample_.first_axis(); axis < kMaxSpatialAxes; ++axis)
+      read.push_back(cells(axis, cell_name(axis, kMaxSpatialAxes)));
+    return fmt::format("\n{} reads {}\n{}",
+                       styled("Output " + sample_.name_of(*at_), Style::bold, colour_),
+                       in_words(read), format_facts(lines, colour_));
   }
 
   const CallStudy& study_;

@@ -25,12 +25,16 @@ Field field_after(graph::NodeRef node, Field field, int count) {
   const auto* reduce = node.node.as<graph::Reduce>();
   const auto reduces_all = [&](Layout layout) {
     const int first = first_spatial_axis(rank, layout, count);
-    return std::count_if(reduce->axes.begin(), reduce->axes.end(), [&](int64_t axis) { return axis >= first && axis < first + count; }) == count;
+    return std::count_if(reduce->axes.begin(), reduce->axes.end(), [&](int64_t axis) {
+             return axis >= first && axis < first + count;
+           }) == count;
   };
   // A group norm's statistics, like a mean over the image, depend on every pixel. One axis alone
   // may as well be the channels, so a signal's is looked for in the network's own layout.
   field.everything |= node.node.as<layers::GroupNorm>() != nullptr ||
-                      (reduce && reads_batch && (count == 1 ? reduces_all(node.graph.layout) : reduces_all(Layout::nchw) || reduces_all(Layout::nhwc)));
+                      (reduce && reads_batch &&
+                       (count == 1 ? reduces_all(node.graph.layout)
+                                   : reduces_all(Layout::nchw) || reduces_all(Layout::nhwc)));
   const std::optional<Layer> known = layer_at(node);
   if (!known) return field;
   const Layer& layer = *known;
@@ -48,9 +52,11 @@ Field field_after(graph::NodeRef node, Field field, int count) {
     // Where the number of axes has changed, they are no longer followed.
     field.everything |= is_global || std::ssize(*axes) != count;
   } else if (const auto* resize = layer.as<layers::Resize>(); resize && reads_batch) {
-    const int first = first_spatial_axis(rank, resize->axes.back().axis == rank - 1 ? Layout::nchw : node.graph.layout, count);
+    const int first = first_spatial_axis(
+        rank, resize->axes.back().axis == rank - 1 ? Layout::nchw : node.graph.layout, count);
     for (const layers::Resize::ResizedAxis& axis : resize->axes) {
-      if (axis.axis >= first && axis.axis < first + count) field.step[axis.axis - first] /= axis.scale;
+      if (axis.axis >= first && axis.axis < first + count)
+        field.step[axis.axis - first] /= axis.scale;
     }
   } else if (layer.as<layers::Dense>()) {
     // On images with their channels last, it works on each pixel alone.
@@ -77,7 +83,8 @@ std::string summary_of(const graph::Origin& origin, const std::optional<Layer>& 
   const std::optional<WindowAxes> axes = layer ? window_axes(*layer) : std::nullopt;
   if (!axes || (*axes)[0].adaptive) return summary;
   const std::string stride = axes_text(*axes, &Axis::stride, /*may_shorten=*/true);
-  return fmt::format("{} {}{}", summary, axes_text(*axes, &Axis::kernel), stride == "1" ? "" : " /" + stride);
+  return fmt::format("{} {}{}", summary, axes_text(*axes, &Axis::kernel),
+                     stride == "1" ? "" : " /" + stride);
 }
 
 std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
@@ -107,7 +114,8 @@ std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
     row.receptive_field = Shape();
     for (int i = 0; i < count; ++i) {
       // Steps such as 1/3 are not exact, and must not round a whole number up.
-      row.receptive_field->push_back(static_cast<int64_t>(std::ceil(std::min(kLargestField, field.size[i]) - 1e-6)));
+      row.receptive_field->push_back(
+          static_cast<int64_t>(std::ceil(std::min(kLargestField, field.size[i]) - 1e-6)));
     }
   }
   return rows;
@@ -220,11 +228,14 @@ void add_times(NetworkStudy& study, const std::vector<Tensor>& inputs, double se
 
 NetworkStudy study_network(const Network& network, const Operand& input,
                            const NetworkExplainOptions& options) {
-  NetworkStudy study{.network = network,
-                     .input = network.takes_images() ? as_sample(input, network.layout(), network.definition().spatial_axes()) : input,
-                     .further_inputs = options.further_inputs,
-                     .card = options.card ? *options.card : card_of(network),
-                     .title = options.title};
+  NetworkStudy study{
+      .network = network,
+      .input = network.takes_images()
+                   ? as_sample(input, network.layout(), network.definition().spatial_axes())
+                   : input,
+      .further_inputs = options.further_inputs,
+      .card = options.card ? *options.card : card_of(network),
+      .title = options.title};
   // A network that declares a batch of 1 takes a larger one image by image.
   const std::optional<Shape>& declared = network.inputs()[0].shape;
   if (network.inputs().size() == 1 && declared && declared->rank() > 1 && (*declared)[0] == 1 &&

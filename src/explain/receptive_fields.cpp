@@ -187,9 +187,12 @@ Shape ReceptiveField::axes() const {
 
 bool ReceptiveField::is_spatial() const {
   const Shape all = axes();
-  const auto is_own = [&](int64_t axis) { return axis >= 0 && std::count(all.begin(), all.end(), axis) == 1; };
+  const auto is_own = [&](int64_t axis) {
+    return axis >= 0 && std::count(all.begin(), all.end(), axis) == 1;
+  };
   return std::all_of(all.begin(), all.end(), is_own) &&
-         std::any_of(along.begin(), along.end(), [](const Reach& reach) { return reach.spans.size() > 1; });
+         std::any_of(along.begin(), along.end(),
+                     [](const Reach& reach) { return reach.spans.size() > 1; });
 }
 
 SpatialAxes spatial_axes_of(const graph::Graph& graph) {
@@ -200,16 +203,19 @@ SpatialAxes spatial_axes_of(const graph::Graph& graph) {
   for (const graph::Node& node : graph.nodes) {
     // PyTorch's models of sequences often take their channels last.
     const auto* transpose = node.as<graph::Transpose>();
-    if (transpose && transpose->axes == Shape{0, 2, 1} && node.inputs[0] == input) layout = Layout::nhwc;
+    if (transpose && transpose->axes == Shape{0, 2, 1} && node.inputs[0] == input)
+      layout = Layout::nhwc;
     const std::optional<Layer> layer = layer_at({graph, node});
     const std::optional<WindowAxes> axes = layer ? window_axes(*layer) : std::nullopt;
     if (!axes) continue;
-    if (const auto own = static_cast<int>(axes->size()); rank == own + 1 || rank == own + 2) count = own;
+    if (const auto own = static_cast<int>(axes->size()); rank == own + 1 || rank == own + 2)
+      count = own;
     break;
   }
   if (rank != count + 1 && rank != count + 2) return {count};
   // Signals without a channel axis are a batch.
-  return {count, rank == 2 ? 1 : first_spatial_axis(rank, count == 1 ? layout : graph.layout, count)};
+  return {count,
+          rank == 2 ? 1 : first_spatial_axis(rank, count == 1 ? layout : graph.layout, count)};
 }
 
 std::vector<ReceptiveField> receptive_fields(const graph::Graph& graph) {

@@ -75,8 +75,7 @@ int64_t images_needed(const CallStudy& study) {
   const Layer& layer = study.layer();
   const auto* pooling = layer.as<Pooling>();
   const int64_t images = pooling ? pooling->geometry.batch_window : 1;
-  if (!study.axes || !study.is_batch() || study.options.indices.defined())
-    return layer.input[0];
+  if (!study.axes || !study.is_batch() || study.options.indices.defined()) return layer.input[0];
   Shape fewer = layer.input;
   fewer[0] = images;
   try {
@@ -101,7 +100,8 @@ bool has_listable_taps(const WindowAxes& axes) {
 /// Dropout's: a window of one cell.
 WindowAxes single_cells(const Layer& layer, int spatial_axes) {
   WindowAxes axes;
-  for (const int64_t size : name_axes(layer.input, layer.layout, spatial_axes).spatial(spatial_axes))
+  for (const int64_t size :
+       name_axes(layer.input, layer.layout, spatial_axes).spatial(spatial_axes))
     axes.push_back({{.input = size, .output = size}});
   return axes;
 }
@@ -110,7 +110,8 @@ WindowAxes single_cells(const Layer& layer, int spatial_axes) {
 
 Tensor as_ndhwc(const Tensor& images, Layout layout, int spatial_axes) {
   if (!images.defined()) return images;
-  const Tensor batch = images.reshape(order_axes(name_axes(images.shape(), layout, spatial_axes), layout, kMaxSpatialAxes));
+  const Tensor batch = images.reshape(
+      order_axes(name_axes(images.shape(), layout, spatial_axes), layout, kMaxSpatialAxes));
   return layout == Layout::nhwc ? batch : batch.permute({0, 2, 3, 4, 1});
 }
 
@@ -137,9 +138,13 @@ Tensor first_images(const Operand& operand, int64_t images, Layout layout, DType
   }
   const Tensor count = Tensor::empty({shape.elements()}, DType::int64);
   std::iota(count.data<int64_t>(), count.data<int64_t>() + count.elements(), 1);
-  if (shape.rank() < 3 || shape.rank() > 2 + kMaxSpatialAxes || layout == Layout::nchw) return count.reshape(shape).to(dtype);
+  if (shape.rank() < 3 || shape.rank() > 2 + kMaxSpatialAxes || layout == Layout::nchw)
+    return count.reshape(shape).to(dtype);
   const Shape channels_last = order_with_innermost(shape.rank(), 1);
-  return count.reshape(permuted(shape, inverse(channels_last))).permute(channels_last).to(dtype).contiguous();
+  return count.reshape(permuted(shape, inverse(channels_last)))
+      .permute(channels_last)
+      .to(dtype)
+      .contiguous();
 }
 
 std::optional<Sample> run_sample(const CallStudy& study) {
@@ -165,7 +170,8 @@ std::optional<Sample> run_sample(const CallStudy& study) {
   sample.indices = options.indices.defined() ? options.indices : result.indices;
   if (const auto* convolution = plan.layers()[0].as<Convolution>()) {
     const Tensor filters = oihw_view(plan.weights(), convolution->weight_layout).clone();
-    sample.weights = filters.reshape(order_axes(name_axes(filters.shape(), Layout::nchw, count), Layout::nchw, kMaxSpatialAxes));
+    sample.weights = filters.reshape(
+        order_axes(name_axes(filters.shape(), Layout::nchw, count), Layout::nchw, kMaxSpatialAxes));
     sample.bias = plan.bias();
     if (plan.layers().size() > 1) {
       sample.sums = convolve(*convolution, input.to(plan.weights().dtype()), plan.weights(),
@@ -174,8 +180,10 @@ std::optional<Sample> run_sample(const CallStudy& study) {
   }
   if (layer.as<layers::Dropout>() && study.is_batch()) sample.axes = single_cells(layer, count);
   if (!sample.axes) return sample;
-  sample.axes->insert(sample.axes->begin(), sample.first_axis(), WindowAxis{.backward = sample.axes->front().backward});
-  std::copy(study.surveys.begin(), study.surveys.end(), sample.surveys.begin() + sample.first_axis());
+  sample.axes->insert(sample.axes->begin(), sample.first_axis(),
+                      WindowAxis{.backward = sample.axes->front().backward});
+  std::copy(study.surveys.begin(), study.surveys.end(),
+            sample.surveys.begin() + sample.first_axis());
   for (Tensor* tensor : {&sample.input, &sample.output, &sample.sums, &sample.indices}) {
     *tensor = as_ndhwc(*tensor, layer.layout, count);
   }
@@ -231,13 +239,16 @@ std::optional<double> Sample::value(InputMap map, Point position) const {
     position[axis] = (*axes)[axis].source(position[axis]);
     if (position[axis] == kZeroPadding) return std::nullopt;
   }
-  return element(input, {map.image, position[kDepth], position[kHeight], position[kWidth], map.channel});
+  return element(input,
+                 {map.image, position[kDepth], position[kHeight], position[kWidth], map.channel});
 }
 
 double Sample::weight(int64_t output_channel, int64_t map_index, const Point& tap) const {
   const auto [plane, row, column] = tap;
-  if (!(*axes)[0].backward) return element(weights, {output_channel, map_index, plane, row, column});
-  return element(weights, {map(output_channel, map_index).channel, output_channel % weights.shape()[1], plane, row, column});
+  if (!(*axes)[0].backward)
+    return element(weights, {output_channel, map_index, plane, row, column});
+  return element(weights, {map(output_channel, map_index).channel,
+                           output_channel % weights.shape()[1], plane, row, column});
 }
 
 }  // namespace transom::explaining

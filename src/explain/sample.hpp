@@ -77,7 +77,9 @@ double element(const Tensor& tensor, const Shape& index);
 /// Of the first sample of such a view.
 double element(const Tensor& tensor, const Point& point, int64_t channel);
 
-inline Point point_of(const OutputCell& cell) { return {cell.plane, cell.row, cell.column}; }
+inline Point point_of(const OutputCell& cell) {
+  return {cell.plane, cell.row, cell.column};
+}
 
 /// The grids and, with `--at`, the arithmetic of one output. Empty for a large input.
 std::string grids_text(const CallStudy& study, bool colour);

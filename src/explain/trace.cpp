@@ -18,12 +18,14 @@ float of_channel(const std::vector<float>& numbers, int64_t channel, float other
 }
 
 /// A disc, a square and stripes, each in a colour of its own: edges in every direction, which most
-/// filters answer to. In a volume, the first two are a ball and a box. The coordinates run from 0 to 1.
+/// filters answer to. In a volume, the first two are a ball and a box. The coordinates run from 0
+/// to 1.
 float pattern_at(double z, double y, double x, int64_t channel) {
   constexpr float kColours[][3] = {
       {0.95F, 0.6F, 0.1F}, {0.5F, 0.85F, 0.95F}, {0.9F, 0.9F, 0.85F}, {0.1F, 0.15F, 0.3F}};
   const bool in_disc = std::hypot((z - 0.5) / 2, y - 0.33, x - 0.33) < 0.22;
-  const bool in_square = std::max({std::abs(z - 0.5) / 2, std::abs(y - 0.3), std::abs(x - 0.77)}) < 0.13;
+  const bool in_square =
+      std::max({std::abs(z - 0.5) / 2, std::abs(y - 0.3), std::abs(x - 0.77)}) < 0.13;
   const bool on_stripe = y > 0.66 && y < 0.9 && std::fmod(5 * (x + y + (z - 0.5)), 1) < 0.5;
   return kColours[in_disc ? 0 : in_square ? 1 : on_stripe ? 2 : 3][channel % 3];
 }
@@ -44,7 +46,9 @@ Tensor test_pattern(const Shape& shape, Layout layout, int spatial_axes, const M
     const float deviation = of_channel(card.deviation, channel, 1);
     for_each_point(box_of(cells), [&](const Point& point) {
       const auto at = [&](size_t axis) { return (point[axis] + 0.5) / cells[axis]; };
-      const float shade = spatial_axes == 1 ? signal_at(at(kWidth), channel) : pattern_at(at(kDepth), at(kHeight), at(kWidth), channel);
+      const float shade = spatial_axes == 1
+                              ? signal_at(at(kWidth), channel)
+                              : pattern_at(at(kDepth), at(kHeight), at(kWidth), channel);
       *value++ = (shade - mean) / deviation;
     });
   }
@@ -54,14 +58,15 @@ Tensor test_pattern(const Shape& shape, Layout layout, int spatial_axes, const M
 Tensor first_input(const NetworkStudy& study) {
   const Operand& input = study.input;
   if (input.values.defined()) return input.values.to(Device::cpu());
-  
+
   const DType dtype = study.network.inputs()[0].dtype;
   const auto [count, first] = spatial_axes_of(study.lowered.graph);
   if (first < 0 || (input.shape.rank() != count + 2 && count > 1) || !is_floating(dtype))
     return first_images(input, input.shape[0], study.network.layout(), dtype);
   Shape shape = input.shape;
   if (shape.rank() == 2) shape.push_back(1);
-  return test_pattern(shape, first == 1 ? Layout::nhwc : Layout::nchw, count, study.card).reshape(input.shape);
+  return test_pattern(shape, first == 1 ? Layout::nhwc : Layout::nchw, count, study.card)
+      .reshape(input.shape);
 }
 
 }  // namespace
@@ -72,7 +77,8 @@ Tensor Trace::maps(graph::ValueId id, const Tensor& tensor) const {
   const Shape& input = inputs[0].shape();
   const int rank = tensor.rank();
   const auto count = static_cast<int>(field.along.size());
-  const bool is_batch = (input.rank() == count + 2 || input.rank() == 2) && rank > 1 && tensor.shape()[0] == input[0] && !contains(field.axes(), 0);
+  const bool is_batch = (input.rank() == count + 2 || input.rank() == 2) && rank > 1 &&
+                        tensor.shape()[0] == input[0] && !contains(field.axes(), 0);
   const Tensor sample = (is_batch ? tensor.slice(0, 0, 1) : tensor).to(DType::float32);
   if (rank < 3 && !field.is_spatial()) return sample.reshape({1, 1, -1});
   Shape spatial{rank - 2, rank - 1};
@@ -80,7 +86,8 @@ Tensor Trace::maps(graph::ValueId id, const Tensor& tensor) const {
     spatial = field.axes();
   } else if (rank == count + 2) {
     spatial = {};
-    for (int i = 0; i < count; ++i) spatial.push_back(first_spatial_axis(rank, graph.layout, count) + i);
+    for (int i = 0; i < count; ++i)
+      spatial.push_back(first_spatial_axis(rank, graph.layout, count) + i);
   }
   Shape order;
   for (int axis = 0; axis < rank; ++axis) {

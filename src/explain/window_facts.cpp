@@ -65,14 +65,20 @@ class WindowFacts {
   }
 
  private:
-  std::string axis_name(size_t i) const { return transom::axis_name(static_cast<int>(i), study_.spatial_axes()); }
+  std::string axis_name(size_t i) const {
+    return transom::axis_name(static_cast<int>(i), study_.spatial_axes());
+  }
   std::string_view cell_name(size_t i) const { return explaining::cell_name(i, axes_.size()); }
 
   template <class Test>
-  bool holds_for_all(const Test& test) const { return std::all_of(axes_.begin(), axes_.end(), test); }
+  bool holds_for_all(const Test& test) const {
+    return std::all_of(axes_.begin(), axes_.end(), test);
+  }
 
   bool is_padded() const {
-    return !holds_for_all([](const WindowAxis& axis) { return axis.geometry.pad_before + axis.geometry.pad_after == 0; });
+    return !holds_for_all([](const WindowAxis& axis) {
+      return axis.geometry.pad_before + axis.geometry.pad_after == 0;
+    });
   }
 
   /// Such as "rows and columns", for the first `count` axes.
@@ -82,7 +88,9 @@ class WindowFacts {
     return in_words(names);
   }
 
-  std::string all_are_read() const { return fmt::format("Every {} is read.", cell_names(axes_.size(), "")); }
+  std::string all_are_read() const {
+    return fmt::format("Every {} is read.", cell_names(axes_.size(), ""));
+  }
 
   std::string extent() const { return dilated_ ? "dilation*(kernel - 1) + 1" : "kernel"; }
 
@@ -111,8 +119,7 @@ class WindowFacts {
       } else if (layer_.as<layers::Unpooling>() && covered != axis.input) {
         result = fmt::format("{}, which output_size makes {}", covered, axis.input);
       }
-      facts_.push_back(
-          {axis_name(i), {filled_in(formula, axes_[i]) + " = " + result}});
+      facts_.push_back({axis_name(i), {filled_in(formula, axes_[i]) + " = " + result}});
     }
   }
 
@@ -120,7 +127,8 @@ class WindowFacts {
     std::vector<std::string> pairs;
     for (size_t i = 0; i < axes_.size(); ++i) {
       const auto [before, after] = side_names(i, axes_.size());
-      pairs.push_back(fmt::format("{} {}, {} {}", before, axes_[i].geometry.pad_before, after, axes_[i].geometry.pad_after));
+      pairs.push_back(fmt::format("{} {}, {} {}", before, axes_[i].geometry.pad_before, after,
+                                  axes_[i].geometry.pad_after));
     }
     return strings::join(pairs, ", ");
   }
@@ -136,7 +144,8 @@ class WindowFacts {
       fact.lines[0] += ", which never wins a maximum";
     }
     const Axis& only = axes_[0].geometry;
-    if (axes_.size() == 1 && !pooling && only.extent() > 1 && only.pad_before == only.extent() - 1 && only.pad_after == 0 &&
+    if (axes_.size() == 1 && !pooling && only.extent() > 1 &&
+        only.pad_before == only.extent() - 1 && only.pad_after == 0 &&
         layer_.size_rule != SizeRule::same)
       fact.lines.emplace_back("It is causal: no output reads an input that comes later.");
     if (layer_.size_rule == SizeRule::same) {
@@ -168,7 +177,7 @@ class WindowFacts {
     return fmt::format("{}{} {}", noun, one ? "" : "s", in_words(items));
   }
 
-  void add_untouched(const char* label, const char* none, const char* some) {
+  void add_untouched(const char* label, const std::string& none, const char* some) {
     std::vector<std::string> parts;
     for (size_t i = 0; i < axes_.size(); ++i) {
       if (!study_.surveys[i]) return facts_.push_back({label, {"The axes are too long to check."}});
@@ -241,11 +250,15 @@ class WindowFacts {
                                                     partial == 1 ? "reaches" : "reach")}});
     }
     const size_t last = axes_.size() - 1;
-    const bool alike = last > 0 && holds_for_all([&](const WindowAxis& axis) { return axis.geometry == axes_[0].geometry; });
-    const std::string others = alike ? fmt::format(" The same holds for {}.", cell_names(last, "s")) : "";
+    const bool alike = last > 0 && holds_for_all([&](const WindowAxis& axis) {
+                         return axis.geometry == axes_[0].geometry;
+                       });
+    const std::string others =
+        alike ? fmt::format(" The same holds for {}.", cell_names(last, "s")) : "";
     Fact edges{"edges"};
     for (size_t i = alike ? last : 0; i <= last; ++i) {
-      if (const std::string text = edge_text(i); !text.empty()) edges.lines.push_back(text + others);
+      if (const std::string text = edge_text(i); !text.empty())
+        edges.lines.push_back(text + others);
     }
     if (!edges.lines.empty()) facts_.push_back(edges);
   }
@@ -255,7 +268,8 @@ class WindowFacts {
     const int64_t count = channels ? geometry.channels : geometry.batch;
     const int64_t run = geometry.channel_window * geometry.batch_window;
     facts_.push_back({channels ? "channels" : "images",
-                      {fmt::format("input / ksize = {} / {} = {}; the {}", count, run, count / run, axes_.size() == 1 ? "length stays" : "height and width stay")}});
+                      {fmt::format("input / ksize = {} / {} = {}; the {}", count, run, count / run,
+                                   axes_.size() == 1 ? "length stays" : "height and width stay")}});
     facts_.push_back({"padding", {sides()}});
   }
 
@@ -339,7 +353,9 @@ class WindowFacts {
     constexpr std::array kCells{"cells", "pixels", "voxels"};
     const char* cells = kCells.at(axes_.size() - 1);
     if (!study_.is_uneven()) {
-      return facts_.push_back({"overlap", {fmt::format("Even: away from the edges, every output sums as many {}.", cells)}});
+      return facts_.push_back(
+          {"overlap",
+           {fmt::format("Even: away from the edges, every output sums as many {}.", cells)}});
     }
     Count fewest = 1;
     Count most = 1;
@@ -350,9 +366,10 @@ class WindowFacts {
     facts_.push_back(
         {"warning",
          {fmt::format("The overlap is uneven: neighbouring outputs sum from {} to {} input {}, "
- "which {}. Use a kernel size that the stride divides{}, or "
+                      "which {}. Use a kernel size that the stride divides{}, or "
                       "upsample and then convolve.",
-                      with_commas(fewest), with_commas(most), cells, axes_.size() == 1 ? "adds a ripple" : "draws a checkerboard",
+                      with_commas(fewest), with_commas(most), cells,
+                      axes_.size() == 1 ? "adds a ripple" : "draws a checkerboard",
                       dilated_ ? " and a dilation that shares no factor with it" : "")},
          /*warning=*/true});
   }

@@ -35,8 +35,8 @@ std::vector<bool> inputs_read(const WindowAxis& axis) {
 }
 
 std::set<int64_t> divisor_shares(const Pooling& pooling, const Axis& axis) {
-  // Windows cut in more ways are very wide, and the extremes say enough of them. The products of all
-  // the axes' shares then stay below 2^16.
+  // Windows cut in more ways are very wide, and the extremes say enough of them. The products of
+  // all the axes' shares then stay below 2^16.
   const size_t most_kinds = pooling.geometry.spatial_axes == 3 ? 40 : 256;
   std::set<int64_t> shares;
   SizeRange all{axis.input + axis.pad_before + axis.pad_after, 0};
@@ -123,7 +123,8 @@ std::optional<WindowAxes> window_axes(const Layer& layer) {
   const auto* unpooling = layer.as<layers::Unpooling>();
   const Pooling* pooling = unpooling ? &unpooling->pooling : layer.as<Pooling>();
   if (pooling == nullptr) return std::nullopt;
-  for (const Axis& axis : axes_of(pooling->geometry)) axes.push_back({axis, unpooling != nullptr, pooling->geometry.adaptive});
+  for (const Axis& axis : axes_of(pooling->geometry))
+    axes.push_back({axis, unpooling != nullptr, pooling->geometry.adaptive});
   return axes;
 }
 
@@ -195,7 +196,8 @@ Cost locally_connected_cost(const Layer& layer) {
 
 Cost fully_connected_cost(const Layer& layer) {
   const ConvGeometry& geometry = layer.as<Convolution>()->geometry;
-  const Count inputs = Count(geometry.in_channels) * geometry.depth.input * geometry.height.input * geometry.width.input;
+  const Count inputs = Count(geometry.in_channels) * geometry.depth.input * geometry.height.input *
+                       geometry.width.input;
   return with_own_biases(layer, inputs * geometry.out_channels * shared_uses(geometry));
 }
 

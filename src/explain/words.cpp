@@ -48,7 +48,8 @@ std::string_view cell_name(size_t axis, size_t spatial_axes) {
 }
 
 std::array<std::string_view, 2> side_names(size_t axis, size_t spatial_axes) {
-  constexpr std::array<std::string_view, 2> kNames[]{{"front", "back"}, {"top", "bottom"}, {"left", "right"}};
+  constexpr std::array<std::string_view, 2> kNames[]{
+      {"front", "back"}, {"top", "bottom"}, {"left", "right"}};
   return kNames[std::size(kNames) - spatial_axes + axis];
 }
 

@@ -33,7 +33,8 @@ inline bool is_bare(const Shape& shape, int spatial_axes) {
 /// is more than one row or column has the channels and the length in `layout`'s order.
 inline Shape as_batch(const Shape& shape, Layout layout, int spatial_axes) {
   if (!is_bare(shape, spatial_axes)) return shape;
-  if (shape.rank() <= spatial_axes) return order_axes(ImageAxes::of(1, shape, 1), layout, spatial_axes);
+  if (shape.rank() <= spatial_axes)
+    return order_axes(ImageAxes::of(1, shape, 1), layout, spatial_axes);
   if (shape[0] != 1 && shape[1] != 1) return with_batch_axis(shape);
   return order_axes({.width = shape[0] * shape[1]}, layout, spatial_axes);
 }
@@ -46,7 +47,8 @@ inline Shape as_filters(const Shape& shape, WeightLayout layout, int spatial_axe
     // The rows of a signal's filter are its channels in PyTorch, and its taps in TensorFlow.
     return is_oihw ? Shape{1, shape[0], shape[1]} : Shape{shape[0], shape[1], 1};
   }
-  const Shape window = spatial_axes == 1 ? Shape{shape.elements()} : ImageAxes::of(1, shape, 1).spatial(spatial_axes);
+  const Shape window = spatial_axes == 1 ? Shape{shape.elements()}
+                                         : ImageAxes::of(1, shape, 1).spatial(spatial_axes);
   Shape filters = is_oihw ? Shape{1, 1} : Shape{};
   for (const int64_t size : window) filters.push_back(size);
   while (filters.rank() < spatial_axes + 2) filters.push_back(1);

@@ -137,7 +137,8 @@ std::optional<Shape> shape_in_python(std::string_view text) {
 Tensor ramp(const Shape& shape, const InputRules& rules, DType dtype) {
   Tensor result = Tensor::empty(shape, dtype);
   Tensor planes = result;
-  if (const int rank = shape.rank(); rules.layout == Layout::nhwc && rank >= 3 && rank <= 2 + kMaxSpatialAxes) {
+  if (const int rank = shape.rank();
+      rules.layout == Layout::nhwc && rank >= 3 && rank <= 2 + kMaxSpatialAxes) {
     const bool is_one_image = rank == 3 && rules.spatial_axes == 2;
     planes = result.permute(inverse(order_with_innermost(rank, is_one_image ? 0 : 1)));
   }
@@ -224,10 +225,12 @@ Argument read_sample(const std::string& text, Layout layout, int spatial_axes) {
   Argument found = read_argument(text, Layout::nchw);
   const Shape& shape = found.shape;
   if (found.kind != Kind::typed || shape.rank() != 4 || shape[0] != 1) return found;
-  if (spatial_axes == 3) return holding(Kind::typed, found.tensor.reshape({shape[1], shape[2], shape[3]}));
+  if (spatial_axes == 3)
+    return holding(Kind::typed, found.tensor.reshape({shape[1], shape[2], shape[3]}));
   if (shape[2] != 1) return found;
   const Tensor signal = found.tensor.reshape({1, shape[1], shape[3]});
-  return holding(Kind::typed, layout == Layout::nchw ? signal : signal.permute({0, 2, 1}).contiguous());
+  return holding(Kind::typed,
+                 layout == Layout::nchw ? signal : signal.permute({0, 2, 1}).contiguous());
 }
 
 Tensor as_input(const Argument& argument, const InputRules& rules) {

@@ -31,7 +31,7 @@ InputRules input_rules(const Network& network) {
       .matrix_is_image = network.takes_images(),
       .card = card_of(network),
       .takes_bytes = network.inputs()[0].dtype == DType::uint8 && !network.inputs()[0].is_setting,
- .spatial_axes = network.definition().spatial_axes()};
+      .spatial_axes = network.definition().spatial_axes()};
 }
 
 InputRules input_rules(const Call& call, const Shape& weights) {
@@ -39,7 +39,7 @@ InputRules input_rules(const Call& call, const Shape& weights) {
           .keep_whole_numbers = call.is_max_pooling(),
           .channels = call.input_channels(weights),
           .matrix_is_image = call.takes_images(),
- .spatial_axes = call.bound().spatial_axes()};
+          .spatial_axes = call.bound().spatial_axes()};
 }
 
 ModelCard amended(ModelCard card, const PictureOptions& options) {

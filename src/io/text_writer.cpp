@@ -71,13 +71,16 @@ std::string format_image(const Tensor& image, const TextOptions& options) {
 
 /// A plane at a time, each as an image.
 std::string format_volumes(const Tensor& tensor, Layout layout) {
-  const Tensor volumes = tensor.to(Device::cpu()).permute(layout == Layout::nchw ? Shape{0, 2, 1, 3, 4} : Shape{0, 1, 4, 2, 3});
+  const Tensor volumes =
+      tensor.to(Device::cpu())
+          .permute(layout == Layout::nchw ? Shape{0, 2, 1, 3, 4} : Shape{0, 1, 4, 2, 3});
   const Shape& shape = volumes.shape();
   const Tensor planes = volumes.reshape({-1, shape[2], shape[3], shape[4]});
   std::string text;
   for (int64_t i = 0; i < planes.shape()[0]; ++i) {
-    text += fmt::format("{}{}plane {}:\n{}", i > 0 ? "\n" : "", shape[0] > 1 ? fmt::format("volume {}, ", i / shape[1]) : "",
-                        i % shape[1], format_image(planes.slice(0, i, i + 1), {}));
+    text += fmt::format("{}{}plane {}:\n{}", i > 0 ? "\n" : "",
+                        shape[0] > 1 ? fmt::format("volume {}, ", i / shape[1]) : "", i % shape[1],
+                        format_image(planes.slice(0, i, i + 1), {}));
   }
   return text;
 }
@@ -146,9 +149,11 @@ std::string format_summary(const Tensor& tensor) {
 }
 
 std::string format_tensor(const Tensor& tensor, Layout layout) {
-  if (tensor.rank() > 5 || tensor.elements() == 0 || tensor.elements() > kMaxPrintedElements) return format_summary(tensor);
+  if (tensor.rank() > 5 || tensor.elements() == 0 || tensor.elements() > kMaxPrintedElements)
+    return format_summary(tensor);
   const bool is_volume = tensor.rank() == 5;
-  const ImageAxes size = is_volume ? name_axes(tensor.shape(), layout, 3) : name_axes(as_nchw(tensor, layout).shape(), Layout::nchw, 2);
+  const ImageAxes size = is_volume ? name_axes(tensor.shape(), layout, 3)
+                                   : name_axes(as_nchw(tensor, layout).shape(), Layout::nchw, 2);
   if (size.channels * size.width > kMaxPrintedColumns) return format_summary(tensor);
   return is_volume ? format_volumes(tensor, layout) : format_values(tensor, {.layout = layout});
 }

@@ -38,7 +38,8 @@ class NetReader {
     Definition network =
         make_network(outline_.inputs, std::move(layers_), outline_.outputs, layout_);
     // A matrix that is given its channel axis is a batch of signals.
-    network.takes_images = takes_images_.value_or(true) && !(adds_axis_first_ && network.spatial_axes() == 1);
+    network.takes_images =
+        takes_images_.value_or(true) && !(adds_axis_first_ && network.spatial_axes() == 1);
     network.weight_names = std::make_shared<const WeightNames>(std::move(outline_.weight_names));
     std::map<std::string, std::set<int>> lines;
     for (const auto& [assumption, line] : outline_.assumptions) lines[assumption].insert(line);
@@ -64,7 +65,8 @@ class NetReader {
 
   void check_layout(const Call& call, int line) {
     const Family family = call.bound().signature->family;
-    adds_axis_first_ |= layout_line_ == 0 && call::is_among(call::last_part(call.name()), "unsqueeze expand_dims");
+    adds_axis_first_ |=
+        layout_line_ == 0 && call::is_among(call::last_part(call.name()), "unsqueeze expand_dims");
     if (!takes_images_ && (family != Family::any_shape || call.bound().declared_input))
       takes_images_ = call.takes_images();
     moves_axes_ |=
@@ -93,7 +95,8 @@ class NetReader {
             fmt::format("{}, which print(model) leaves out.", fmt::join(defaults, ", ")));
     }
     const bool follows_image = !layer.inputs.empty() && gives_image_.contains(layer.inputs[0]);
-    if (family <= Family::image ? call.layout() == Layout::nchw && call.bound().spatial_axes() > 1
+    if (family <= Family::image
+            ? call.layout() == Layout::nchw && call.bound().spatial_axes() > 1
             : family == Family::any_shape && follows_image && !call.name().starts_with("torch."))
       gives_image_.insert(outline_.inputs.size() + layers_.size());
     if (family == Family::dense && follows_image && call.bound().is_none("in_features"))

@@ -16,10 +16,13 @@ std::optional<int> count_spatial_axes(const Call& call, const Layer& layer) {
   const call::Bound& bound = call.bound();
   const int rank = layer.input.rank();
   if (bound.signature->family <= call::Family::image) return bound.spatial_axes(layer.input);
-  if (const std::optional<int> named = bound.named_axes(); named && rank == *named + 2) return named;
+  if (const std::optional<int> named = bound.named_axes(); named && rank == *named + 2)
+    return named;
   if (const auto* padding = layer.as<layers::Padding>(); padding && has_spatial_axes(rank)) {
     // Three axes that are padded beyond a signal's length are one image.
-    return rank == 3 && call.dialect() == Dialect::torch && !padded_axes(*padding, layer.layout) ? 2 : rank - 2;
+    return rank == 3 && call.dialect() == Dialect::torch && !padded_axes(*padding, layer.layout)
+               ? 2
+               : rank - 2;
   }
   return rank == 4 ? std::optional(2) : std::nullopt;
 }
@@ -35,7 +38,9 @@ bool grows(const Call& call, const Layer& layer, const Shape& weights) {
   }
   Shape larger = layer.input;
   try {
-    for (int64_t& size : std::span(&larger[first_spatial_axis(larger.rank(), layer.layout, *count)], *count)) size = checked_add(size, kGrowth);
+    for (int64_t& size :
+         std::span(&larger[first_spatial_axis(larger.rank(), layer.layout, *count)], *count))
+      size = checked_add(size, kGrowth);
     return call.resolve(larger, weights)[0].output != layer.output;
   } catch (const Error&) {
     return false;
@@ -75,9 +80,11 @@ std::string comments(const Call& call, const std::vector<Layer>& layers, const S
   if (count) {
     const Shape sizes = name_axes(layer.input, layer.layout, *count).spatial(*count);
     std::vector<std::string> named(*count);
-    for (int i = 0; i < *count; ++i) named[i] = fmt::format("{} {}", axis_name(i, *count), sizes[i]);
+    for (int i = 0; i < *count; ++i)
+      named[i] = fmt::format("{} {}", axis_name(i, *count), sizes[i]);
     size = strings::join(named);
-    const std::string axes = layout == Layout::nhwc ? axis_letters(*count) + "C" : "C" + axis_letters(*count);
+    const std::string axes =
+        layout == Layout::nhwc ? axis_letters(*count) + "C" : "C" + axis_letters(*count);
     lines.push_back(fmt::format(
         "x is {}{}.", layer.input.rank() == *count + 2 ? "N" + axes : axes,
         layers.back().output.rank() == layer.input.rank() ? ", and so is the result" : ""));
@@ -91,8 +98,9 @@ std::string comments(const Call& call, const std::vector<Layer>& layers, const S
   if (const auto* dropout = layer.as<layers::Dropout>(); dropout && dropout->training) {
     lines.emplace_back("The frameworks draw different masks, with the same odds.");
   }
-  lines.push_back(script.every_size && !layer.as<layers::Dense>() ? "Holds for every input size."
- : fmt::format("Holds only for this input size: {}.", size));
+  lines.push_back(script.every_size && !layer.as<layers::Dense>()
+                      ? "Holds for every input size."
+                      : fmt::format("Holds only for this input size: {}.", size));
   return "# " + strings::join(lines, "\n# ") + "\n";
 }
 
@@ -144,8 +152,9 @@ std::string port(const Call& call, const Shape& input, const Shape& weights, Por
   const Shape batch = adds_batch ? with_batch_axis(input) : input;
   if (adds_batch && target == PortTarget::onnx)
     fail("ONNX's operators need a batch axis: give the input as {}", to_string(batch));
-  Source source = source_of(adds_batch ? call.resolve(batch, weights) : layers,
-                            target == PortTarget::tf ? Layout::nhwc : Layout::nchw, count.value_or(2));
+  Source source =
+      source_of(adds_batch ? call.resolve(batch, weights) : layers,
+                target == PortTarget::tf ? Layout::nhwc : Layout::nchw, count.value_or(2));
   source.grows = grows(call, layers[0], weights);
 
   // The imports come first: in the first two lines, Python would obey a comment that names a

@@ -65,7 +65,9 @@ Tensor take(const Tensor& tensor, int axis, const Features& order) {
 class LayoutChanger {
  public:
   LayoutChanger(const graph::Graph& source, Layout target, const Shape& moved_ranks)
- : source_(source), target_(target), moved_ranks_(moved_ranks),
+      : source_(source),
+        target_(target),
+        moved_ranks_(moved_ranks),
         graph_(source),
         held_(source.values.size()),
         wishes_(source.values.size()) {
@@ -256,7 +258,8 @@ class LayoutChanger {
     const Shape axes = held_[x()].axes;
     const int last = axes.rank() - 1;
     if (!is_dense_layer(node_)) return keep(all_axes(axes.rank()));
-    if (target_ == Layout::nchw && contains(moved_ranks_, axes.rank()) && axes[1] == last) return convolve(op);
+    if (target_ == Layout::nchw && contains(moved_ranks_, axes.rank()) && axes[1] == last)
+      return convolve(op);
     const Features& wished = wishes_[result()].features;
     const int by_output = op.weight_layout == WeightLayout::oihw ? 1 : 0;
     reorder_weight(kWeight, by_output, held_[x()].features);
@@ -269,9 +272,12 @@ class LayoutChanger {
   void convolve(layers::Dense op) {
     const Shape axes = held_[x()].axes;
     const Shape input = permuted(shape(x()), axes);
-    Convolution convolution{.geometry = {input[0], input[1], shape(result())[axes.rank() - 1]}, .layout = target_, .weight_layout = op.weight_layout};
+    Convolution convolution{.geometry = {input[0], input[1], shape(result())[axes.rank() - 1]},
+                            .layout = target_,
+                            .weight_layout = op.weight_layout};
     Axes cells;
-    for (int axis = 2; axis < input.rank(); ++axis) cells.push_back({.input = input[axis], .output = input[axis]});
+    for (int axis = 2; axis < input.rank(); ++axis)
+      cells.push_back({.input = input[axis], .output = input[axis]});
     set_axes(convolution.geometry, cells);
     ValueId& weights = node_.inputs[kWeight];
     weights = add_weight(weights, graph_.values[weights].data.reshape(convolution.weight_shape()));
@@ -328,9 +334,13 @@ class LayoutChanger {
   /// An order of the first input in which these axes are among the spatial ones.
   std::optional<Shape> with_spatial(const Shape& wanted) const {
     const int rank = shape(x()).rank();
-    for (const Shape& axes : {held_[x()].axes, image_axes(Layout::nchw, rank), image_axes(Layout::nhwc, rank)}) {
-      const auto is_spatial = [&](int64_t axis) { return contains(spatial_indices(rank, target_), place_in(axes, axis)); };
-      if (has_spatial_axes(rank) && std::all_of(wanted.begin(), wanted.end(), is_spatial)) return axes;
+    for (const Shape& axes :
+         {held_[x()].axes, image_axes(Layout::nchw, rank), image_axes(Layout::nhwc, rank)}) {
+      const auto is_spatial = [&](int64_t axis) {
+        return contains(spatial_indices(rank, target_), place_in(axes, axis));
+      };
+      if (has_spatial_axes(rank) && std::all_of(wanted.begin(), wanted.end(), is_spatial))
+        return axes;
     }
     return std::nullopt;
   }
@@ -349,11 +359,11 @@ class LayoutChanger {
     Shape resized;
     for (const auto& axis : op.axes) resized.push_back(axis.axis);
     const std::optional<Shape> axes = with_spatial(resized);
-    if (!axes)
-      source_.blame(node_.origin, "a port resizes only the spatial axes of a batch");
+    if (!axes) source_.blame(node_.origin, "a port resizes only the spatial axes of a batch");
     const Shape sizes = permuted(shape(x()), *axes);
     std::vector<layers::Resize::ResizedAxis> all;
-    for (const int64_t axis : spatial_indices(axes->rank(), target_)) all.push_back({static_cast<int>(axis), sizes[static_cast<int>(axis)]});
+    for (const int64_t axis : spatial_indices(axes->rank(), target_))
+      all.push_back({static_cast<int>(axis), sizes[static_cast<int>(axis)]});
     for (layers::Resize::ResizedAxis axis : op.axes) {
       axis.axis = place_in(*axes, axis.axis);
       all[axis.axis - all[0].axis] = axis;

@@ -32,7 +32,8 @@ bool compute_from_weights(Rewriter& graph, const Node& node, std::set<ValueId>& 
 /// The axes of its result along which a layer has a scale or a bias; none for other nodes.
 Shape parameter_axes(const Node& layer, int rank) {
   if (const auto* convolution = layer.as<Convolution>())
-    return {convolution->layout == Layout::nchw ? rank - 1 - convolution->geometry.spatial_axes : rank - 1};
+    return {convolution->layout == Layout::nchw ? rank - 1 - convolution->geometry.spatial_axes
+                                                : rank - 1};
   if (const auto* norm = layer.as<layers::GroupNorm>()) return {norm->axis};
   if (const auto* norm = layer.as<graph::LayerNorm>()) return norm->axes;
   return layer.as<layers::Dense>() ? Shape{rank - 1} : Shape();

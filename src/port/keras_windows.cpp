@@ -50,7 +50,9 @@ layers::Padding padding_of(const Axes& axes, PadMode mode, double value = 0) {
   return {along(&Axis::pad_before), along(&Axis::pad_after), mode, value};
 }
 
-std::string each(const Axes& axes, int64_t Axis::*field) { return tuple(sizes_of(axes, field)); }
+std::string each(const Axes& axes, int64_t Axis::*field) {
+  return tuple(sizes_of(axes, field));
+}
 
 bool is_causal(const Windows& windows, PadMode mode) {
   const Axis& axis = windows.axes[0];
@@ -67,7 +69,8 @@ class KerasWindows : KerasLayers {
     check_batched(convolution.batched);
     if (!script_.has_stored_weights())
       fail("a convolution whose filters are computed cannot be ported");
-    const Tensor kernel = oihw_view(data(kWeight), convolution.weight_layout).permute(inverse(to_oihw(geometry.spatial_axes)));
+    const Tensor kernel = oihw_view(data(kWeight), convolution.weight_layout)
+                              .permute(inverse(to_oihw(geometry.spatial_axes)));
     const Windows windows = windows_of(geometry, script_);
     const Axes& axes = windows.axes;
     if (convolution.transposed) return transposed(geometry, axes, kernel);
@@ -75,12 +78,14 @@ class KerasWindows : KerasLayers {
     // Keras refuses a stride together with a dilation, so that one is taken from the result.
     const bool strides_after = is_strided(axes) && is_dilated(axes);
     const Shape strides = sizes_of(axes, &Axis::stride);
-    const bool is_depthwise = geometry.groups > 1 && geometry.groups == geometry.in_channels && axes.size() < 3 && strides[0] == strides[axes.size() - 1];
+    const bool is_depthwise = geometry.groups > 1 && geometry.groups == geometry.in_channels &&
+                              axes.size() < 3 && strides[0] == strides[axes.size() - 1];
     std::optional<Form> form;
     if (is_causal(windows, geometry.pad_mode) && !is_depthwise && !strides_after) {
       form = {.argument = R"(, padding="causal")"};
     } else if (!is_padded(axes) || (geometry.pad_mode == PadMode::zeros && !strides_after)) {
-      form = windows.choose_form(strides_after ? std::vector{kValid} : std::vector{kValid, kSame}, script_);
+      form = windows.choose_form(strides_after ? std::vector{kValid} : std::vector{kValid, kSame},
+                                 script_);
     }
     if (!form) write(padding_of(windows.padded(script_), geometry.pad_mode));
     const std::string arguments =
@@ -89,17 +94,18 @@ class KerasWindows : KerasLayers {
 
     const int64_t multiplier = geometry.out_channels / geometry.groups;
     if (is_depthwise) {
- Shape by_channel = kernel.shape();
- by_channel[axes.size()] = geometry.groups;
- by_channel[axes.size() + 1] = multiplier;
+      Shape by_channel = kernel.shape();
+      by_channel[axes.size()] = geometry.groups;
+      by_channel[axes.size() + 1] = multiplier;
       weighted("conv",
-               fmt::format("DepthwiseConv{}D({}{}{}", axes.size(), compact(axes, &Axis::kernel), arguments,
+               fmt::format("DepthwiseConv{}D({}{}{}", axes.size(), compact(axes, &Axis::kernel),
+                           arguments,
                            multiplier > 1 ? fmt::format(", depth_multiplier={}", multiplier) : ""),
                kernel.reshape(by_channel));
     } else {
       weighted("conv",
-               fmt::format("Conv{}D({}, {}{}{}", axes.size(), geometry.out_channels, compact(axes, &Axis::kernel),
-                           arguments,
+               fmt::format("Conv{}D({}, {}{}{}", axes.size(), geometry.out_channels,
+                           compact(axes, &Axis::kernel), arguments,
                            geometry.groups > 1 ? fmt::format(", groups={}", geometry.groups) : ""),
                kernel);
     }
@@ -168,7 +174,7 @@ class KerasWindows : KerasLayers {
 
   void transposed(const ConvGeometry& geometry, Axes axes, Tensor kernel) {
     if (is_dilated(axes)) kernel = spread(kernel, axes);
- axes = with_gaps_as_taps(axes);
+    axes = with_gaps_as_taps(axes);
     bool same = true;
     bool lengthens = false;
     Axes cut = axes;
@@ -187,8 +193,8 @@ class KerasWindows : KerasLayers {
     }
     const int64_t filters = geometry.in_channels / geometry.groups;
     const std::string start =
-        fmt::format("Conv{}DTranspose({}, {}{}{}", axes.size(), filters, compact(axes, &Axis::kernel),
-                    keyword("strides", axes, &Axis::stride, 1),
+        fmt::format("Conv{}DTranspose({}, {}{}{}", axes.size(), filters,
+                    compact(axes, &Axis::kernel), keyword("strides", axes, &Axis::stride, 1),
                     same        ? kSame.argument
                     : lengthens ? ", output_padding=" + compact(extra)
                                 : "");
@@ -208,7 +214,8 @@ class KerasWindows : KerasLayers {
       }
       script_.apply("layers.Concatenate()([{}])", strings::join(groups));
     }
-    if (!same && is_padded(cut)) script_.apply("layers.Cropping{}D({})($)", axes.size(), sides(cut));
+    if (!same && is_padded(cut))
+      script_.apply("layers.Cropping{}D({})($)", axes.size(), sides(cut));
   }
 
   void pad_with_copies(const layers::Padding& padding, int axis) {
@@ -262,10 +269,16 @@ class KerasWindows : KerasLayers {
 
 }  // namespace
 
-void write_in_keras(const Convolution& convolution, Script& script) { KerasWindows(script).write(convolution); }
+void write_in_keras(const Convolution& convolution, Script& script) {
+  KerasWindows(script).write(convolution);
+}
 
-void write_in_keras(const Pooling& pooling, Script& script) { KerasWindows(script).write(pooling); }
+void write_in_keras(const Pooling& pooling, Script& script) {
+  KerasWindows(script).write(pooling);
+}
 
-void write_in_keras(const layers::Padding& padding, Script& script) { KerasWindows(script).write(padding); }
+void write_in_keras(const layers::Padding& padding, Script& script) {
+  KerasWindows(script).write(padding);
+}
 
 }  // namespace transom::porting

@@ -12,7 +12,6 @@
 #include "port/windows.hpp"
 #include "runtime/fail.hpp"
 
-
 namespace transom::porting {
 namespace {
 
@@ -71,7 +70,9 @@ class KerasWriter : KerasLayers {
     if (dropout.rate >= 1) fail("Keras's Dropout takes only a rate below 1");
     const Shape& shape = node().input().shape;
     const int rank = shape.rank();
-    if (has_spatial_axes(rank) && noise == order_axes({.batch = shape[0], .channels = shape[rank - 1]}, Layout::nhwc, rank - 2))
+    if (has_spatial_axes(rank) &&
+        noise ==
+            order_axes({.batch = shape[0], .channels = shape[rank - 1]}, Layout::nhwc, rank - 2))
       return script_.apply("layers.SpatialDropout{}D({})($)", rank - 2, number(dropout.rate));
     std::vector<std::string> sizes(noise.rank());
     for (int axis = 0; axis < noise.rank(); ++axis)
@@ -155,16 +156,21 @@ class KerasWriter : KerasLayers {
       is_whole &= axis.outputs % input[axis.axis] == 0;
     }
     const std::optional<size_t> choice = choose_sampling(resize, input, choices, true);
-    if (choice == size_t{0} && is_whole) return script_.apply("layers.UpSampling{}D({})($)", count, compact(factors));
+    if (choice == size_t{0} && is_whole)
+      return script_.apply("layers.UpSampling{}D({})($)", count, compact(factors));
     if (choice && count < 3) {
       // All else is for images, so a signal becomes one of a single row.
-      const auto for_image = [&](const Shape& numbers) { return count == 1 ? with_batch_axis(numbers) : numbers; };
+      const auto for_image = [&](const Shape& numbers) {
+        return count == 1 ? with_batch_axis(numbers) : numbers;
+      };
       if (count == 1) script_.apply("ops.expand_dims($, 1)");
       if (is_whole) {
-        script_.apply(R"(layers.UpSampling2D({}, interpolation="bilinear")($))", compact(for_image(factors)));
+        script_.apply(R"(layers.UpSampling2D({}, interpolation="bilinear")($))",
+                      compact(for_image(factors)));
       } else {
         // The layer Resizing would put the layers after it in training mode, under a plain call.
-        script_.apply("ops.image.resize($, {}{})", tuple(for_image(sizes)), *choice == 0 ? R"(, interpolation="nearest")" : "");
+        script_.apply("ops.image.resize($, {}{})", tuple(for_image(sizes)),
+                      *choice == 0 ? R"(, interpolation="nearest")" : "");
       }
       if (count == 1) script_.apply("ops.squeeze($, 1)");
       return;
@@ -173,7 +179,8 @@ class KerasWriter : KerasLayers {
     script_.add("# Keras has no resizing that samples these positions.");
     for (size_t i = 0; i < count; ++i) {
       const Resampling step = resampling(resize, i, input, Layout::nhwc);
-      script_.apply(R"(ops.einsum("{}", $, {}))", step.equation, constant({.name = step.name, .data = step.matrix}));
+      script_.apply(R"(ops.einsum("{}", $, {}))", step.equation,
+                    constant({.name = step.name, .data = step.matrix}));
     }
   }
 
@@ -223,7 +230,8 @@ class KerasWriter : KerasLayers {
 
   void operator()(const graph::Reduce& reduce) {
     const int rank = node().input().shape.rank();
-    if ((reduce.kind == Reduction::mean || reduce.kind == Reduction::max) && has_spatial_axes(rank) && reduce.axes == spatial_indices(rank, Layout::nhwc))
+    if ((reduce.kind == Reduction::mean || reduce.kind == Reduction::max) &&
+        has_spatial_axes(rank) && reduce.axes == spatial_indices(rank, Layout::nhwc))
       return pool_globally(reduce.kind == Reduction::max);
     constexpr std::array kFunctions{"sum", "mean", "max", "min", "prod", "sum"};
     script_.apply("ops.{}({}, axis={}, keepdims=True)",
@@ -278,7 +286,6 @@ class KerasWriter : KerasLayers {
         layer("prelu", "PReLU(" + (shared.rank() > 0 ? "shared_axes=" + list(shared) + ", " : ""),
               {{".alpha", slopes.reshape(sizes)}}));
   }
-
 };
 
 }  // namespace

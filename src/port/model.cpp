@@ -100,7 +100,8 @@ void use_keras_names(network::Lowered& lowered) {
   }
 }
 
-/// Four axes are always an image. Three and five are a signal and a volume where a layer takes those.
+/// Four axes are always an image. Three and five are a signal and a volume where a layer takes
+/// those.
 Shape moved_ranks_of(const network::Definition& network, const graph::Graph& lowered) {
   std::set<int64_t> ranks{4};
   for (const graph::Node& node : lowered.nodes) {
@@ -160,9 +161,9 @@ class Porter {
     const auto resized = [&](int64_t factor, int64_t more) {
       Shape shape = input_;
       for (const int64_t axis : spatial_indices(shape.rank(), network_.layout())) {
- int64_t& size = shape[static_cast<int>(axis)];
- size = size * factor + more;
- }
+        int64_t& size = shape[static_cast<int>(axis)];
+        size = size * factor + more;
+      }
       return shape;
     };
     grows_ = is_moved(input_) && try_lowering(resized(2, 0));
@@ -183,7 +184,8 @@ class Porter {
     every_batch_ =
         try_lowering(more) ? holds_for(more) : keeps_samples_apart(source.graph, input_[0]);
 
-    PortedModel ported{.weights = script.weights, .moved_ranks = moved_ranks_,
+    PortedModel ported{.weights = script.weights,
+                       .moved_ranks = moved_ranks_,
                        .notes = {script.notes.begin(), script.notes.end()}};
     for (const ValueId id : source.graph.inputs)
       ported.inputs.push_back(source.graph.values[id].shape);
@@ -246,7 +248,8 @@ class Porter {
   std::vector<std::string> sizes(const Shape& shape, bool as_python) const {
     std::vector<std::string> texts;
     for (const int64_t size : shape) texts.push_back(std::to_string(size));
-    if (every_batch_ && shape.rank() > 0 && shape[0] == input_[0]) texts[0] = as_python ? "None" : "N";
+    if (every_batch_ && shape.rank() > 0 && shape[0] == input_[0])
+      texts[0] = as_python ? "None" : "N";
     const Shape spatial = spatial_indices(shape.rank(), target_layout());
     for (int i = 0; every_size_ && shape.rank() == input_.rank() && i < spatial.rank(); ++i)
       texts[spatial[i]] = as_python ? "None" : axis_letters(spatial.rank()).substr(i, 1);
@@ -310,7 +313,8 @@ class Porter {
     if (grows_ && !every_size_) {
       const Shape size =
           from_axis(script.source.graph.values[script.source.graph.inputs[0]].shape, 2);
-      require("2:", tuple(size), fmt::format("{}s of {}", sample_name(size.rank()), to_string(size)));
+      require("2:", tuple(size),
+              fmt::format("{}s of {}", sample_name(size.rank()), to_string(size)));
     }
     if (!every_batch_)
       require("0", std::to_string(input_[0]), fmt::format("a batch of {}", input_[0]));

@@ -20,7 +20,9 @@ Shape sides(const Axes& axes) {
   return all;
 }
 
-std::string pads(const Axes& axes) { return "pads=" + list(sides(axes)); }
+std::string pads(const Axes& axes) {
+  return "pads=" + list(sides(axes));
+}
 
 /// Python tells a float attribute from an int by its decimal point.
 std::string real(double number) {
@@ -209,7 +211,8 @@ class OnnxWriter {
     script_.every_size = source_.grows;
     std::vector<std::string> factors{"1.0", "1.0"};
     for (const auto& axis : resize.axes) factors.push_back(real(axis.scale));
-    const std::string scales = add("Constant", {}, {"value_floats=[" + strings::join(factors) + "]"});
+    const std::string scales =
+        add("Constant", {}, {"value_floats=[" + strings::join(factors) + "]"});
     constexpr std::array kCoordinates{"asymmetric", "half_pixel", "align_corners"};
     Attributes attributes{
         *choice == 0 ? R"(mode="nearest")" : R"(mode="linear")",
@@ -257,9 +260,7 @@ class OnnxWriter {
 
   void pad(const Axes& axes, PadMode mode, double value = 0) {
     constexpr std::array kModes{"constant", "reflect", "edge", "wrap"};
-    apply("Pad",
-          {constant(sides(axes)),
-           value == 0 ? "" : constant(value), last_axes(axes.size())},
+    apply("Pad", {constant(sides(axes)), value == 0 ? "" : constant(value), last_axes(axes.size())},
           {fmt::format(R"(mode="{}")", kModes[static_cast<int>(mode)])});
   }
 
@@ -272,22 +273,26 @@ class OnnxWriter {
       taps.push_back({.pad_after = more});
       axis.kernel += more;
     }
-    return is_padded(taps) ? add("Pad", {weights, constant(sides(taps)), "", last_axes(axes.size())}) : weights;
+    return is_padded(taps)
+               ? add("Pad", {weights, constant(sides(taps)), "", last_axes(axes.size())})
+               : weights;
   }
 
   /// ONNX Runtime gets auto_pad wrong with dilation, and with a stride beyond the kernel.
   std::string padding(const Windows& windows) {
     const Axes& axes = windows.axes;
-    const bool safe = !is_dilated(axes) && std::all_of(axes.begin(), axes.end(), [](const Axis& axis) { return axis.kernel >= axis.stride; });
+    const bool safe = !is_dilated(axes) &&
+                      std::all_of(axes.begin(), axes.end(),
+                                  [](const Axis& axis) { return axis.kernel >= axis.stride; });
     return windows.padding_varies() && safe ? R"(auto_pad="SAME_UPPER")"
                                             : pads(windows.padded(script_));
   }
 
   void across(const PoolGeometry& geometry) {
-    
     const bool channels = geometry.channel_window > 1;
     script_.every_size = false;
-    Shape runs = channels ? Shape{0, -1, geometry.channel_window} : Shape{-1, geometry.batch_window, geometry.channels};
+    Shape runs = channels ? Shape{0, -1, geometry.channel_window}
+                          : Shape{-1, geometry.batch_window, geometry.channels};
     for (const Axis& axis : axes_of(geometry)) runs.push_back(axis.input);
     apply("Reshape", {constant(runs)});
     apply("ReduceMax", {constant(Shape{channels ? 2 : 1})}, {"keepdims=0"});

@@ -42,17 +42,21 @@ struct Source {
 graph::Graph gather_layers(graph::Graph graph, bool is_onnx);
 
 /// The same computation in `target`'s order, as are its inputs and outputs whose rank is among
-/// `moved_ranks`. Weights that have data are rearranged; a `Transpose` is left only where that cannot
-/// do. A norm gets its axes where `target`'s layers have them, and a `Resize` gets all the spatial axes.
+/// `moved_ranks`. Weights that have data are rearranged; a `Transpose` is left only where that
+/// cannot do. A norm gets its axes where `target`'s layers have them, and a `Resize` gets all the
+/// spatial axes.
 graph::Graph change_layout(const graph::Graph& source, Layout target, const Shape& moved_ranks);
 
 /// Whether a batch of signals, images or volumes may have this rank.
-inline bool has_spatial_axes(int rank) { return rank > 2 && rank <= 2 + kMaxSpatialAxes; }
+inline bool has_spatial_axes(int rank) {
+  return rank > 2 && rank <= 2 + kMaxSpatialAxes;
+}
 
 /// The spatial axes of such a batch, by their indices.
 inline Shape spatial_indices(int rank, Layout layout) {
   Shape indices;
-  for (int axis = 2; axis < rank; ++axis) indices.push_back(layout == Layout::nchw ? axis : axis - 1);
+  for (int axis = 2; axis < rank; ++axis)
+    indices.push_back(layout == Layout::nchw ? axis : axis - 1);
   return indices;
 }
 

@@ -24,7 +24,8 @@ std::string sides(const Axes& axes) {
 
 /// Such as "tf.range(size[1])[:, None, None]", which broadcasts along that spatial axis.
 std::string positions(int axis, int spatial_axes) {
-  return fmt::format("tf.range(size[{}])[:{}]", axis + 1, strings::join(std::vector<std::string>(spatial_axes - axis, ", None"), ""));
+  return fmt::format("tf.range(size[{}])[:{}]", axis + 1,
+                     strings::join(std::vector<std::string>(spatial_axes - axis, ", None"), ""));
 }
 
 /// Such as ":, :, ", which passes over so many axes in an index.
@@ -87,9 +88,11 @@ struct TfWriter {
     }
     // `conv3d` alone wants a stride for the batch and the channels too.
     const Shape strides = sizes_of(axes, &Axis::stride);
-    const std::string stride = dilates_volume ? ""
-                               : axes.size() == 3 ? "strides=" + list({1, strides[0], strides[1], strides[2], 1}) + ", "
-                               : fmt::format("stride{}={}, ", axes.size() == 1 ? "" : "s", compact(strides));
+    const std::string stride =
+        dilates_volume ? ""
+        : axes.size() == 3
+            ? "strides=" + list({1, strides[0], strides[1], strides[2], 1}) + ", "
+            : fmt::format("stride{}={}, ", axes.size() == 1 ? "" : "s", compact(strides));
     apply_by_groups(dilates_volume ? "convolution" : fmt::format("conv{}d", axes.size()),
                     stride + "padding=" + padding + keyword("dilations", axes, &Axis::dilation, 1),
                     axes.size() == 3 ? convolution.geometry.groups : 1);
@@ -97,17 +100,19 @@ struct TfWriter {
     add_bias();
   }
 
-  void apply_by_groups(const std::string& function, const std::string& arguments, int64_t groups) const {
+  void apply_by_groups(const std::string& function, const std::string& arguments,
+                       int64_t groups) const {
     if (groups == 1) return script.add("x = tf.nn.{}(x, w, {})", function, arguments);
     script.add("groups = zip(tf.split(x, {0}, axis=-1), tf.split(w, {0}, axis=-1))", groups);
     script.add("x = [tf.nn.{}(*group, {}) for group in groups]", function, arguments);
     script.add("x = tf.concat(x, axis=-1)");
   }
 
-  /// For images a list of pairs is an argument too, and for others it is a line before. So a name is
-  /// used only where it holds at every size. `filling` goes to tf.pad.
+  /// For images a list of pairs is an argument too, and for others it is a line before. So a name
+  /// is used only where it holds at every size. `filling` goes to tf.pad.
   std::string padding_argument(std::string_view filling, bool may_name = true) const {
-    const std::optional<Form> form = windows().steady_form(may_name ? std::vector{kValid, kSame} : std::vector{kValid});
+    const std::optional<Form> form =
+        windows().steady_form(may_name ? std::vector{kValid, kSame} : std::vector{kValid});
     if (form) return form->argument;
     const Axes axes = windows().padded(script);
     if (axes.size() == 2) return sides(axes);
@@ -156,14 +161,18 @@ struct TfWriter {
     std::vector<std::string> sizes;
     for (const Axis& axis : axes) {
       const int64_t size = axis.input + (crops_after ? axis.pad_before + axis.pad_after : 0);
-      sizes.push_back(source.grows ? linear(axis.stride, fmt::format("size[{}]", sizes.size() + 1), size - axis.stride * axis.output)
+      sizes.push_back(source.grows ? linear(axis.stride, fmt::format("size[{}]", sizes.size() + 1),
+                                            size - axis.stride * axis.output)
                                    : std::to_string(size));
     }
     script.add("size = tf.shape(x)");
-    script.add("shape = [size[0], {}, {}]", strings::join(sizes, ", "), geometry.in_channels / geometry.groups);
+    script.add("shape = [size[0], {}, {}]", strings::join(sizes, ", "),
+               geometry.in_channels / geometry.groups);
     apply_by_groups(fmt::format("conv{}d_transpose", axes.size()),
                     fmt::format("shape, strides={}, padding={}", compact(axes, &Axis::stride),
-                                !is_padded(axes) || crops_after ? kValid.argument : same ? kSame.argument : sides(axes)),
+                                !is_padded(axes) || crops_after ? kValid.argument
+                                : same                          ? kSame.argument
+                                                                : sides(axes)),
                     geometry.groups);
     if (crops_after) script.apply("{}", sliced(cropping_ranges(axes), Layout::nhwc));
   }
@@ -172,7 +181,8 @@ struct TfWriter {
     const PoolGeometry& geometry = pooling.geometry;
     if (geometry.channel_window > 1) {
       script.add(R"(x = tf.nn.max_pool(x, ksize={0}, strides={0}, padding="VALID"))",
-                 list(order_axes({.channels = geometry.channel_window}, Layout::nhwc, geometry.spatial_axes)));
+                 list(order_axes({.channels = geometry.channel_window}, Layout::nhwc,
+                                 geometry.spatial_axes)));
     } else if (geometry.batch_window > 1) {
       script.add("x = tf.reduce_max([x[i::{0}] for i in range({0})], axis=0)",
                  geometry.batch_window);
@@ -195,11 +205,14 @@ struct TfWriter {
     const Axes axes = windows().padded(script);
     if (is_padded(axes)) script.add("x = tf.pad(x, {}{})", sides(axes), kLowest);
     script.add("def taps(kernel, stride, gap):");
-    script.add("    return [slice(i * gap, (i + 1 - kernel) * gap or None, stride) for i in range(kernel)]");
+    script.add(
+        "    return [slice(i * gap, (i + 1 - kernel) * gap or None, stride) for i in "
+        "range(kernel)]");
     script.add("");
     script.add("windows = x[None]");
     for (int i = axes.size(); i-- > 0;) {
-      script.add("windows = tf.concat([windows[{}s] for s in taps({}, {}, {})], 0)", whole_axes(i + 2), axes[i].kernel, axes[i].stride, axes[i].dilation);
+      script.add("windows = tf.concat([windows[{}s] for s in taps({}, {}, {})], 0)",
+                 whole_axes(i + 2), axes[i].kernel, axes[i].stride, axes[i].dilation);
     }
     script.add("x = tf.reduce_max(windows, axis=0)");
     return axes;
@@ -207,12 +220,14 @@ struct TfWriter {
 
   void maximum_with_indices(const Pooling& pooling) const {
     const std::optional<Form> form =
-        is_dilated(windows().axes) || pooling.geometry.spatial_axes != 2 ? std::nullopt : windows().choose_form({kValid, kSame}, script);
+        is_dilated(windows().axes) || pooling.geometry.spatial_axes != 2
+            ? std::nullopt
+            : windows().choose_form({kValid, kSame}, script);
     if (form) {
       script.add("x, indices = tf.nn.max_pool_with_argmax(x, {}, padding={}{})",
                  window(windows().axes), form->argument,
                  pooling.indexing == Indexing::batch ? ", include_batch_in_index=True" : "");
-      if (pooling.indexing == Indexing::axes) script.add("indices = indices // x.shape[3]");
+      if (pooling.indexing == Indexing::plane) script.add("indices = indices // x.shape[3]");
       return;
     }
     // Only PyTorch's calls come here, which count within a channel.
@@ -222,8 +237,11 @@ struct TfWriter {
     int64_t inner_taps = sizes_of(axes, &Axis::kernel).elements();
     for (int i = 0; i < axes.size(); ++i) {
       inner_taps /= axes[i].kernel;
-      script.add("start = {}", linear(axes[i].stride, positions(i, axes.size()), -axes[i].pad_before));
-      script.add("indices = {}start + tap // {} % {} * {}", i == 0 ? "" : fmt::format("indices * sizes[{}] + ", i + 1), inner_taps, axes[i].kernel, axes[i].dilation);
+      script.add("start = {}",
+                 linear(axes[i].stride, positions(i, axes.size()), -axes[i].pad_before));
+      script.add("indices = {}start + tap // {} % {} * {}",
+                 i == 0 ? "" : fmt::format("indices * sizes[{}] + ", i + 1), inner_taps,
+                 axes[i].kernel, axes[i].dilation);
     }
     script.add(R"(indices = tf.where(x > float("-inf"), indices, -1))");
   }
@@ -250,7 +268,8 @@ struct TfWriter {
     const Axes axes = windows().axes;
     script.every_size = !source.grows;
     if (windows().is_global()) {
-      return script.add("x = {}(x, axis={}, keepdims=True)", reduce, list(spatial_indices(input().rank(), Layout::nhwc)));
+      return script.add("x = {}(x, axis={}, keepdims=True)", reduce,
+                        list(spatial_indices(input().rank(), Layout::nhwc)));
     }
     if (const std::optional<Axes> plain = windows().as_plain()) {
       script.every_size = false;
@@ -262,7 +281,8 @@ struct TfWriter {
         "    return [slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]");
     script.add("");
     for (int i = 0; i < axes.size(); ++i) {
-      script.add("x = tf.stack([{0}(x[{1}s], {2}) for s in windows(x.shape[{2}], {3})], {2})", reduce, whole_axes(i + 1), i + 1, axes[i].output);
+      script.add("x = tf.stack([{0}(x[{1}s], {2}) for s in windows(x.shape[{2}], {3})], {2})",
+                 reduce, whole_axes(i + 1), i + 1, axes[i].output);
     }
   }
 
@@ -272,13 +292,14 @@ struct TfWriter {
     const int64_t pixels = sizes.elements();
     script.every_size = false;
     script.add("images = tf.shape(x, tf.int64)[0]");
-    script.add("pixels = tf.reshape(tf.range(images), {}) * {} + indices", list(order_axes({.batch = -1}, Layout::nhwc, sizes.rank())), pixels);
+    script.add("pixels = tf.reshape(tf.range(images), {}) * {} + indices",
+               list(order_axes({.batch = -1}, Layout::nhwc, sizes.rank())), pixels);
     script.add("cells = tf.reshape(pixels * {0} + tf.range({0}, dtype=tf.int64), [-1, 1])",
                geometry.channels);
     script.add("zeros = tf.zeros([images * {}], x.dtype)", pixels * geometry.channels);
     script.add("x = tf.tensor_scatter_nd_update(zeros, cells, tf.reshape(x, [-1]))");
-    script.add("x = tf.reshape(x, {})",
-               list(order_axes(ImageAxes::of(-1, sizes, geometry.channels), Layout::nhwc, sizes.rank())));
+    script.add("x = tf.reshape(x, {})", list(order_axes(ImageAxes::of(-1, sizes, geometry.channels),
+                                                        Layout::nhwc, sizes.rank())));
   }
 
   void operator()(const layers::Dropout& dropout) const {
@@ -332,8 +353,7 @@ struct TfWriter {
 
   void operator()(const layers::Padding& padding) const {
     const std::optional<Axes> axes = padded_axes(padding, Layout::nhwc);
-    if (!axes)
-      fail("only the padding of spatial axes can be ported to TensorFlow");
+    if (!axes) fail("only the padding of spatial axes can be ported to TensorFlow");
     if (padding.mode != PadMode::zeros) return pad_with_copies(padding.mode, *axes);
     script.add("x = tf.pad(x, {}{})", sides(*axes),
                padding.value == 0 ? "" : ", constant_values=" + number(padding.value));
@@ -365,17 +385,24 @@ struct TfWriter {
       fail("TensorFlow interpolates by the output's size, which this scale does not give");
     script.every_size = !source.grows;
     const auto resized = [&](const std::string& size) {
-      return fmt::format(fmt::runtime(*choice == 0 ? "tf.image.resize(x, {})" : "tf.raw_ops.ResizeBilinear(images=x, size={}, align_corners=True)"), size);
+      return fmt::format(
+          fmt::runtime(*choice == 0
+                           ? "tf.image.resize(x, {})"
+                           : "tf.raw_ops.ResizeBilinear(images=x, size={}, align_corners=True)"),
+          size);
     };
-    if (resize.axes.size() == 2) return script.add("x = {}", resized(list({resize.axes[0].outputs, resize.axes[1].outputs})));
-    script.add("# TensorFlow resizes only images, so each axis in turn becomes the height of some.");
+    if (resize.axes.size() == 2)
+      return script.add("x = {}", resized(list({resize.axes[0].outputs, resize.axes[1].outputs})));
+    script.add(
+        "# TensorFlow resizes only images, so each axis in turn becomes the height of some.");
     script.add("def resize(x, axis, size):");
     script.add("    before, after = tf.shape(x)[:axis], tf.shape(x)[axis + 1 :]");
     script.add("    x = tf.reshape(x, [tf.reduce_prod(before), -1, 1, tf.reduce_prod(after)])");
     script.add("    x = {}", resized("[size, 1]"));
     script.add("    return tf.reshape(x, tf.concat([before, [size], after], 0))");
     script.add("");
-    for (const auto& axis : resize.axes) script.add("x = resize(x, {}, {})", axis.axis, axis.outputs);
+    for (const auto& axis : resize.axes)
+      script.add("x = resize(x, {}, {})", axis.axis, axis.outputs);
   }
 };
 

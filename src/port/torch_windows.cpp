@@ -31,7 +31,10 @@ std::string sides(const Axes& axes) {
 
 /// The form that pads both ends of each axis as the layer pads its beginning.
 Form symmetric(const Axes& axes, SizeRule rule = SizeRule::floor) {
-  Form form{rule, {}, keyword("padding", axes, &Axis::pad_before, 0) + (rule == SizeRule::ceil ? ", ceil_mode=True" : "")};
+  Form form{rule,
+            {},
+            keyword("padding", axes, &Axis::pad_before, 0) +
+                (rule == SizeRule::ceil ? ", ceil_mode=True" : "")};
   for (int i = 0; i < axes.size(); ++i) form.padding[i] = axes[i].pad_before;
   return form;
 }
@@ -45,7 +48,9 @@ class TorchWindows : TorchLayers {
     const Axes& axes = windows.axes;
     if (source_.is_call && convolution.weight_layout != WeightLayout::oihw) {
       const bool is_depthwise = convolution.weight_layout == WeightLayout::hwcm;
-      script_.add("w = torch.as_tensor(w){}.permute{}", is_depthwise ? ".reshape" + tuple(as_grouped_filters(axes)) : "", tuple(to_oihw(axes.size())));
+      script_.add("w = torch.as_tensor(w){}.permute{}",
+                  is_depthwise ? ".reshape" + tuple(as_grouped_filters(axes)) : "",
+                  tuple(to_oihw(axes.size())));
     }
     if (convolution.transposed) return transposed(convolution, axes);
 
@@ -84,8 +89,9 @@ class TorchWindows : TorchLayers {
   void write(const layers::Unpooling& unpooling) {
     const Axes axes = windows_of(unpooling.pooling.geometry, script_).axes;
     script_.every_size = source_.grows;
-    script_.apply("F.max_unpool{}d($, indices, {}, stride={}{}{})", axes.size(), compact(axes, &Axis::kernel),
-                  compact(axes, &Axis::stride), symmetric(axes).argument,
+    script_.apply("F.max_unpool{}d($, indices, {}, stride={}{}{})", axes.size(),
+                  compact(axes, &Axis::kernel), compact(axes, &Axis::stride),
+                  symmetric(axes).argument,
                   source_.grows ? "" : ", output_size=" + list(sizes_of(axes, &Axis::input)));
   }
 
@@ -98,7 +104,8 @@ class TorchWindows : TorchLayers {
     script_.require(kPadSame);
     Shape extents;
     for (const Axis& axis : axes) extents.push_back(axis.extent());
-    return fmt::format("pad_same({}, {}, {}{})", input, tuple(extents), tuple(sizes_of(axes, &Axis::stride)), arguments);
+    return fmt::format("pad_same({}, {}, {}{})", input, tuple(extents),
+                       tuple(sizes_of(axes, &Axis::stride)), arguments);
   }
 
   void convolve(const Convolution& convolution, const Axes& axes, const std::string& padding) {
@@ -108,24 +115,27 @@ class TorchWindows : TorchLayers {
         keyword("dilation", axes, &Axis::dilation, 1) +
         (geometry.groups > 1 ? fmt::format(", groups={}", geometry.groups) : "");
     if (source_.is_call) {
-      return script_.apply("F.conv{}{}d($, w{}{})", convolution.transposed ? "_transpose" : "", axes.size(),
-                           bias(), arguments);
+      return script_.apply("F.conv{}{}d($, w{}{})", convolution.transposed ? "_transpose" : "",
+                           axes.size(), bias(), arguments);
     }
     if (!script_.has_stored_weights())
       fail("a convolution whose filters are computed cannot be ported");
-    const std::string definition =
-        fmt::format("nn.Conv{}{}d({}, {}, {}{}{})", convolution.transposed ? "Transpose" : "", axes.size(),
-                    convolution.transposed ? geometry.out_channels : geometry.in_channels,
-                    convolution.transposed ? geometry.in_channels : geometry.out_channels,
-                    compact(axes, &Axis::kernel), arguments, bias_argument());
+    const std::string definition = fmt::format(
+        "nn.Conv{}{}d({}, {}, {}{}{})", convolution.transposed ? "Transpose" : "", axes.size(),
+        convolution.transposed ? geometry.out_channels : geometry.in_channels,
+        convolution.transposed ? geometry.in_channels : geometry.out_channels,
+        compact(axes, &Axis::kernel), arguments, bias_argument());
     script_.apply("{}($)", module("conv", definition,
                                   with_bias(oihw_view(data(kWeight), convolution.weight_layout))));
   }
 
   void transposed(const Convolution& convolution, const Axes& axes) {
     if (source_.is_call) script_.every_size = source_.grows;
-    const auto output_padding = [](const Shape& cells) { return compact(cells) == "0" ? "" : ", output_padding=" + compact(cells); };
-    // The output_padding with the layer's own padding, and without any, where `cut` is cropped afterwards.
+    const auto output_padding = [](const Shape& cells) {
+      return compact(cells) == "0" ? "" : ", output_padding=" + compact(cells);
+    };
+    // The output_padding with the layer's own padding, and without any, where `cut` is cropped
+    // afterwards.
     Shape extra;
     Shape lengthening;
     Axes cut = axes;
@@ -139,7 +149,8 @@ class TorchWindows : TorchLayers {
       lengthening.push_back(std::max<int64_t>(beyond, 0));
       axis.pad_after = std::max<int64_t>(-beyond, 0);
     }
-    if (is_allowed) return convolve(convolution, axes, symmetric(axes).argument + output_padding(extra));
+    if (is_allowed)
+      return convolve(convolution, axes, symmetric(axes).argument + output_padding(extra));
     convolve(convolution, axes, output_padding(lengthening));
     script_.apply("{}", sliced(cropping_ranges(cut), Layout::nchw));
   }
@@ -150,11 +161,13 @@ class TorchWindows : TorchLayers {
     for (const Axis& axis : axes) {
       if (axis.pad_before > axis.kernel / 2) return std::nullopt;
       // avg_pool3d refuses an input that is smaller than its window, whatever the padding.
-      const bool may_be_smaller = axis.input < axis.kernel || (windows.rule == SizeRule::same && axis.kernel > 1);
+      const bool may_be_smaller =
+          axis.input < axis.kernel || (windows.rule == SizeRule::same && axis.kernel > 1);
       if (is_average && axes.size() == 3 && may_be_smaller) return std::nullopt;
     }
     // An average that counts its padding also needs the same padding at the end.
-    if (is_average && pooling.divisor == Divisor::padded_taps && !is_symmetric(axes)) return std::nullopt;
+    if (is_average && pooling.divisor == Divisor::padded_taps && !is_symmetric(axes))
+      return std::nullopt;
     return windows.choose_form({symmetric(axes), symmetric(axes, SizeRule::ceil)}, script_);
   }
 
@@ -167,10 +180,11 @@ class TorchWindows : TorchLayers {
 
   void maximum(const Pooling& pooling, const Windows& windows, const std::string& window,
                const std::optional<Form>& form) {
-    const bool renumber = source_.returns_indices && pooling.indexing != Indexing::axes;
+    const bool renumber = source_.returns_indices && pooling.indexing != Indexing::plane;
     if (renumber) script_.add("images, channels, height, width = x.shape");
     if (!form) script_.apply("{}", padded("$", windows, R"(, value=float("-inf"))"));
-    pool(fmt::format("F.max_pool{}d($, {}{}{}", windows.axes.size(), window, form ? form->argument : "",
+    pool(fmt::format("F.max_pool{}d($, {}{}{}", windows.axes.size(), window,
+                     form ? form->argument : "",
                      keyword("dilation", windows.axes, &Axis::dilation, 1)));
     // Only TensorFlow's images are numbered otherwise.
     if (!renumber) return;
@@ -207,17 +221,25 @@ class TorchWindows : TorchLayers {
     // The divisor leaves out the padding. avg_pool1d cannot sum, but two means have the same ratio.
     const std::string sums = window + (windows.axes.size() == 1 ? "" : ", divisor_override=1");
     script_.add("cells = {}({}, {})", function,
-                padded(fmt::format("torch.ones_like({})", script_.tensor(node().node.inputs[0])), windows, ""), sums);
+                padded(fmt::format("torch.ones_like({})", script_.tensor(node().node.inputs[0])),
+                       windows, ""),
+                sums);
     script_.apply("{}({}, {}) / cells", function, padded("$", windows, ""), sums);
   }
 };
 
 }  // namespace
 
-void write_in_torch(const Convolution& convolution, Script& script) { TorchWindows(script).write(convolution); }
+void write_in_torch(const Convolution& convolution, Script& script) {
+  TorchWindows(script).write(convolution);
+}
 
-void write_in_torch(const Pooling& pooling, Script& script) { TorchWindows(script).write(pooling); }
+void write_in_torch(const Pooling& pooling, Script& script) {
+  TorchWindows(script).write(pooling);
+}
 
-void write_in_torch(const layers::Unpooling& unpooling, Script& script) { TorchWindows(script).write(unpooling); }
+void write_in_torch(const layers::Unpooling& unpooling, Script& script) {
+  TorchWindows(script).write(unpooling);
+}
 
 }  // namespace transom::porting

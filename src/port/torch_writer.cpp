@@ -16,8 +16,6 @@
 namespace transom::porting {
 namespace {
 
-
-
 // Python's keywords, and what a `torch.nn.Module` has already.
 constexpr std::string_view kReserved =
     "and as assert async await break class continue def del elif else except finally for from "
@@ -58,9 +56,14 @@ class TorchWriter : TorchLayers {
       return script_.apply("$ * F.dropout($.new_ones({}), {}{})", list(noise), dropout.rate,
                            training);
     }
-    const bool drops_channels = has_spatial_axes(shape.rank()) && noise == order_axes({.batch = shape[0], .channels = shape[1]}, Layout::nchw, shape.rank() - 2);
+    const bool drops_channels = has_spatial_axes(shape.rank()) &&
+                                noise == order_axes({.batch = shape[0], .channels = shape[1]},
+                                                    Layout::nchw, shape.rank() - 2);
     const std::string layer =
-        module("dropout", fmt::format("nn.Dropout{}({})", drops_channels ? fmt::format("{}d", shape.rank() - 2) : "", rate), {});
+        module("dropout",
+               fmt::format("nn.Dropout{}({})",
+                           drops_channels ? fmt::format("{}d", shape.rank() - 2) : "", rate),
+               {});
     if (noise.rank() == 0 || drops_channels) return script_.wrap(layer + "($)");
     std::vector<std::string> sizes(noise.rank());
     for (int axis = 0; axis < noise.rank(); ++axis)
@@ -139,9 +142,11 @@ class TorchWriter : TorchLayers {
   void operator()(const layers::Padding& padding) {
     const int rank = padding.before.rank();
     std::vector<std::string> amounts;
-    for (int axis = rank - 1; axis >= 0; --axis) amounts.push_back(fmt::format("{}, {}", padding.before[axis], padding.after[axis]));
+    for (int axis = rank - 1; axis >= 0; --axis)
+      amounts.push_back(fmt::format("{}, {}", padding.before[axis], padding.after[axis]));
     // With copies, it takes a pair for each spatial axis.
-    while (std::ssize(amounts) > std::max(rank - 2, 1) && amounts.back() == "0, 0") amounts.pop_back();
+    while (std::ssize(amounts) > std::max(rank - 2, 1) && amounts.back() == "0, 0")
+      amounts.pop_back();
     if (padding.mode != PadMode::zeros && std::ssize(amounts) > std::min(rank - 1, kMaxSpatialAxes))
       fail("PyTorch pads with copies only along the spatial axes");
     const bool has_value = padding.mode == PadMode::zeros && padding.value != 0;
@@ -167,7 +172,8 @@ class TorchWriter : TorchLayers {
         {.filter = kCubic, .coordinates = Coordinates::align_corners}};
     constexpr std::array kArguments{"",
                                     R"(, mode="nearest-exact")",
-                                    R"(, mode="{}linear")", R"(, mode="{}linear", align_corners=True)",
+                                    R"(, mode="{}linear")",
+                                    R"(, mode="{}linear", align_corners=True)",
                                     R"(, mode="bilinear", antialias=True)",
                                     R"(, mode="bicubic")",
                                     R"(, mode="bicubic", align_corners=True)"};
@@ -184,7 +190,8 @@ class TorchWriter : TorchLayers {
     }
     // A model's scale that is no round number has been worked out from a size.
     const auto is_round = [](double scale) { return scale * 8 == std::floor(scale * 8); };
-    const bool names_size = source_.is_call ? !source_.grows : !std::all_of(scales.begin(), scales.end(), is_round);
+    const bool names_size =
+        source_.is_call ? !source_.grows : !std::all_of(scales.begin(), scales.end(), is_round);
     for (const bool by_size : {names_size, !names_size}) {
       const std::optional<size_t> choice = choose_sampling(resize, input, choices, by_size);
       const auto reaches = [&](const auto& axis) {
@@ -192,16 +199,20 @@ class TorchWriter : TorchLayers {
       };
       if (!choice || !(by_size || std::all_of(axes.begin(), axes.end(), reaches))) continue;
       if (by_size != names_size) script_.every_size = false;
-      return script_.apply("F.interpolate($, {}{})",
-                           by_size ? "size=" + compact(sizes)
-                                   : fmt::format(fmt::runtime(axes.size() == 1 ? "scale_factor={}" : "scale_factor=({})"), fmt::join(scales, ", ")),
-                           fmt::format(fmt::runtime(kArguments[*choice]), kPrefixes.at(axes.size() - 1)));
+      return script_.apply(
+          "F.interpolate($, {}{})",
+          by_size ? "size=" + compact(sizes)
+                  : fmt::format(
+                        fmt::runtime(axes.size() == 1 ? "scale_factor={}" : "scale_factor=({})"),
+                        fmt::join(scales, ", ")),
+          fmt::format(fmt::runtime(kArguments[*choice]), kPrefixes.at(axes.size() - 1)));
     }
     if (source_.is_call) script_.refuse("PyTorch");
     script_.every_size = false;
     for (size_t i = 0; i < axes.size(); ++i) {
       const Resampling step = resampling(resize, i, input, Layout::nchw);
-      script_.apply(R"(torch.einsum("{}", $, {}))", step.equation, constant({.name = step.name, .data = step.matrix}));
+      script_.apply(R"(torch.einsum("{}", $, {}))", step.equation,
+                    constant({.name = step.name, .data = step.matrix}));
     }
   }
 
@@ -256,7 +267,8 @@ class TorchWriter : TorchLayers {
 
   void operator()(const graph::Reduce& reduce) {
     const int rank = node().input().shape.rank();
-    if (reduce.kind == Reduction::mean && has_spatial_axes(rank) && reduce.axes == spatial_indices(rank, Layout::nchw))
+    if (reduce.kind == Reduction::mean && has_spatial_axes(rank) &&
+        reduce.axes == spatial_indices(rank, Layout::nchw))
       return script_.apply("F.adaptive_avg_pool{}d($, 1)", rank - 2);
     if (reduce.kind == Reduction::product) {
       for (const int64_t axis : reduce.axes) script_.apply("$.prod({}, keepdim=True)", axis);
@@ -312,7 +324,6 @@ class TorchWriter : TorchLayers {
                                          : "weight") +
                  "($)");
   }
-
 };
 
 }  // namespace

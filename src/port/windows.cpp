@@ -42,7 +42,9 @@ std::optional<Form> find_form(const Windows& windows, const std::vector<Form>& f
   };
   for (const Form& form : forms) {
     const Shape all = all_axes(windows.axes.size());
- if (std::all_of(all.begin(), all.end(), [&](int64_t i) { return fits(form, static_cast<int>(i)); })) return form;
+    if (std::all_of(all.begin(), all.end(),
+                    [&](int64_t i) { return fits(form, static_cast<int>(i)); }))
+      return form;
   }
   return std::nullopt;
 }
@@ -72,7 +74,8 @@ std::optional<Form> Windows::choose_form(const std::vector<Form>& forms, Script&
 }
 
 bool Windows::padding_varies() const {
-  return std::any_of(axes.begin(), axes.end(), [&](const Axis& axis) { return !steady_padding(axis, rule); });
+  return std::any_of(axes.begin(), axes.end(),
+                     [&](const Axis& axis) { return !steady_padding(axis, rule); });
 }
 
 Axes Windows::padded(Script& script) const {
@@ -136,16 +139,21 @@ std::optional<Axes> padded_axes(const layers::Padding& padding, Layout layout) {
 }
 
 bool differs_from(int64_t usual, const Axes& axes, int64_t Axis::*field) {
-  return std::any_of(axes.begin(), axes.end(), [&](const Axis& axis) { return axis.*field != usual; });
+  return std::any_of(axes.begin(), axes.end(),
+                     [&](const Axis& axis) { return axis.*field != usual; });
 }
 
 bool is_padded(const Axes& axes) {
   return differs_from(0, axes, &Axis::pad_before) || differs_from(0, axes, &Axis::pad_after);
 }
 
-bool is_dilated(const Axes& axes) { return differs_from(1, axes, &Axis::dilation); }
+bool is_dilated(const Axes& axes) {
+  return differs_from(1, axes, &Axis::dilation);
+}
 
-bool is_strided(const Axes& axes) { return differs_from(1, axes, &Axis::stride); }
+bool is_strided(const Axes& axes) {
+  return differs_from(1, axes, &Axis::stride);
+}
 
 bool is_symmetric(const Axes& axes) {
   return sizes_of(axes, &Axis::pad_before) == sizes_of(axes, &Axis::pad_after);
@@ -183,7 +191,8 @@ std::string sliced(const std::vector<std::string>& ranges, Layout layout) {
 std::vector<std::string> cropping_ranges(const Axes& axes) {
   const auto unless_zero = [](int64_t index) { return index == 0 ? "" : std::to_string(index); };
   std::vector<std::string> ranges;
-  for (const Axis& axis : axes) ranges.push_back(unless_zero(axis.pad_before) + ":" + unless_zero(-axis.pad_after));
+  for (const Axis& axis : axes)
+    ranges.push_back(unless_zero(axis.pad_before) + ":" + unless_zero(-axis.pad_after));
   return ranges;
 }
 
@@ -193,8 +202,7 @@ std::vector<std::string> striding_ranges(const Axes& axes) {
   return ranges;
 }
 
-std::string keyword(std::string_view name, const Axes& axes, int64_t Axis::*field,
-                    int64_t usual) {
+std::string keyword(std::string_view name, const Axes& axes, int64_t Axis::*field, int64_t usual) {
   if (!differs_from(usual, axes, field)) return "";
   return fmt::format(", {}={}", name, compact(axes, field));
 }
@@ -239,7 +247,8 @@ Resampling resampling(const Resize& resize, size_t index, const Shape& input, La
   std::string result = batch;
   result[axis.axis] = 'o';
   constexpr std::array kNames{"planes", "rows", "columns"};
-  return {kNames.at(kNames.size() - letters.size() + index), fmt::format("{},o{}->{}", batch, letters[index], result), matrix};
+  return {kNames.at(kNames.size() - letters.size() + index),
+          fmt::format("{},o{}->{}", batch, letters[index], result), matrix};
 }
 
 }  // namespace transom::porting

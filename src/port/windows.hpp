@@ -88,20 +88,21 @@ std::string sliced(const std::vector<std::string>& ranges, Layout layout);
 std::vector<std::string> cropping_ranges(const Axes& axes);
 std::vector<std::string> striding_ranges(const Axes& axes);
 /// ", NAME=NUMBERS", unless all are `usual`.
-std::string keyword(std::string_view name, const Axes& axes, int64_t Axis::*field,
-                    int64_t usual);
+std::string keyword(std::string_view name, const Axes& axes, int64_t Axis::*field, int64_t usual);
 
 /// The first of `choices` that samples as `resize` does. Only their filters, coordinates and
 /// roundings count, and `by_size` gives them the scales that follow from the output's size.
 std::optional<size_t> choose_sampling(const layers::Resize& resize, const Shape& input,
                                       const std::vector<layers::Resize>& choices, bool by_size);
 
-/// The resizing of one axis as an `einsum` of a batch and a matrix, which has a row for each output.
+/// The resizing of one axis as an `einsum` of a batch and a matrix, which has a row for each
+/// output.
 struct Resampling {
   std::string name;
   std::string equation;
   Tensor matrix;
 };
-Resampling resampling(const layers::Resize& resize, size_t index, const Shape& input, Layout layout);
+Resampling resampling(const layers::Resize& resize, size_t index, const Shape& input,
+                      Layout layout);
 
 }  // namespace transom::porting

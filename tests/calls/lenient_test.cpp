@@ -84,7 +84,8 @@ TEST_F(MigratedText, KeepsTheMeaningOfSpellingsThatAreNoPython) {
 }
 
 TEST(WrittenText, StillHasPythonsEscapes) {
-  EXPECT_EQ(Call::parse(R"(Dense(3, name='it\'s'))").text(), R"(keras.layers.Dense(3, name='it\'s'))");
+  EXPECT_EQ(Call::parse(R"(Dense(3, name='it\'s'))").text(),
+            R"(keras.layers.Dense(3, name='it\'s'))");
 }
 
 TEST_F(MigratedText, OpensAgainFromItsGraph) {

@@ -132,8 +132,8 @@ TEST(Source, NamesWhatItCannotFollow) {
 }
 
 TEST(Source, SuggestsANameOnlyForATypo) {
-  for (const char* name : {"nn.Conv3d", "nn.Conv1d", "nn.LSTM", "nn.GLU", "nn.CELU", "nn.Fold",
-                           "layers.Conv1D", "layers.GRU", "torch.tan"})
+  for (const char* name : {"nn.LPPool1d", "layers.DepthwiseConv3D", "nn.LSTM", "nn.GLU", "nn.CELU",
+                           "nn.Fold", "layers.SeparableConv3D", "layers.GRU", "torch.tan"})
     EXPECT_THAT(refusal_of(std::string(name) + "(1)"),
                 AllOf(HasSubstr("no function or layer"), Not(HasSubstr("Did you mean"))))
         << name;

@@ -32,8 +32,11 @@ std::string text_of(std::string_view call, const Operand& input,
   return unwrapped(explain(Call::parse(call), input, options)->text());
 }
 
-std::string random_pair(test::RandomLayers& random, int64_t least, int64_t most) {
-  return fmt::format("({}, {})", random.between(least, most), random.between(least, most));
+std::string random_sizes(test::RandomLayers& random, int64_t axes, int64_t least, int64_t most) {
+  std::string sizes;
+  for (int64_t axis = 0; axis < axes; ++axis)
+    sizes += fmt::format("{},", random.between(least, most));
+  return "(" + sizes + ")";
 }
 
 /// Calls `check` on the first `count` calls of `write` that are accepted.
@@ -41,8 +44,10 @@ template <class Write, class Check>
 void for_random_calls(int count, const Write& write, const Check& check) {
   test::RandomLayers random(1);
   while (count > 0) {
-    const Call call = Call::parse(write(random));
-    const Shape input{1, 2, random.between(1, 9), random.between(1, 9)};
+    const int64_t axes = random.between(1, 3);
+    const Call call = Call::parse(write(random, axes));
+    Shape input{1, 2};
+    while (input.rank() < axes + 2) input.push_back(random.between(1, axes == 3 ? 4 : 9));
     if (test::refusal([&] { call.resolve(input); }) != "accepted") continue;
     SCOPED_TRACE(call.text() + " on " + to_string(input));
     check(call, input);
@@ -50,21 +55,22 @@ void for_random_calls(int count, const Write& write, const Check& check) {
   }
 }
 
-std::string random_convolution(test::RandomLayers& random) {
+std::string random_convolution(test::RandomLayers& random, int64_t axes) {
   const std::string window =
-      fmt::format("2, 4, {}, {}, {}, dilation={}, groups={}", random_pair(random, 1, 4),
-                  random_pair(random, 1, 4), random_pair(random, 0, 2), random_pair(random, 1, 3),
-                  random.between(1, 2));
+      fmt::format("2, 4, {}, {}, {}, dilation={}, groups={}", random_sizes(random, axes, 1, 4),
+                  random_sizes(random, axes, 1, 4), random_sizes(random, axes, 0, 2),
+                  random_sizes(random, axes, 1, 3), random.between(1, 2));
   if (random.one_in(2))
-    return fmt::format("ConvTranspose2d({}, output_padding={})", window, random_pair(random, 0, 2));
-  return fmt::format("Conv2d({}, padding_mode='{}')", window,
+    return fmt::format("ConvTranspose{}d({}, output_padding={})", axes, window,
+                       random_sizes(random, axes, 0, 2));
+  return fmt::format("Conv{}d({}, padding_mode='{}')", axes, window,
                      random.one_of({"zeros", "reflect", "replicate", "circular"}));
 }
 
-double sum_of_shown_terms(const Sample& sample, int64_t row, int64_t column, int64_t channel) {
+double sum_of_shown_terms(const Sample& sample, const Point& point, int64_t channel) {
   double sum = explaining::element(sample.bias, {channel});
-  const explaining::Arithmetic output(sample, row, column, channel);
-  for (int64_t plane = 0; plane < sample.plane_count(); ++plane) sum += output.subtotal(plane);
+  const explaining::Arithmetic output(sample, point, channel);
+  for (int64_t map = 0; map < sample.map_count(); ++map) sum += output.subtotal(map);
   return sum;
 }
 
@@ -74,8 +80,9 @@ TEST(Explain, ShowsTheTermsThatTheKernelsSum) {
     const Sample sample = *run_sample(study);
     const Shape& size = sample.output.shape();
     for (int64_t i = 0; i < size.elements(); ++i) {
-      const Shape at{0, i / size[3] / size[2], i / size[3] % size[2], i % size[3]};
-      ASSERT_NEAR(sum_of_shown_terms(sample, at[1], at[2], at[3]), sample.output.at(at), 1e-5);
+      const Point at = point_at(i / size[4], {size[1], size[2], size[3]});
+      ASSERT_NEAR(sum_of_shown_terms(sample, at, i % size[4]),
+                  explaining::element(sample.output, at, i % size[4]), 1e-5);
     }
   });
 }
@@ -104,14 +111,14 @@ TEST(Explain, NamesSubtotalsWinnersAndWhatIsCropped) {
 TEST(Explain, CallsUnreadExactlyWhatNoWindowReads) {
   for_random_calls(300, random_convolution, [](const Call& call, const Shape& input) {
     const CallStudy study = explaining::study_call(call, input, {});
-    const explaining::WindowAxis& axis = (*study.axes)[1];
+    const explaining::WindowAxis& axis = study.axes->back();
     std::set<int64_t> touched;
     for (int64_t output = 0; output < axis.outputs(); ++output) {
       for (const Tap& tap : axis.taps(output))
         touched.insert(axis.backward ? output : axis.source(tap.position));
     }
     for (int64_t cell = 0; cell < axis.geometry.input; ++cell) {
-      ASSERT_EQ(study.surveys[1]->is_untouched(cell), !touched.contains(cell)) << cell;
+      ASSERT_EQ(study.surveys.back()->is_untouched(cell), !touched.contains(cell)) << cell;
     }
   });
 }
@@ -187,6 +194,51 @@ TEST(Explain, CoversEveryOperatorInEveryView) {
   EXPECT_THAT(text_of("Conv2D(2, 3)", {0, 5, 5, 1}), HasSubstr("0x3x3x2"));
 }
 
+TEST(Explain, DrawsASignalAsOneRow) {
+  const Call call = Call::parse("Conv1D(1, 2, padding='causal', dilation_rate=2, use_bias=False)");
+  const auto explanation = explain(call, {1, 4},
+                                   {.weights = Tensor::from({2}, std::vector<float>{10, 1}),
+                                    .at = output_cell(call, {1, 4}, {3})});
+  EXPECT_THAT(unwrapped(explanation->text()),
+              AllOf(HasSubstr("1x4x1 (batch x length x channels)"), HasSubstr("left 2, right 0"),
+                    HasSubstr("It is causal"), HasSubstr("channel 0 | . . 1 [2] 3 [4]"),
+                    HasSubstr("Output 3 reads columns 1 to 3 in steps of 2"),
+                    HasSubstr("2*10 + 4*1 = 24")));
+  EXPECT_THAT(explanation->json(),
+              AllOf(HasSubstr(R"("length")"), HasSubstr("NWC"), Not(HasSubstr("height"))));
+}
+
+TEST(Explain, DrawsAVolumePlaneByPlane) {
+  const Call call = Call::parse("MaxPool3d(2, return_indices=True)");
+  EXPECT_THAT(text_of(call.text(), {5, 2, 2}, {.at = output_cell(call, {5, 2, 2}, {1, 0, 0})}),
+              AllOf(HasSubstr("No window reads plane 4"), HasSubstr("plane 0 | plane 1 | plane 2"),
+                    HasSubstr("reads planes 2 to 3, rows 0 to 1 and columns 0 to 1"),
+                    HasSubstr("= 16, at index 15, from plane 3, row 1, column 1")));
+  EXPECT_THAT(text_of("AvgPool3d(3, 1, 1, count_include_pad=False)", {3, 3, 3}),
+              HasSubstr("divisor 8, 12, 18 and 27"));
+  EXPECT_THAT(test::refusal([&] {
+                output_cell(call, {5, 2, 2}, {0, 0});
+              }),
+              HasSubstr("(plane, row, column)"));
+}
+
+TEST(Explain, CoversSignalsAndVolumesInEveryView) {
+  for (const int axes : {1, 3}) {
+    const Shape input = axes == 1 ? Shape{2, 4, 4} : Shape{2, 4, 4, 4, 4};
+    for (const char* pattern : {"AdaptiveAvgPool{}d(3)", "MaxUnpool{}d(2)", "Dropout{}d()",
+                                "GlobalMaxPool{}D()", "Conv{}DTranspose(1, 3, 2, 'same')",
+                                "InstanceNorm{}d()", "ZeroPadding{}D()", "UpSampling{}D()"}) {
+      const std::string text = fmt::format(fmt::runtime(pattern), axes);
+      const auto explanation = explain(Call::parse(text), input);
+      EXPECT_THAT(explanation->text(), HasSubstr(axes == 1 ? "length" : "depth x height x width"))
+          << text;
+      EXPECT_THAT(explanation->html(),
+                  testing::AnyOf(HasSubstr(R"("grids":)"), HasSubstr("Feature maps")))
+          << text;
+    }
+  }
+}
+
 TEST(Explain, AnswersARefusalWithWhatWorks) {
   EXPECT_THAT(
       test::refusal([] {
@@ -217,7 +269,17 @@ TEST(ExplainNetwork, GivesTheReceptiveFieldThatANanSpreadsOver) {
     return last + 1;
   };
   const auto field = explaining::study_network(network, {40, 40}).rows.back().receptive_field;
-  EXPECT_EQ(field, (std::array{reach(0), reach(1)}));
+  EXPECT_EQ(field, (Shape{reach(0), reach(1)}));
+}
+
+TEST(ExplainNetwork, GivesAReceptiveFieldAlongEachAxis) {
+  const auto field_of = [](const char* text, const Shape& input) {
+    return explaining::study_network(Network::parse(text), input).rows.back().receptive_field;
+  };
+  EXPECT_EQ(field_of("Conv1d(2, 5, stride=2); Conv1d(2, 3, dilation=4)", {1, 100}),
+            Shape{5 + 2 * 4 * 2});
+  EXPECT_EQ(field_of("MaxPool3D((1, 2, 3)); Conv3D(2, (5, 1, 2))", {9, 9, 9}), (Shape{5, 2, 6}));
+  EXPECT_EQ(field_of("Conv1D(2, 3); GlobalAveragePooling1D()", {1, 100}), std::nullopt);
 }
 
 TEST(ExplainNetwork, KnowsWhichPixelsEachCellSees) {
@@ -230,7 +292,7 @@ TEST(ExplainNetwork, KnowsWhichPixelsEachCellSees) {
     const Network network = Network::parse(text);
     const Shape shape{1, 1, kWidth, kWidth};
     const graph::Graph graph = explaining::study_network(network, shape).lowered.graph;
-    const explaining::Reach reach = explaining::receptive_fields(graph)[graph.outputs[0]].columns;
+    const explaining::Reach reach = explaining::receptive_fields(graph)[graph.outputs[0]].along[1];
     std::vector<explaining::Span> spread(network.output_shape(shape)[3]);
     for (int64_t column = 0; column < kWidth; ++column) {
       const Tensor x = Tensor::zeros(shape);

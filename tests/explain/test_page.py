@@ -109,6 +109,30 @@ def test_a_transposed_convolution_shows_what_it_crops(open_page):
     expect(page.locator("#output td:not(.cropped)")).to_have_text(kept)
 
 
+def test_a_signal_is_one_row(open_page):
+    page = open_page("F.conv1d(x, w, padding=1)", "5 6 7", "--weights", "1 2 3")
+    expect(page.locator(".panel.input tr")).to_have_count(2)
+    cell(page, "output", 0, 2).hover()
+    expect(page.locator("#readout")).to_have_text("Output 2: 6*1 + 7*2 + 0*3 = 20")
+
+
+def test_a_volumes_window_is_lit_in_each_of_its_planes(open_page):
+    page = open_page("MaxPool3d(2, 1)", "3x2x2", "--at", "0,0,0")
+    expect(page.locator(".panel.input caption")).to_have_text(["plane 0", "plane 1", "plane 2"])
+    cell(page, "output", 0, 0).focus()
+    page.keyboard.press("ArrowRight")
+    assert lit(page, "input") == [str(number) for number in range(5, 13)]
+    expect(page.locator("#readout")).to_contain_text("Output 1,0,0: max(5,")
+
+
+def test_a_networks_page_follows_a_cell_of_a_signal_or_a_volume(open_page):
+    page = open_page("Conv1d(4, 5, stride=2); ReLU()", "1x1x41")
+    expect(page.locator("#seen")).to_contain_text("Cell 9 can see 5 cells: columns 18 to 22")
+    page = open_page("Conv3d(4, (3, 1, 2), stride=(2, 1, 1)); ReLU()", "1x1x9x5x6")
+    page.locator("#planes button").last.click()
+    expect(page.locator("#seen")).to_contain_text("3x1x2 voxels: planes 6 to 8, rows 2 to 2")
+
+
 def test_a_photo_comes_before_its_numbers(open_page, picture):
     page = open_page("Conv2d(3, 5, 3)", picture, "--at", "40,300")
     assert page.locator("#photo img").evaluate("(i) => i.naturalWidth") == 400
@@ -120,7 +144,8 @@ def test_a_photo_comes_before_its_numbers(open_page, picture):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_it_is_readable_on_a_phone_in_light_and_dark(open_page, picture, scheme):
-    for arguments in (POOL, ["Conv2d(3, 5, 7, padding=3)", picture], [NETWORK, picture]):
+    volume = ["Conv3d(2, 3, 3)", "1x2x9x9x9"]
+    for arguments in (POOL, ["Conv2d(3, 5, 7, padding=3)", picture], [NETWORK, picture], volume):
         page = open_page(*arguments, color_scheme=scheme, viewport={"width": 340, "height": 640})
         assert page.evaluate("document.documentElement.scrollWidth") <= 340
         assert page.evaluate(LOWEST_CONTRAST) >= 4.5

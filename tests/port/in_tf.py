@@ -9,7 +9,7 @@ from recording import SUMS, Case, main, record, replay
 
 
 def window(draw):
-    return draw.pair(1, 2, 3, 3, 4, 5), draw.pair(1, 2, 2, 3, 4), draw.pair(1, 1, 1, 2, 3)
+    return draw.each(1, 2, 3, 3, 4, 5), draw.each(1, 2, 2, 3, 4), draw.each(1, 1, 1, 2, 3)
 
 
 def named_padding(draw):
@@ -17,9 +17,18 @@ def named_padding(draw):
 
 
 def any_padding(draw):
-    if draw.one_in(4):
+    if draw.axes == 2 and draw.one_in(4):
         return [[0, 0], list(draw.pair(0, 1, 2, 3)), list(draw.pair(0, 1, 2)), [0, 0]]
     return named_padding(draw)
+
+
+def steps(numbers):
+    """`conv3d` takes them only with those of the batch and the channels."""
+    return [1, *numbers, 1] if len(numbers) == 3 else numbers
+
+
+def layer(draw, name, *arguments, ending=""):
+    return f"keras.layers.{name}{draw.axes}D{ending}({', '.join(map(str, arguments))})"
 
 
 def activation(draw):
@@ -32,25 +41,27 @@ def convolution(draw):
     inputs, outputs = groups * draw.randint(1, 2), groups * draw.randint(1, 2)
     weights = (*kernel, inputs // groups, outputs)
     if draw.one_in(2):
-        call = f"tf.nn.conv2d(x, w, {stride}, {any_padding(draw)!r}, dilations={dilation})"
+        rest = f"{steps(stride)}, {any_padding(draw)!r}, dilations={steps(dilation)}"
+        call = f"tf.nn.conv{draw.axes}d(x, w, {rest})"
         return Case(call, draw.images(inputs), True, [weights])
     rest = f"dilation_rate={dilation}, groups={groups}, activation={activation(draw)!r}"
-    padding = named_padding(draw).lower()
-    call = f"keras.layers.Conv2D({outputs}, {kernel}, {stride}, {padding!r}, {rest})"
+    padding = "causal" if draw.axes == 1 and draw.one_in(3) else named_padding(draw).lower()
+    call = layer(draw, "Conv", outputs, kernel, stride, repr(padding), rest)
     return Case(call, draw.images(inputs), True, [weights, (outputs,)])
 
 
 def depthwise(draw):
+    draw.axes = min(draw.axes, 2)
     kernel, _, dilation = window(draw)
     # With both a stride and a dilation, TensorFlow's result is wrong.
-    stride = draw.randint(1, 3) if dilation == (1, 1) else 1
+    stride = draw.randint(1, 3) if max(dilation) == 1 else 1
     shape, multiplier, padding = draw.images(), draw.randint(1, 2), named_padding(draw)
     weights = (*kernel, shape[1], multiplier)
-    if draw.one_in(2):
+    if draw.axes == 2 and draw.one_in(2):
         rest = f"{[1, stride, stride, 1]}, {padding!r}, dilations={dilation}"
         return Case(f"tf.nn.depthwise_conv2d(x, w, {rest})", shape, True, [weights])
     rest = f"{stride}, {padding.lower()!r}, {multiplier}, dilation_rate={dilation}"
-    call = f"keras.layers.DepthwiseConv2D({kernel}, {rest})"
+    call = f"keras.layers.DepthwiseConv{draw.axes}D({kernel}, {rest})"
     return Case(call, shape, True, [weights, (shape[1] * multiplier,)])
 
 
@@ -59,32 +70,36 @@ def transposed(draw):
     shape, outputs = draw.images(), draw.randint(1, 3)
     weights = (*kernel, outputs, shape[1])
     if draw.one_in(2):
-        extra = draw.choice([None, None, draw.pair(0, 1, 2)])
-        rest = f"{named_padding(draw).lower()!r}, {extra}, activation={activation(draw)!r}"
-        call = f"keras.layers.Conv2DTranspose({outputs}, {kernel}, {stride}, {rest})"
+        extra = draw.choice([None, None, draw.each(0, 1, 2)])
+        rest = f"{named_padding(draw).lower()!r}, output_padding={extra}, activation={activation(draw)!r}"
+        call = layer(draw, "Conv", outputs, kernel, stride, rest, ending="Transpose")
         return Case(call, shape, True, [weights, (outputs,)])
     padding = any_padding(draw)
-    sizes = []
-    for axis in range(2):
+    outputs_along = []
+    for axis in range(draw.axes):
         cut = 0 if isinstance(padding, str) else sum(padding[axis + 1])
         first = (shape[axis + 2] - 1) * stride[axis]
         first += 1 if padding == "SAME" else kernel[axis] - cut
-        sizes.append(max(first + draw.randrange(stride[axis]), 1))
-    call = f"tf.nn.conv2d_transpose(x, w, {[shape[0], *sizes, outputs]}, {stride}, {padding!r})"
+        outputs_along.append(max(first + draw.randrange(stride[axis]), 1))
+    rest = f"{[shape[0], *outputs_along, outputs]}, {stride}, {padding!r}"
+    call = f"tf.nn.conv{draw.axes}d_transpose(x, w, {rest})"
     return Case(call, shape, True, [weights])
 
 
 def max_pooling(draw):
     kernel, stride, _ = window(draw)
     padding = named_padding(draw)
-    across = [1, 1, 1, draw.randint(2, 3)]
+    across = [1, *draw.each(1), draw.randint(2, 3)]
     batch = f"include_batch_in_index={draw.one_in(2)}"
     calls = [
         *[f"tf.nn.max_pool(x, {kernel}, {stride}, {any_padding(draw)!r})"] * 3,
-        f"tf.nn.max_pool_with_argmax(x, {kernel}, {stride}, {padding!r}, {batch})",
-        f"tf.nn.max_pool(x, {across}, {across}, {padding!r})",
-        f"keras.layers.MaxPooling2D({kernel}, {draw.choice([stride, None])}, {padding.lower()!r})",
+        f"tf.nn.max_pool{draw.axes}d(x, {kernel}, {stride}, {padding!r})",
+        layer(draw, "MaxPooling", kernel, draw.choice([stride, None]), repr(padding.lower())),
     ]
+    if draw.axes == 2:
+        calls.append(f"tf.nn.max_pool_with_argmax(x, {kernel}, {stride}, {padding!r}, {batch})")
+    if draw.axes < 3:
+        calls.append(f"tf.nn.max_pool(x, {across}, {across}, {padding!r})")
     return Case(draw.choice(calls), draw.images(draw.choice([1, 2, 3, 6])), True)
 
 
@@ -92,10 +107,20 @@ def average_pooling(draw):
     kernel, stride, _ = window(draw)
     padding = named_padding(draw)
     calls = [
-        f"tf.nn.avg_pool(x, {kernel}, {stride}, {padding!r})",
-        f"keras.layers.AvgPool2D({kernel}, {draw.choice([stride, None])}, {padding.lower()!r})",
+        f"tf.nn.avg_pool{draw.choice(['', f'{draw.axes}d'])}(x, {kernel}, {stride}, {padding!r})",
+        layer(draw, "AvgPool", kernel, draw.choice([stride, None]), repr(padding.lower())),
     ]
     return Case(draw.choice(calls), draw.images(), True, exact=False)
+
+
+def sizes(draw, *choices):
+    """Some layers for signals take no tuple."""
+    return draw.each(*choices) if draw.axes > 1 else draw.choice(choices)
+
+
+def sides(draw):
+    pairs = tuple(draw.pair(0, 1, 2) for _ in range(draw.axes))
+    return pairs if draw.axes > 1 else pairs[0]
 
 
 def other_layer(draw):
@@ -104,10 +129,10 @@ def other_layer(draw):
         return Case("keras.layers.Dense(3, 'relu')", shape, True, [(shape[1], 3), (3,)])
     functions = ["relu", "leaky_relu", "sigmoid", "tanh", "softmax", "log_softmax", "linear"]
     calls = [
-        f"Global{draw.choice(['Max', 'Average'])}Pooling2D(keepdims={draw.one_in(2)})",
-        f"ZeroPadding2D({draw.choice([2, draw.pair(0, 1), (draw.pair(0, 1), draw.pair(1, 3))])})",
-        f"UpSampling2D({draw.pair(1, 2, 3)})",
-        f"Softmax({draw.randint(-3, 3)})",
+        f"Global{draw.choice(['Max', 'Average'])}Pooling{draw.axes}D(keepdims={draw.one_in(2)})",
+        f"ZeroPadding{draw.axes}D({draw.choice([2, sides(draw)])})",
+        f"UpSampling{draw.axes}D({sizes(draw, 1, 2, 3)})",
+        f"Softmax({draw.randint(-2, 2)})",
         f"Activation({draw.choice(functions)!r})",
         draw.choice(["Flatten()", "LeakyReLU()", "ReLU(4, 0.5)", "Dropout(0.5)"]),
     ]

@@ -12,9 +12,9 @@ from torch import nn
 
 
 def window(draw, dilated=True):
-    kernel = draw.pair(1, 2, 3, 3, 4, 5)
-    dilation = draw.pair(1, 1, 1, 2, 3) if dilated else (1, 1)
-    return kernel, draw.pair(1, 2, 2, 3, 4), dilation
+    kernel = draw.each(1, 2, 3, 3, 4, 5)
+    dilation = draw.each(1, 1, 1, 2, 3) if dilated else draw.each(1)
+    return kernel, draw.each(1, 2, 2, 3, 4), dilation
 
 
 def channels(draw):
@@ -25,14 +25,14 @@ def channels(draw):
 def convolution(draw):
     kernel, stride, dilation = window(draw)
     inputs, outputs, groups = channels(draw)
-    padding = draw.choice(["same", "valid"]) if draw.one_in(4) else draw.pair(0, 1, 2, 3)
+    padding = draw.choice(["same", "valid"]) if draw.one_in(4) else draw.each(0, 1, 2, 3)
     stride = 1 if padding == "same" else stride
     rest = f"stride={stride}, padding={padding!r}, dilation={dilation}, groups={groups}"
     weights = (outputs, inputs // groups, *kernel)
     if draw.one_in(2):
-        return Case(f"F.conv2d(x, w, {rest})", draw.images(inputs), False, [weights])
+        return Case(f"F.conv{draw.axes}d(x, w, {rest})", draw.images(inputs), False, [weights])
     mode = draw.choice(["zeros", "reflect", "replicate", "circular"])
-    call = f"nn.Conv2d({inputs}, {outputs}, {kernel}, {rest}, padding_mode={mode!r})"
+    call = f"nn.Conv{draw.axes}d({inputs}, {outputs}, {kernel}, {rest}, padding_mode={mode!r})"
     return Case(call, draw.images(inputs), False, [weights, (outputs,)])
 
 
@@ -40,11 +40,13 @@ def transposed(draw):
     kernel, stride, dilation = window(draw)
     inputs, outputs, groups = channels(draw)
     extra = tuple(draw.randrange(max(pair)) for pair in zip(stride, dilation, strict=True))
-    rest = f"{stride}, {draw.pair(0, 1, 2, 3)}, {extra}, {groups}, dilation={dilation}"
+    rest = f"{stride}, {draw.each(0, 1, 2, 3)}, {extra}, {groups}, dilation={dilation}"
     parameters = [(inputs, outputs // groups, *kernel), (outputs,)]
     if draw.one_in(2):
-        return Case(f"F.conv_transpose2d(x, w, b, {rest})", draw.images(inputs), False, parameters)
-    call = f"nn.ConvTranspose2d({inputs}, {outputs}, {kernel}, {rest})"
+        return Case(
+            f"F.conv_transpose{draw.axes}d(x, w, b, {rest})", draw.images(inputs), False, parameters
+        )
+    call = f"nn.ConvTranspose{draw.axes}d({inputs}, {outputs}, {kernel}, {rest})"
     return Case(call, draw.images(inputs), False, parameters)
 
 
@@ -56,16 +58,16 @@ def pooling_arguments(draw, kernel, stride):
 def max_pooling(draw):
     kernel, stride, dilation = window(draw)
     rest = f"dilation={dilation}, return_indices={draw.one_in(4)}"
-    name = draw.choice(["F.max_pool2d(x, ", "nn.MaxPool2d("])
+    name = draw.choice([f"F.max_pool{draw.axes}d(x, ", f"nn.MaxPool{draw.axes}d("])
     return Case(f"{name}{pooling_arguments(draw, kernel, stride)}, {rest})", draw.images(), False)
 
 
 def average_pooling(draw):
     kernel, stride, _ = window(draw, dilated=False)
-    rest = (
-        f"count_include_pad={draw.one_in(2)}, divisor_override={draw.choice([None] * 4 + [1, 7])}"
-    )
-    name = draw.choice(["F.avg_pool2d(x, ", "nn.AvgPool2d("])
+    rest = f"count_include_pad={draw.one_in(2)}"
+    if draw.axes > 1:
+        rest += f", divisor_override={draw.choice([None] * 4 + [1, 7])}"
+    name = draw.choice([f"F.avg_pool{draw.axes}d(x, ", f"nn.AvgPool{draw.axes}d("])
     call = f"{name}{pooling_arguments(draw, kernel, stride)}, {rest})"
     return Case(call, draw.images(), False, exact=False)
 
@@ -73,12 +75,12 @@ def average_pooling(draw):
 def other_layer(draw):
     shape = draw.images()
     if draw.one_in(8):
-        return Case(f"nn.Linear({shape[3]}, 3)", shape, False, [(3, shape[3]), (3,)])
+        return Case(f"nn.Linear({shape[-1]}, 3)", shape, False, [(3, shape[-1]), (3,)])
     calls = [
-        f"nn.AdaptiveAvgPool2d({draw.pair(1, 2, 3, 5, None)})",
-        f"F.adaptive_max_pool2d(x, {draw.pair(1, 2, 3, 5, None)})",
-        f"nn.ZeroPad2d({draw.pair(0, 1, 2) + draw.pair(0, 1, 3)})",
-        f"nn.Upsample(scale_factor={draw.pair(1, 2, 3, 1.5)})",
+        f"nn.AdaptiveAvgPool{draw.axes}d({draw.each(1, 2, 3, 5, None)})",
+        f"F.adaptive_max_pool{draw.axes}d(x, {draw.each(1, 2, 3, 5, None)})",
+        f"nn.ZeroPad{draw.axes}d({draw.each(0, 1, 2) + draw.each(0, 1, 3)})",
+        f"nn.Upsample(scale_factor={draw.each(1, 2, 3, 1.5)})",
         f"nn.Upsample(size={draw.sides()})",
         f"nn.{draw.choice(['Softmax', 'LogSoftmax'])}(dim={draw.randint(-4, 3)})",
         f"nn.Flatten({draw.choice(['', '2', '1, 2'])})",
@@ -87,13 +89,18 @@ def other_layer(draw):
     return Case(draw.choice(calls), shape, False, exact=False)
 
 
+def linear(draw):
+    return ("linear", "bilinear", "trilinear")[draw.axes - 1]
+
+
 def smooth_layer(draw):
-    size = draw.choice([f"scale_factor={draw.pair(2, 3)}", f"size={draw.sides()}"])
+    size = draw.choice([f"scale_factor={draw.each(2, 3)}", f"size={draw.sides()}"])
     mode = draw.choice(["Reflection", "Replication", "Circular"])
     activations = ["ELU(0.5)", "SELU()", "GELU()", "GELU('tanh')", "SiLU()", "Mish()", "Softplus()"]
     calls = [
-        f"nn.Upsample({size}, mode='bilinear', align_corners={draw.one_in(2)})",
-        f"nn.{mode}Pad2d({draw.pair(0, 1, 2) * 2})",
+        f"nn.Upsample({size}, mode={linear(draw)!r}, align_corners={draw.one_in(2)})",
+        f"nn.{mode}Pad{draw.axes}d({draw.each(0, 1, 2) * 2})",
+        f"F.pad(x, {draw.each(0, 1, 2) * 2}, {draw.choice(['constant', 'reflect'])!r})",
         f"nn.{draw.choice([*activations, 'Hardswish()', 'Hardsigmoid()', 'Hardtanh(-2, 3)'])}",
     ]
     return Case(draw.choice(calls), draw.images(), False, exact=False, rounding=SUMS)
@@ -158,4 +165,9 @@ def replay_all(file):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
-    main(lambda *run: record(*run, draw_case, evaluate, (RuntimeError, ValueError)), replay_all)
+    main(
+        lambda *run: record(
+            *run, draw_case, evaluate, (RuntimeError, ValueError, IndexError, TypeError)
+        ),
+        replay_all,
+    )

@@ -29,7 +29,7 @@ class Traits:
 @dataclass
 class Case:
     source: str
-    # Each is (input, results), with images as NCHW. The port was made for the first.
+    # Each is (input, results), with the channels first. The port was made for the first.
     trials: list
     traits: Traits | None
     may_transpose: bool = False
@@ -42,12 +42,18 @@ def rounded(numbers):
     return sorted(tuple(float(f"{n:.4g}") for n in np.atleast_1d(each)) for each in numbers)
 
 
+def draw_shape(draw):
+    """With the channels first."""
+    least, most = ((20, 40), (9, 18), (6, 9))[draw.axes - 1]
+    return (1, draw.randint(1, 3), *(draw.randint(least, most) for _ in range(draw.axes)))
+
+
 def draw_trials(draw, run, shape, channels_last, scale=1):
     """At the given size, with another batch size, and at other sizes that the model takes."""
     trials = []
     random = np.random.default_rng(draw.getrandbits(32))
-    for batch, more in ((0, (0, 0)), (2, (0, 0)), (0, (1, 2)), (0, (5, 3))):
-        size = (shape[0] + batch, shape[1], shape[2] + more[0], shape[3] + more[1])
+    for batch, more in ((0, (0, 0, 0)), (2, (0, 0, 0)), (0, (1, 2, 1)), (0, (5, 3, 2))):
+        size = (shape[0] + batch, shape[1], *map(sum, zip(shape[2:], more, strict=False)))
         x = (scale * random.normal(size=size)).astype(np.float32)
         try:
             trials.append((x, call_in_layout(run, x, [], channels_last)))
@@ -72,11 +78,15 @@ def save_case(folder, case, port):
     (folder / "case").write_bytes(pickle.dumps(case))
 
 
+def takes_any_size(code):
+    return re.search(r"of shape .* x [LH]\b", code) is not None
+
+
 def takes(code, shape, ported_for):
     """Whether the port says that it takes this shape."""
     sizes = re.search(r"of shape (.*), with", code)[1].split(" x ")
     return (shape[0] == ported_for[0] or "N" in sizes) and (
-        shape[2:] == ported_for[2:] or "H" in sizes
+        shape[2:] == ported_for[2:] or takes_any_size(code)
     )
 
 
@@ -107,7 +117,7 @@ def check_case(folder, target, framework):
         assert framework.traits_of(model) == case.traits, (framework.traits_of(model), case.traits)
     if case.learns:
         framework.check_training(model, case.trials[1][0])
-    return worst, "H x W" in code
+    return worst, takes_any_size(code)
 
 
 def check_all(root, target, framework):
@@ -136,7 +146,9 @@ def main(name, framework):
     root, count, seed, real, *tasks = sys.argv[1:]
     if "port" in tasks:
         for index in range(int(count)):
-            framework.port_random(Path(root), index, Draw(f"{name} {seed} {index}"))
+            draw = Draw(f"{name} {seed} {index}")
+            draw.choose_axes()
+            framework.port_random(Path(root), index, draw)
         if int(real):
             framework.port_real(Path(root), Draw(int(seed)))
     sys.exit("check" in tasks and check_all(Path(root), name, framework))

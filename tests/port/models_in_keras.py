@@ -7,8 +7,9 @@ import keras
 import model_cases
 import numpy as np
 import tensorflow as tf
+from in_tf import sides, sizes
 from keras import layers
-from model_cases import Case, Traits, draw_trials, port_files, rounded, save_case
+from model_cases import Case, Traits, draw_shape, draw_trials, port_files, rounded, save_case
 from recording import to_last
 
 import transom
@@ -51,23 +52,29 @@ def padding(draw):
 
 
 def convolution(net, draw):
-    kernel, stride = draw.pair(1, 2, 3, 3, 4, 5), draw.choice([1, 1, 2, 2, 3])
+    kernel, stride = draw.each(1, 2, 3, 3, 4, 5), draw.choice([1, 1, 2, 2, 3])
     rest = f"{kernel}, {stride}, {padding(draw)}, use_bias={not draw.one_in(3)}"
     rest += f", activation={draw.choice([None] * 5 + ACTIVATIONS)!r}"
-    dilation = f"dilation_rate={draw.pair(1, 2) if stride == 1 else 1}"
+    dilation = f"dilation_rate={draw.each(1, 2) if stride == 1 else 1}"
     multiplier = f"depth_multiplier={draw.randint(1, 2)}"
+    filters, groups = 2 * draw.randint(1, 3), draw.randint(1, 2)
     choices = [
-        *[f"Conv2D({2 * draw.randint(1, 3)}, {rest}, {dilation}, groups={draw.randint(1, 2)})"] * 3,
-        f"DepthwiseConv2D({rest}, {dilation}, {multiplier})",
-        f"SeparableConv2D({draw.randint(2, 5)}, {rest}, {dilation}, {multiplier})",
-        f"Conv2DTranspose({draw.randint(2, 4)}, {rest})",
+        *[f"Conv{draw.axes}D({filters}, {rest}, {dilation}, groups={groups})"] * 3,
+        f"Conv{draw.axes}DTranspose({draw.randint(2, 4)}, {rest})",
     ]
+    if draw.axes < 3:
+        choices += [
+            f"DepthwiseConv{draw.axes}D({rest}, {dilation}, {multiplier})",
+            f"SeparableConv{draw.axes}D({draw.randint(2, 5)}, {rest}, {dilation}, {multiplier})",
+        ]
+    if draw.axes == 1:
+        choices.append(f"Conv1D(4, {kernel}, {stride}, 'causal', {dilation})")
     net.apply(draw.choice(choices))
 
 
 def pooling(net, draw):
-    rest = f"{draw.pair(2, 3, 3, 4)}, {draw.choice([None, draw.pair(1, 2, 3)])}, {padding(draw)}"
-    net.apply(f"{draw.choice(['Max', 'Average'])}Pooling2D({rest})")
+    rest = f"{draw.each(2, 3, 3, 4)}, {draw.choice([None, draw.each(1, 2, 3)])}, {padding(draw)}"
+    net.apply(f"{draw.choice(['Max', 'Average'])}Pooling{draw.axes}D({rest})")
 
 
 def batch_norm(draw):
@@ -76,24 +83,35 @@ def batch_norm(draw):
 
 
 def norm(net, draw):
-    assert net.shape()[1] * net.shape()[2] > 8
+    assert np.prod(net.shape()[1:-1]) > 8
     group_norm = f"GroupNormalization({draw.choice([1, 2])}, epsilon=0.01)"
     net.apply(draw.choice([batch_norm(draw)] * 3 + [group_norm]))
 
 
 def other_layer(net, draw):
+    prelu = f"PReLU(shared_axes={[1, 2, 3][: draw.axes]})"
+    method = f", interpolation={draw.choice(['nearest', 'bilinear'])!r}" if draw.axes == 2 else ""
     choices = [
         f"Activation({draw.choice(ACTIVATIONS)!r})",
-        draw.choice(["ReLU(6.0)", "LeakyReLU(0.1)", "Softmax()", "PReLU(shared_axes=[1, 2])"]),
-        f"UpSampling2D({draw.pair(2, 3)}, interpolation={draw.choice(['nearest', 'bilinear'])!r})",
-        f"{draw.choice(['ZeroPadding', 'Cropping'])}2D({(draw.pair(0, 1), draw.pair(0, 1, 2))})",
-        draw.choice(["Dropout(0.25)", "SpatialDropout2D(0.5)", "Rescaling(0.5, -1.0)", "Dense(4)"]),
+        draw.choice(["ReLU(6.0)", "LeakyReLU(0.1)", "Softmax()", prelu]),
+        f"UpSampling{draw.axes}D({sizes(draw, 2, 3)}{method})",
+        f"{draw.choice(['ZeroPadding', 'Cropping'])}{draw.axes}D({sides(draw)})",
+        draw.choice(
+            [
+                "Dropout(0.25)",
+                f"SpatialDropout{draw.axes}D(0.5)",
+                "Rescaling(0.5, -1.0)",
+                "Dense(4)",
+            ]
+        ),
     ]
     net.apply(draw.choice(choices))
 
 
 def branches(net, draw):
-    net.line(f"y = layers.Conv2D({net.shape()[3]}, {draw.choice([2, 3])}, padding='same')(x)")
+    net.line(
+        f"y = layers.Conv{draw.axes}D({net.shape()[-1]}, {draw.choice([2, 3])}, padding='same')(x)"
+    )
     net.apply(draw.choice([batch_norm(draw), "ReLU()"]), "y")
     merge = draw.choice(
         ["Add()", "Multiply()", "Concatenate()", "Concatenate(axis=1)", "Maximum()"]
@@ -102,20 +120,20 @@ def branches(net, draw):
 
 
 def squeeze_and_excite(net, draw):
-    channels, keeps = net.shape()[3], draw.one_in(2)
-    net.line(f"y = layers.GlobalAveragePooling2D(keepdims={keeps})(x)")
+    channels, keeps = net.shape()[-1], draw.one_in(2)
+    net.line(f"y = layers.GlobalAveragePooling{draw.axes}D(keepdims={keeps})(x)")
     net.apply(f"Dense({channels}, activation='sigmoid')", "y")
     if not keeps:
-        net.apply(f"Reshape((1, 1, {channels}))", "y")
+        net.apply(f"Reshape({(*draw.each(1), channels)})", "y")
     net.line("x = layers.Multiply()([x, y])")
 
 
 def dense(net, draw, outputs):
     if draw.one_in(4):
-        net.line("y = layers.Flatten()(layers.MaxPooling2D(2, padding='same')(x))")
+        net.line(f"y = layers.Flatten()(layers.MaxPooling{draw.axes}D(2, padding='same')(x))")
         net.line("x = layers.Concatenate()([layers.Flatten()(x), y])")
     else:
-        net.apply(draw.choice(["Flatten()", "Flatten()", "GlobalMaxPooling2D()"]))
+        net.apply(draw.choice(["Flatten()", "Flatten()", f"GlobalMaxPooling{draw.axes}D()"]))
     for _ in range(draw.randint(0, 2)):
         net.apply(draw.choice(["Dropout(0.1)", "ReLU()", batch_norm(draw)]))
     net.apply(f"Dense({outputs}, activation={draw.choice([None, 'tanh', 'relu'])!r})")
@@ -123,17 +141,21 @@ def dense(net, draw, outputs):
 
 def bottleneck(net, draw):
     dense(net, draw, 60)
-    net.apply("Reshape((4, 5, 3))")
+    net.apply(f"Reshape({(*[(20,), (4, 5), (2, 2, 5)][draw.axes - 1], 3)})")
 
 
 def rearrangement(net, draw):
-    net.apply(draw.choice(["Permute((2, 1, 3))", "LayerNormalization(epsilon=0.01)"]))
+    net.apply(
+        draw.choice(
+            [f"Permute({(2, 1, 3, 4)[: draw.axes + 1]})", "LayerNormalization(epsilon=0.01)"]
+        )
+    )
     net.may_transpose = True
 
 
 def draw_source(draw, shape):
     net = Sketch(draw, shape)
-    net.line("x = layers.Conv2D(4, 3, padding='same')(inputs)")
+    net.line(f"x = layers.Conv{draw.axes}D(4, 3, padding='same')(inputs)")
     steps = [convolution, convolution, pooling, norm, other_layer, other_layer, branches] * 2
     for _ in range(draw.randint(3, 8)):
         net.attempt(draw.choice([*steps, squeeze_and_excite, bottleneck, rearrangement]))
@@ -142,7 +164,7 @@ def draw_source(draw, shape):
     # Where no layer needs the image's size, half of the models leave it open.
     lines = [*net.lines, "model = keras.Model(inputs, x)"]
     if not any("Flatten" in line for line in lines) and draw.one_in(2):
-        lines[0] = f"inputs = keras.Input((None, None, {shape[2]}))"
+        lines[0] = f"inputs = keras.Input({(*draw.each(None), shape[-1])})"
     return "\n".join(
         ["import keras", "from keras import layers", "", *lines, ""]
     ), net.may_transpose
@@ -177,8 +199,9 @@ def port_live(model, shape):
 
 def port_random(root, index, draw):
     keras.utils.set_random_seed(draw.getrandbits(31))
-    channels, height, width = draw.randint(1, 3), draw.randint(9, 18), draw.randint(9, 18)
-    source, may_transpose = draw_source(draw, (height, width, channels))
+    shape = draw_shape(draw)
+    sample = (*shape[2:], shape[1])
+    source, may_transpose = draw_source(draw, sample)
     names = {}
     exec(source, names)
     model = names["model"]
@@ -186,16 +209,16 @@ def port_random(root, index, draw):
         if "kernel" not in weight.name:
             is_scale = weight.name in ("gamma", "moving_variance")
             weight.assign(np.random.uniform(is_scale - 0.5, is_scale + 0.5, weight.shape))
-    trials = draw_trials(draw, model, (1, channels, height, width), channels_last=True)
+    trials = draw_trials(draw, model, shape, channels_last=True)
 
     route = ["live", "source"][index % 2]
     folder = root / f"keras {route}-{index}"
     folder.mkdir(parents=True)
-    port = port_live(model, (1, height, width, channels))
+    port = port_live(model, (1, *sample))
     if route == "source":
         (folder / "net.py").write_text(source)
         np.savez(folder / "net.npz", *model.get_weights())
-        size = f"1x{height}x{width}x{channels}"
+        size = "x".join(map(str, (1, *sample)))
         port = port_files(folder / "net.py", size, "--weights", folder / "net.npz")
     save_case(folder, Case(source, trials, traits_of(model), may_transpose), port)
 

@@ -10,8 +10,8 @@ import model_cases
 import numpy as np
 import torch
 import torch.nn.functional as F
-from in_torch import pooling_arguments, window
-from model_cases import Case, Traits, draw_trials, port_files, rounded, save_case
+from in_torch import linear, pooling_arguments, window
+from model_cases import Case, Traits, draw_shape, draw_trials, port_files, rounded, save_case
 from onnx_cases import port_operators
 from torch import nn
 
@@ -71,43 +71,47 @@ def convolution(net, draw):
     stride = tuple(min(step, 2) for step in stride)
     inputs = net.shape()[1]
     groups = draw.choice([1, 1, 1, 2, inputs])
-    padding = draw.pair(0, 1, 2)
+    padding = draw.each(0, 1, 2)
     if draw.one_in(4):
         stride, padding = 1, "same"
     mode = draw.choice(["zeros"] * 5 + ["reflect", "replicate", "circular"])
     rest = f"{stride}, {padding!r}, {dilation}, {groups}, {not draw.one_in(3)}, {mode!r}"
-    net.apply(f"Conv2d({inputs}, {groups * draw.randint(1 + (groups == 1), 3)}, {kernel}, {rest})")
+    outputs = groups * draw.randint(1 + (groups == 1), 3)
+    net.apply(f"Conv{draw.axes}d({inputs}, {outputs}, {kernel}, {rest})")
 
 
 def transposed(net, draw):
     kernel, stride, dilation = window(draw, dilated=draw.one_in(5))
     groups = draw.choice([1, 1, 1, 2])
     extra = tuple(draw.randrange(max(pair)) for pair in zip(stride, dilation, strict=True))
-    rest = f"{stride}, {draw.pair(0, 1, 2)}, {extra}, {groups}, dilation={dilation}"
-    net.apply(f"ConvTranspose2d({net.shape()[1]}, {2 * draw.randint(1, 2)}, {kernel}, {rest})")
+    rest = f"{stride}, {draw.each(0, 1, 2)}, {extra}, {groups}, dilation={dilation}"
+    net.apply(
+        f"ConvTranspose{draw.axes}d({net.shape()[1]}, {2 * draw.randint(1, 2)}, {kernel}, {rest})"
+    )
 
 
 def pooling(net, draw):
     kernel, stride, dilation = window(draw, dilated=draw.one_in(4))
     arguments = pooling_arguments(draw, kernel, tuple(min(step, 3) for step in stride))
     choices = [
-        *[f"MaxPool2d({arguments}, dilation={dilation})"] * 3,
-        *[f"AvgPool2d({arguments}, count_include_pad={draw.one_in(2)})"] * 3,
-        f"Adaptive{draw.choice(['Avg', 'Max'])}Pool2d({draw.pair(2, 3, 5)})",
+        *[f"MaxPool{draw.axes}d({arguments}, dilation={dilation})"] * 3,
+        *[f"AvgPool{draw.axes}d({arguments}, count_include_pad={draw.one_in(2)})"] * 3,
+        f"Adaptive{draw.choice(['Avg', 'Max'])}Pool{draw.axes}d({draw.each(2, 3, 5)})",
     ]
     net.apply(draw.choice(choices))
 
 
-def batch_norm(draw, channels, axes=2):
+def batch_norm(draw, channels, axes=None):
     rest = f"{draw.choice([1e-5, 1e-3, 0.1])}, {draw.choice([0.1, 0.01, 0.25])}"
-    return f"BatchNorm{axes}d({channels}, {rest}, affine={not draw.one_in(4)})"
+    return f"BatchNorm{axes or draw.axes}d({channels}, {rest}, affine={not draw.one_in(4)})"
 
 
 def norm(net, draw):
-    _, channels, height, width = net.shape()
-    assert height * width > 8
+    _, channels, *sizes = net.shape()
+    assert np.prod(sizes) > 8
     choices = [batch_norm(draw, channels)] * 3
     choices += [f"GroupNorm({draw.choice([1, 2, channels])}, {channels}, 0.01)"]
+    choices += [f"InstanceNorm{draw.axes}d({channels}, 0.01, affine={draw.one_in(2)})"]
     net.apply(draw.choice(choices))
 
 
@@ -116,31 +120,35 @@ def activation(net, draw):
 
 
 def other_layer(net, draw):
-    mode = draw.choice(["'nearest'", "'bilinear'", "'bilinear', align_corners=True"])
-    padding = draw.pair(0, 1, 2) + draw.pair(0, 1, 3)
+    mode = draw.choice(["'nearest'", f"{linear(draw)!r}", f"{linear(draw)!r}, align_corners=True"])
+    padding = draw.each(0, 1, 2) + draw.each(0, 1, 3)
     choices = [
-        f"Upsample(scale_factor={draw.pair(2, 2, 3, 1.5)}, mode={mode})",
-        f"{draw.choice(['Zero', 'Reflection', 'Replication'])}Pad2d({padding})",
-        draw.choice(["Dropout(0.25)", "Dropout2d(0.5)"]),
+        f"Upsample(scale_factor={draw.each(2, 2, 3, 1.5)}, mode={mode})",
+        f"{draw.choice(['Zero', 'Reflection', 'Replication'])}Pad{draw.axes}d({padding})",
+        draw.choice(["Dropout(0.25)", f"Dropout{draw.axes}d(0.5)"]),
     ]
     net.apply(draw.choice(choices))
 
 
 def branches(net, draw):
     channels = net.shape()[1]
-    shared = net.layer(f"Conv2d({channels}, {channels}, 3, padding=1)")
+    shared = net.layer(f"Conv{draw.axes}d({channels}, {channels}, 3, padding=1)")
     net.line(f"y = {shared}(x)")
     net.apply(draw.choice([batch_norm(draw, channels), *ACTIVATIONS[:3]]), "y")
     merges = ["F.relu(x + y)", "x * torch.sigmoid(y)", "x - 0.5 * y", f"x + {shared}(y)"]
-    merges += ["torch.cat([x, y], 1)", "torch.cat([y, x, y], dim=1)", "torch.cat([x, y], 3)"]
+    merges += ["torch.cat([x, y], 1)", "torch.cat([y, x, y], dim=1)", "torch.cat([x, y], -1)"]
     net.line(f"x = {draw.choice(merges)}")
 
 
 def squeeze_and_excite(net, draw):
     channels = net.shape()[1]
-    net.line(f"y = {draw.choice(['x.mean((2, 3))', 'F.adaptive_avg_pool2d(x, 1).flatten(1)'])}")
+    means = [
+        f"x.mean({(2, 3, 4)[: draw.axes]})",
+        f"F.adaptive_avg_pool{draw.axes}d(x, 1).flatten(1)",
+    ]
+    net.line(f"y = {draw.choice(means)}")
     net.apply(f"Linear({channels}, {channels})", "y")
-    net.line(f"x = x * torch.sigmoid(y).view(-1, {channels}, 1, 1)")
+    net.line(f"x = x * torch.sigmoid(y).view{(-1, channels, *draw.each(1))}")
 
 
 def dense(net, draw, outputs):
@@ -153,26 +161,26 @@ def dense(net, draw, outputs):
 def bottleneck(net, draw):
     dense(net, draw, 60)
     net.apply(draw.choice(["Tanh()", batch_norm(draw, 60, 1)]))
-    net.line("x = x.view(-1, 3, 4, 5)")
+    net.line(f"x = x.view{(-1, 3, *[(20,), (4, 5), (2, 2, 5)][draw.axes - 1])}")
 
 
 def rearrangement(net, draw):
-    _, channels, height, width = net.shape()
+    _, channels, *sizes = net.shape()
     if draw.one_in(2):
-        net.line(f"x = x.view(-1, 2, {channels // 2}, {height}, {width}).transpose(1, 2)")
-        net.line(f"x = x.reshape(-1, {channels}, {height}, {width})")
+        net.line(f"x = x.view{(-1, 2, channels // 2, *sizes)}.transpose(1, 2)")
+        net.line(f"x = x.reshape{(-1, channels, *sizes)}")
         assert channels % 2 == 0
     else:
-        net.line("x = x.permute(0, 2, 3, 1)")
+        net.line(f"x = x.permute{(0, *range(2, draw.axes + 2), 1)}")
         net.apply(f"LayerNorm({channels}, 0.01)")
         net.apply(f"Linear({channels}, 4)")
-        net.line("x = x.permute(0, 3, 1, 2).contiguous()")
+        net.line(f"x = x.permute{(0, draw.axes + 1, *range(1, draw.axes + 1))}.contiguous()")
     net.may_transpose = True
 
 
 def draw_source(draw, shape):
     net = Sketch(draw, shape)
-    net.apply(f"Conv2d({shape[1]}, 4, 3, padding=1)")
+    net.apply(f"Conv{draw.axes}d({shape[1]}, 4, 3, padding=1)")
     steps = [convolution, convolution, pooling, norm, activation, branches] * 3
     steps += [transposed, other_layer, squeeze_and_excite] * 2 + [bottleneck, rearrangement]
     for _ in range(draw.randint(3, 8)):
@@ -183,7 +191,7 @@ def draw_source(draw, shape):
         results = "x, z"
     if draw.one_in(2):
         if draw.one_in(3):
-            net.apply("AdaptiveAvgPool2d(1)")
+            net.apply(f"AdaptiveAvgPool{draw.axes}d(1)")
         dense(net, draw, 5)
     return net.source(results), net.may_transpose
 
@@ -195,8 +203,8 @@ def run(model, x):
 
 def traits_of(model):
     layers = list(model.modules())
-    norms = [(m.eps, m.momentum) for m in layers if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
-    rates = [m.p for m in layers if isinstance(m, nn.Dropout | nn.Dropout2d)]
+    norms = [(m.eps, m.momentum) for m in layers if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    rates = [m.p for m in layers if isinstance(m, nn.modules.dropout._DropoutNd)]
     return Traits(sum(p.numel() for p in model.parameters()), rounded(norms), rounded(rates))
 
 
@@ -221,7 +229,7 @@ def port_live(model, shape):
 
 def port_random(root, index, draw):
     torch.manual_seed(draw.getrandbits(32))
-    shape = (1, draw.randint(1, 3), draw.randint(9, 18), draw.randint(9, 18))
+    shape = draw_shape(draw)
     source, may_transpose = draw_source(draw, shape)
     names = {}
     exec(source, names)
@@ -231,15 +239,13 @@ def port_random(root, index, draw):
             tensor.uniform_(*((0.5, 1.5) if name.endswith(("var", "weight")) else (-0.5, 0.5)))
     trials = draw_trials(draw, lambda x: run(model, x), shape, channels_last=False)
     # Keras needs further weights for a dilated transposed convolution.
-    layers = [m for m in model.modules() if isinstance(m, nn.ConvTranspose2d)]
-    traits = traits_of(model) if all(m.dilation == (1, 1) for m in layers) else None
+    layers = [m for m in model.modules() if isinstance(m, nn.modules.conv._ConvTransposeNd)]
+    traits = traits_of(model) if all(max(m.dilation) == 1 for m in layers) else None
 
     route = ["live", "source", "onnx"][index % 3]
     exported = io.BytesIO()
     # The exporter refuses some of these, and then prints its whole graph.
-    if route == "onnx" and (
-        "Pool2d((" in source and "Adaptive" in source or "affine=False" in source
-    ):
+    if route == "onnx" and ("d((" in source and "Adaptive" in source or "affine=False" in source):
         route = "live"
     if route == "onnx":
         try:

@@ -22,24 +22,33 @@ SHOWN_FAILURES = 8
 @dataclass
 class Case:
     call: str
-    # Batch, channels, height and width, whatever the call's layout.
+    # The batch, the channels and the spatial axes, whatever the call's layout.
     shape: tuple
     channels_last: bool
     # The shapes of w and b, as far as the call has them.
     parameters: list = field(default_factory=list)
     exact: bool = True
     rounding: float = ROUNDING
-    # Filled in by `record`. Images are NCHW in a trial, which is (input, results).
+    # Filled in by `record`. Channels come first in a trial, which is (input, results).
     tensors: list = field(default_factory=list)
     trials: list = field(default_factory=list)
     code: dict = field(default_factory=dict)
 
 
 class Draw(random.Random):
+    # The number of spatial axes of the case at hand.
+    axes = 2
+
+    def choose_axes(self):
+        self.axes = self.choice([1, 2, 2, 3])
+
+    def each(self, *choices, count=None):
+        """One for each axis. They are all the same half of the time, as in most networks."""
+        first, alike = self.choice(choices), self.one_in(2)
+        return tuple(first if alike else self.choice(choices) for _ in range(count or self.axes))
+
     def pair(self, *choices):
-        """The same for height and width half of the time, as in most networks."""
-        first = self.choice(choices)
-        return (first, first if self.random() < 0.5 else self.choice(choices))
+        return self.each(*choices, count=2)
 
     def one_in(self, cases):
         return self.randrange(cases) == 0
@@ -48,26 +57,22 @@ class Draw(random.Random):
         return (self.randint(1, 2), channels or self.randint(1, 3), *self.sides())
 
     def sides(self):
-        return self.randint(1, 12), self.randint(1, 12)
+        return tuple(self.randint(1, (20, 12, 8)[self.axes - 1]) for _ in range(self.axes))
 
     def numbers(self, shape):
         values = np.random.default_rng(self.getrandbits(32)).integers(-9, 10, shape)
         return values.astype(np.float32)
 
 
-def to_last(images, wanted=True):
-    return images.transpose(0, 2, 3, 1) if wanted and images.ndim == 4 else images
-
-
-def to_first(images, wanted=True):
-    return images.transpose(0, 3, 1, 2) if wanted and images.ndim == 4 else images
+def to_last(x, wanted=True):
+    return np.moveaxis(x, 1, -1) if wanted else x
 
 
 def call_in_layout(function, x, tensors, channels_last):
-    """The results as a list of NCHW arrays."""
+    """The results as a list. Like `x`, those of its rank have their channels first."""
     results = function(np.ascontiguousarray(to_last(x, channels_last)), *tensors)
-    results = results if isinstance(results, tuple | list) else [results]
-    return [to_first(np.asarray(result), channels_last) for result in results]
+    results = map(np.asarray, results if isinstance(results, tuple | list) else [results])
+    return [np.moveaxis(y, -1, 1) if channels_last and y.ndim == x.ndim else y for y in results]
 
 
 def check(case, results, expected):
@@ -142,6 +147,7 @@ def record(file, count, seed, draw_case, evaluate, refusals):
 
     with tempfile.TemporaryDirectory() as folder:
         while len(cases) < count:
+            draw.choose_axes()
             case = draw_case(draw)
             case.tensors = [draw.numbers(shape) for shape in case.parameters]
             add_trial(case, case.shape)
@@ -177,7 +183,7 @@ def replay(file, target, title, execute, skip=lambda case: False):
                     lambda *tensors, names=names: execute(names, *tensors),
                     x,
                     case.tensors,
-                    channels_last=target == "tf",
+                    channels_last=target == "tf" if "# x is" in code else case.channels_last,
                 )
                 check(case, results, expected)
             except Exception as error:

@@ -58,7 +58,8 @@ std::optional<int64_t> Call::input_channels(const Shape& weights) const {
     if (bound_->value(name).integer > 0) return bound_->value(name).integer;
   }
   const int rank = bound_->spatial_axes() + 2;
-  if (const auto& declared = bound_->declared_input; declared && std::ssize(declared->sizes) == rank) {
+  if (const auto& declared = bound_->declared_input;
+      declared && std::ssize(declared->sizes) == rank) {
     const int64_t channels = declared->sizes[layout() == Layout::nchw ? 1 : rank - 1];
     if (channels > 0) return channels;
   }

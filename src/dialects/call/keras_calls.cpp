@@ -22,18 +22,18 @@ Layers activation_layer(const Bound& call, const Shapes& shapes) {
 }
 
 Layers dense(const Bound& call, const Shapes& shapes) {
-  return finish_keras_layer(call,
-                  dense_layer(call, shapes.input, call.positive("units"), call.flag("use_bias")));
+  return finish_keras_layer(
+      call, dense_layer(call, shapes.input, call.positive("units"), call.flag("use_bias")));
 }
 
 Layers with_initial_ranges(const Bound& call, Layer norm) {
   for (Parameter& parameter : norm.parameters) {
     const std::string& name = parameter.name;
     parameter = with_keras_range(call, parameter,
-                            name == "weight"         ? "gamma_initializer"
-                            : name == "bias"         ? "beta_initializer"
-                            : name == "running_mean" ? "moving_mean_initializer"
-                                                     : "moving_variance_initializer");
+                                 name == "weight"         ? "gamma_initializer"
+                                 : name == "bias"         ? "beta_initializer"
+                                 : name == "running_mean" ? "moving_mean_initializer"
+                                                          : "moving_variance_initializer");
   }
   return {std::move(norm)};
 }
@@ -79,8 +79,9 @@ Term prelu(const Bound& call, Composer& graph) {
   for (int axis = 1; axis < x.shape.rank(); ++axis)
     shape.push_back(contains(shared, axis) ? 1 : x.shape[axis]);
   if (shape.rank() == 0) fail("keras.layers.PReLU: the input needs a batch axis and another");
-  return graph.combine(Binary::prelu, x,
-                       graph.weights(with_keras_range(call, {"alpha", shape}, "alpha_initializer")));
+  return graph.combine(
+      Binary::prelu, x,
+      graph.weights(with_keras_range(call, {"alpha", shape}, "alpha_initializer")));
 }
 
 Term rescaling(const Bound& call, Composer& graph) {
@@ -217,9 +218,9 @@ Parameter with_keras_range(const Bound& call, Parameter parameter, std::string_v
 Layers finish_keras_layer(const Bound& call, Layer layer) {
   for (Parameter& parameter : layer.parameters) {
     parameter = with_keras_range(call, parameter,
-                            parameter.name == "bias"          ? "bias_initializer"
-                            : call.slot("kernel_initializer") ? "kernel_initializer"
-                                                              : "depthwise_initializer");
+                                 parameter.name == "bias"          ? "bias_initializer"
+                                 : call.slot("kernel_initializer") ? "kernel_initializer"
+                                                                   : "depthwise_initializer");
   }
   Layers all = keras_activation(call, {layer.output});
   all.insert(all.begin(), std::move(layer));

@@ -15,8 +15,10 @@ namespace {
 using Layers = std::vector<Layer>;
 
 std::string padding_of(const Bound& call) {
-  std::string padding = call.value("padding").kind == Value::Kind::string ? lower_case(call.word("padding")) : "";
-  const bool may_be_causal = call.signature->family == Family::convolution && call.spatial_axes() == 1;
+  std::string padding =
+      call.value("padding").kind == Value::Kind::string ? lower_case(call.word("padding")) : "";
+  const bool may_be_causal =
+      call.signature->family == Family::convolution && call.spatial_axes() == 1;
   if (!is_among(padding, may_be_causal ? "valid same causal" : "valid same"))
     call.refuse("padding", may_be_causal ? "'valid', 'same' or 'causal'" : "'valid' or 'same'");
   return padding;
@@ -51,9 +53,12 @@ Shape filters_shape(Shape window, int64_t inputs, int64_t outputs) {
 tf::ConvOptions convolution_options(const Bound& call, const Shape& input) {
   const Shape strides = call.positive_sizes("strides");
   const Shape dilations = call.positive_sizes("dilation_rate");
-  const auto is_above_one = [](const Shape& sizes) { return *std::max_element(sizes.begin(), sizes.end()) > 1; };
+  const auto is_above_one = [](const Shape& sizes) {
+    return *std::max_element(sizes.begin(), sizes.end()) > 1;
+  };
   // Keras's depthwise layers have no such check.
-  if (is_above_one(strides) && is_above_one(dilations) && !call.slot("depth_multiplier") && !call.lenient) {
+  if (is_above_one(strides) && is_above_one(dilations) && !call.slot("depth_multiplier") &&
+      !call.lenient) {
     call.refuse("dilation_rate", "1 where strides is above 1, as Keras takes only one of them");
   }
   return {.strides = strides,
@@ -63,11 +68,13 @@ tf::ConvOptions convolution_options(const Bound& call, const Shape& input) {
 }
 
 Layers convolution_of(const Bound& call, const Convolution& resolved) {
-  return finish_keras_layer(call, convolution_layer(resolved, rule_of(call), call.flag("use_bias")));
+  return finish_keras_layer(call,
+                            convolution_layer(resolved, rule_of(call), call.flag("use_bias")));
 }
 
 /// All the padding goes before the signal, so that no output reads a later input.
-Convolution resolve_causal(const Bound& call, Shape input, const Shape& weights, const tf::ConvOptions& options) {
+Convolution resolve_causal(const Bound& call, Shape input, const Shape& weights,
+                           const tf::ConvOptions& options) {
   const int64_t padding = checked_mul(weights[0] - 1, options.dilations[0]);
   int64_t& length = input[first_spatial_axis(call, input)];
   if (length == 0) fail("{}: the input {} is empty", call.signature->name(), to_string(input));
@@ -87,9 +94,10 @@ Layers convolution(const Bound& call, const Shapes& shapes) {
   }
   const Shape weights = filters_shape(kernel, inputs / groups, call.positive("filters"));
   const tf::ConvOptions options = convolution_options(call, shapes.input);
-  return convolution_of(call, padding_of(call) == "causal"
-                                  ? resolve_causal(call, shapes.input, weights, options)
-                                  : tf::resolve_conv(kernel.rank(), shapes.input, weights, options));
+  return convolution_of(call,
+                        padding_of(call) == "causal"
+                            ? resolve_causal(call, shapes.input, weights, options)
+                            : tf::resolve_conv(kernel.rank(), shapes.input, weights, options));
 }
 
 Convolution resolve_depthwise(const Bound& call, const Shape& input) {
@@ -97,9 +105,12 @@ Convolution resolve_depthwise(const Bound& call, const Shape& input) {
   const int64_t channels = channels_of(call, input);
   const int64_t multiplier = call.positive("depth_multiplier");
   const tf::ConvOptions options = convolution_options(call, input);
-  if (kernel.rank() == 2) return tf::resolve_depthwise_conv2d(input, filters_shape(kernel, channels, multiplier), options);
+  if (kernel.rank() == 2)
+    return tf::resolve_depthwise_conv2d(input, filters_shape(kernel, channels, multiplier),
+                                        options);
   // TensorFlow has no function for signals. It is a convolution with a group for each channel.
-  Convolution resolved = tf::resolve_conv(1, input, filters_shape(kernel, 1, checked_mul(channels, multiplier)), options);
+  Convolution resolved = tf::resolve_conv(
+      1, input, filters_shape(kernel, 1, checked_mul(channels, multiplier)), options);
   resolved.weight_layout = WeightLayout::hwcm;
   return resolved;
 }
@@ -114,13 +125,15 @@ Term separable(const Bound& call, Composer& graph) {
     return graph.weights(with_keras_range(call, {name, shape}, initializer));
   };
   const Convolution first = resolve_depthwise(call, x.shape);
-  const Term filtered =
-      graph.apply(convolution_layer(first, rule_of(call), /*bias=*/false), x,
-                  std::array{weights("depthwise_kernel", first.weight_shape(), "depthwise_initializer")});
+  const Term filtered = graph.apply(
+      convolution_layer(first, rule_of(call), /*bias=*/false), x,
+      std::array{weights("depthwise_kernel", first.weight_shape(), "depthwise_initializer")});
   const int64_t filters = call.positive("filters");
-  const Shape pointwise = filters_shape(ImageAxes().spatial(call.spatial_axes()), first.geometry.out_channels, filters);
-  const Convolution second = tf::resolve_conv(call.spatial_axes(), filtered.shape, pointwise,
-                                              {.padding = "VALID", .data_format = tf_format(call, x.shape)});
+  const Shape pointwise =
+      filters_shape(ImageAxes().spatial(call.spatial_axes()), first.geometry.out_channels, filters);
+  const Convolution second =
+      tf::resolve_conv(call.spatial_axes(), filtered.shape, pointwise,
+                       {.padding = "VALID", .data_format = tf_format(call, x.shape)});
   std::vector<Term> given{weights("pointwise_kernel", pointwise, "pointwise_initializer")};
   if (call.flag("use_bias")) given.push_back(weights("bias", {filters}, "bias_initializer"));
   const Term mixed = graph.apply({.operation = second}, filtered, given);
@@ -147,18 +160,20 @@ Layers transposed(const Bound& call, const Shapes& shapes) {
                              : checked_add(same ? extent % 2 : extent, extra[axis % extra.size()]);
     sizes[axis] = checked_add(checked_mul(sizes[axis] - 1, stride), tail);
   }
-  const Shape weights = filters_shape(kernel, call.positive("filters"), channels_of(call, shapes.input));
+  const Shape weights =
+      filters_shape(kernel, call.positive("filters"), channels_of(call, shapes.input));
   return convolution_of(call, tf::resolve_conv_transpose(kernel.rank(), shapes.input, weights,
-                                                           {.output_shape = sizes,
-                                                            .strides = options.strides,
-                                                            .padding = options.padding,
-                                                            .data_format = options.data_format,
-                                                            .dilations = options.dilations}));
+                                                         {.output_shape = sizes,
+                                                          .strides = options.strides,
+                                                          .padding = options.padding,
+                                                          .data_format = options.data_format,
+                                                          .dilations = options.dilations}));
 }
 
 Pooling resolve_pooling(const Bound& call, const Shape& input, const tf::PoolOptions& options) {
-  return call.signature->family == Family::max_pooling ? tf::resolve_max_pool(call.spatial_axes(), input, options)
-                                                       : tf::resolve_avg_pool(call.spatial_axes(), input, options);
+  return call.signature->family == Family::max_pooling
+             ? tf::resolve_max_pool(call.spatial_axes(), input, options)
+             : tf::resolve_avg_pool(call.spatial_axes(), input, options);
 }
 
 Layers pooling(const Bound& call, const Shapes& shapes) {
@@ -172,7 +187,8 @@ Layers pooling(const Bound& call, const Shapes& shapes) {
 
 Layers global_pooling(const Bound& call, const Shapes& shapes) {
   const Shape& input = shapes.input;
-  Pooling whole = resolve_pooling(call, input, {.ksize = spatial_sizes(call, input), .data_format = tf_format(call, input)});
+  Pooling whole = resolve_pooling(
+      call, input, {.ksize = spatial_sizes(call, input), .data_format = tf_format(call, input)});
   whole.geometry.adaptive = true;
   Layers all{pooling_layer(whole, SizeRule::floor)};
   if (!call.flag("keepdims")) {
@@ -198,7 +214,8 @@ Shape sides_of(const Bound& call, std::string_view name) {
                                "a number, (planes, rows, columns) or a pair for each of those"};
   // A number stands for all the items of a list, at either depth.
   const auto item = [&](const Value& list, int length, int index) -> Value {
-    if (list.kind != Value::Kind::integer && std::ssize(list.items) != length) call.refuse(name, kWanted.at(count - 1));
+    if (list.kind != Value::Kind::integer && std::ssize(list.items) != length)
+      call.refuse(name, kWanted.at(count - 1));
     return list.items.empty() ? list : list.items[index];
   };
   Shape sides;
@@ -233,12 +250,14 @@ Term cropping(const Bound& call, Composer& graph) {
 }
 
 Layers upsampling(const Bound& call, const Shapes& shapes) {
-  layers::Resize method = call.slot("interpolation") ? tf_resizing(call, "interpolation") : layers::Resize{};
+  layers::Resize method =
+      call.slot("interpolation") ? tf_resizing(call, "interpolation") : layers::Resize{};
   // It repeats cells.
   if (method.filter == layers::Resize::Filter::nearest) method = {};
   tf_format(call, shapes.input);
   const Shape size = call.positive_sizes("size");
-  return {resizing_layer(call, shapes.input, method, std::vector<double>(size.begin(), size.end()))};
+  return {
+      resizing_layer(call, shapes.input, method, std::vector<double>(size.begin(), size.end()))};
 }
 
 Layers resizing(const Bound& call, const Shapes& shapes) {
@@ -246,7 +265,8 @@ Layers resizing(const Bound& call, const Shapes& shapes) {
                          Shape{call.positive("height"), call.positive("width")})};
 }
 
-// Where the rows of one layer differ, Keras's arguments do. `training` belongs to the call of a layer.
+// Where the rows of one layer differ, Keras's arguments do. `training` belongs to the call of a
+// layer.
 constexpr Signature kSignatures[] = {
     {"keras.layers.Conv[123]D(filters, kernel_size, strides=1, padding='valid', data_format=None, "
      "dilation_rate=1, groups=1, activation=None, use_bias=True, "
@@ -278,9 +298,10 @@ constexpr Signature kSignatures[] = {
      global_pooling, "GlobalMaxPool[123]D"},
     {"keras.layers.GlobalAveragePooling[123]D(data_format=None, keepdims=False)",
      Family::average_pooling, global_pooling, "GlobalAvgPool[123]D"},
-    {"keras.layers.SpatialDropout1D(rate, seed=None, training=False)", Family::image, spatial_dropout},
-    {"keras.layers.SpatialDropout[23]D(rate, data_format=None, seed=None, training=False)", Family::image,
+    {"keras.layers.SpatialDropout1D(rate, seed=None, training=False)", Family::image,
      spatial_dropout},
+    {"keras.layers.SpatialDropout[23]D(rate, data_format=None, seed=None, training=False)",
+     Family::image, spatial_dropout},
     {"keras.layers.ZeroPadding[123]D(padding=1, data_format=None)", Family::image, zero_padding},
     {"keras.layers.Cropping1D(cropping=1)", Family::image, nullptr, "", cropping},
     {"keras.layers.Cropping2D(cropping=0, data_format=None)", Family::image, nullptr, "", cropping},

@@ -12,13 +12,16 @@ namespace transom::call {
 namespace {
 
 void check_new_sizes(const Bound& call, const Shape& input, const std::vector<double>& sizes) {
-  if (std::all_of(sizes.begin(), sizes.end(), [](double size) { return size >= 1 && size <= kMaxAxisSize; })) return;
+  if (std::all_of(sizes.begin(), sizes.end(),
+                  [](double size) { return size >= 1 && size <= kMaxAxisSize; }))
+    return;
   constexpr std::array kCells{"planes", "rows", "columns"};
   std::vector<std::string> counts;
   for (size_t i = 0; i < sizes.size(); ++i)
-    counts.push_back(fmt::format("{} {}", sizes[i], sizes.size() == 1 ? "cells" : kCells[kCells.size() - sizes.size() + i]));
-  fail("{}: the input {} would become {}; each must be from 1 to {}", call.signature->name(), to_string(input),
-       fmt::join(counts, " by "), kMaxAxisSize);
+    counts.push_back(fmt::format(
+        "{} {}", sizes[i], sizes.size() == 1 ? "cells" : kCells[kCells.size() - sizes.size() + i]));
+  fail("{}: the input {} would become {}; each must be from 1 to {}", call.signature->name(),
+       to_string(input), fmt::join(counts, " by "), kMaxAxisSize);
 }
 
 Layer scaling_layer(const Bound& call, const Shape& input, const Layer::Operation& norm, int axis,
@@ -59,7 +62,8 @@ int first_spatial_axis(const Bound& call, const Shape& input) {
 }
 
 Shape spatial_sizes(const Bound& call, const Shape& input) {
-  return Shape(std::span(input.begin() + first_spatial_axis(call, input), call.spatial_axes(input)));
+  return Shape(
+      std::span(input.begin() + first_spatial_axis(call, input), call.spatial_axes(input)));
 }
 
 int axis_of(const Bound& call, std::string_view argument, const Shape& input) {
@@ -77,7 +81,9 @@ Layer convolution_layer(const Convolution& convolution, SizeRule rule, bool bias
   layer.size_rule = rule;
   layer.parameters.push_back({"weight", convolution.weight_shape()});
   const ConvGeometry& geometry = convolution.geometry;
-  if (bias) layer.parameters.push_back({"bias", {convolution.transposed ? geometry.in_channels : geometry.out_channels}});
+  if (bias)
+    layer.parameters.push_back(
+        {"bias", {convolution.transposed ? geometry.in_channels : geometry.out_channels}});
   return layer;
 }
 
@@ -171,7 +177,8 @@ Layer padding_layer(const Bound& call, std::string_view argument, const Shape& i
   return {padding, call.layout(), input, output};
 }
 
-Layer spatial_padding_layer(const Bound& call, const Shape& input, const Shape& sides, PadMode mode, double value) {
+Layer spatial_padding_layer(const Bound& call, const Shape& input, const Shape& sides, PadMode mode,
+                            double value) {
   const int first = first_spatial_axis(call, input);
   layers::Padding padding{.mode = mode, .value = value};
   for (int axis = 0; axis < input.rank(); ++axis) {
@@ -191,18 +198,21 @@ Layer resizing_layer(const Bound& call, const Shape& input, layers::Resize metho
   const int first = first_spatial_axis(call, input);
   const auto count = static_cast<int>(scales.size());
   std::vector<double> sizes(size.begin(), size.end());
-  for (int i = size.rank(); i < count; ++i) sizes.push_back(std::floor(input[first + i] * scales[i]));
+  for (int i = size.rank(); i < count; ++i)
+    sizes.push_back(std::floor(input[first + i] * scales[i]));
   check_new_sizes(call, input, sizes);
   Shape output = input;
   for (int i = 0; i < count; ++i)
-    method.axes.push_back({first + i, output[first + i] = static_cast<int64_t>(sizes[i]), scales[i]});
+    method.axes.push_back(
+        {first + i, output[first + i] = static_cast<int64_t>(sizes[i]), scales[i]});
   return {std::move(method), call.layout(), input, output};
 }
 
 Layer resizing_layer(const Bound& call, const Shape& input, const layers::Resize& method,
                      const Shape& size) {
   const Shape sizes = spatial_sizes(call, input);
-  if (sizes.elements() == 0) fail("{}: the input {} has no pixels", call.signature->name(), to_string(input));
+  if (sizes.elements() == 0)
+    fail("{}: the input {} has no pixels", call.signature->name(), to_string(input));
   std::vector<double> scales(size.begin(), size.end());
   for (int i = 0; i < size.rank(); ++i) scales[i] /= static_cast<double>(sizes[i]);
   return resizing_layer(call, input, method, scales, size);

@@ -75,8 +75,9 @@ std::string_view prefixes_for(std::string_view prefix) {
 class Catalogue {
  public:
   Catalogue() {
-    for (const auto table : {torch_signatures(), torch_spatial_signatures(), tf_signatures(), keras_signatures(),
-                             keras_spatial_signatures(), activation_signatures(), tensor_signatures()}) {
+    for (const auto table :
+         {torch_signatures(), torch_spatial_signatures(), tf_signatures(), keras_signatures(),
+          keras_spatial_signatures(), activation_signatures(), tensor_signatures()}) {
       for (const Signature& row : table) add_row(row);
     }
   }
@@ -93,7 +94,8 @@ class Catalogue {
     for (const char digit : digits.substr(1, digits.size() - 2)) {
       const auto spelled = [&](std::string_view pattern) -> std::string_view {
         std::string& text = texts_.emplace_back(pattern);
-        for (size_t at = 0; (at = text.find(digits)) != std::string::npos;) text.replace(at, digits.size(), 1, digit);
+        for (size_t at = 0; (at = text.find(digits)) != std::string::npos;)
+          text.replace(at, digits.size(), 1, digit);
         return text;
       };
       Signature& signature = signatures_.emplace_back(row);
@@ -183,7 +185,9 @@ std::optional<std::string> meant_name(std::string_view typed) {
       }
     }
     // Of names that are equally near, that for images is the likeliest.
-    const auto is_for_images = [](std::string_view name) { return axes_in_name(name).value_or(2) == 2; };
+    const auto is_for_images = [](std::string_view name) {
+      return axes_in_name(name).value_or(2) == 2;
+    };
     std::stable_partition(names.begin(), names.end(), is_for_images);
     std::stable_partition(full_names.begin(), full_names.end(), is_for_images);
     if (const std::optional<size_t> best = closest(last_part(typed), names))

@@ -53,7 +53,8 @@ std::set<int64_t> likely_sizes(int64_t current, const Shape& input, const Shape&
   return sizes;
 }
 
-/// Changes of one whole number within `value`, and of neighbours alike, as a height and a width are.
+/// Changes of one whole number within `value`, and of neighbours alike, as a height and a width
+/// are.
 void add_number_changes(const std::string& parameter, const Value& value, const Shape& input,
                         const Shape& weights, std::vector<Change>& changes) {
   if (value.kind == Value::Kind::integer) {
@@ -195,7 +196,8 @@ class Search {
     if (input_.rank() == count + 1 && offer_shapes(with_batch_axis(input_), weights_)) return;
     if (input_.rank() != count + 2) return;
     const Shape channels_last = order_with_innermost(input_.rank(), 1);
-    if (offer_shapes(permuted(input_, nchw ? inverse(channels_last) : channels_last), weights_)) return;
+    if (offer_shapes(permuted(input_, nchw ? inverse(channels_last) : channels_last), weights_))
+      return;
     constexpr int64_t kLargestSide = 256;  // Larger than any window in use.
     for (int64_t side = 1; side <= kLargestSide; ++side) {
       Shape input = input_;

@@ -275,7 +275,8 @@ Program parse_program(std::string_view source, bool lenient) {
   } catch (const ErrorInLine& as_python) {
     try {
       // The first version read no scripts, so a fault in one is Python's.
-      if (Program list = parse_spelled(source, Spelling::first_version, lenient); !list.is_script) return list;
+      if (Program list = parse_spelled(source, Spelling::first_version, lenient); !list.is_script)
+        return list;
     } catch (const ErrorInLine&) {
       throw as_python;
     }

@@ -109,7 +109,8 @@ Ints Bound::ints(std::string_view name, std::optional<int64_t> any_first) const 
   const Value& found = value(name);
   if (found.kind == Value::Kind::none) return {};
   if (found.kind == Value::Kind::integer) return found.integer;
-  if (found.kind != Value::Kind::list || found.items.size() > size_t{2} * kMaxSpatialAxes) refuse(name, kWanted);
+  if (found.kind != Value::Kind::list || found.items.size() > size_t{2} * kMaxSpatialAxes)
+    refuse(name, kWanted);
   Ints numbers;
   for (const Value& item : found.items) {
     const bool is_number = item.kind == Value::Kind::integer;
@@ -127,8 +128,10 @@ Ints Bound::ints(std::string_view name, std::optional<int64_t> any_first) const 
 
 Shape Bound::positive_sizes(std::string_view name, int count) const {
   const Ints sizes = ints(name);
-  if ((sizes.size() != 1 && sizes.size() != count) || *std::min_element(sizes.begin(), sizes.end()) < 1) {
-    constexpr std::array kWanted{"a positive number", "a positive number, or two for height and width",
+  if ((sizes.size() != 1 && sizes.size() != count) ||
+      *std::min_element(sizes.begin(), sizes.end()) < 1) {
+    constexpr std::array kWanted{"a positive number",
+                                 "a positive number, or two for height and width",
                                  "a positive number, or three for depth, height and width"};
     refuse(name, kWanted.at(count - 1));
   }
@@ -138,7 +141,8 @@ Shape Bound::positive_sizes(std::string_view name, int count) const {
 Layout Bound::layout() const {
   if (signature->dialect() == Dialect::torch) return Layout::nchw;
   if (is_none("data_format")) return Layout::nhwc;
-  return is_among(word("data_format"), "NCW NCHW NCDHW channels_first") ? Layout::nchw : Layout::nhwc;
+  return is_among(word("data_format"), "NCW NCHW NCDHW channels_first") ? Layout::nchw
+                                                                        : Layout::nhwc;
 }
 
 std::optional<int> Bound::named_axes() const {

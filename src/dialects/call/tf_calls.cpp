@@ -39,33 +39,36 @@ Ints ints_or_one(const Bound& call, std::string_view name) {
 
 Layers convolution(const Bound& call, const Shapes& shapes) {
   const Shape& weights = required_weights(call, shapes);
-  const tf::ConvOptions options{.strides = ints_or_one(call, call.slot("stride") ? "stride" : "strides"),
-                                .padding = padding_of(call),
-                                .data_format = format_of(call),
-                                .dilations = ints_or_one(call, "dilations")};
-  const Convolution resolved = call.signature->family == Family::depthwise
-                                   ? tf::resolve_depthwise_conv2d(shapes.input, weights, options)
-                                   : tf::resolve_conv(call.spatial_axes(), shapes.input, weights, options);
+  const tf::ConvOptions options{
+      .strides = ints_or_one(call, call.slot("stride") ? "stride" : "strides"),
+      .padding = padding_of(call),
+      .data_format = format_of(call),
+      .dilations = ints_or_one(call, "dilations")};
+  const Convolution resolved =
+      call.signature->family == Family::depthwise
+          ? tf::resolve_depthwise_conv2d(shapes.input, weights, options)
+          : tf::resolve_conv(call.spatial_axes(), shapes.input, weights, options);
   return {convolution_layer(resolved, rule_of(call), /*bias=*/false)};
 }
 
 Layers transposed(const Bound& call, const Shapes& shapes) {
   const Convolution resolved =
       tf::resolve_conv_transpose(call.spatial_axes(), shapes.input, required_weights(call, shapes),
-                                   {.output_shape = call.ints("output_shape", shapes.input[0]),
-                                    .strides = ints_or_one(call, "strides"),
-                                    .padding = padding_of(call),
-                                    .data_format = format_of(call),
-                                    .dilations = ints_or_one(call, "dilations")});
+                                 {.output_shape = call.ints("output_shape", shapes.input[0]),
+                                  .strides = ints_or_one(call, "strides"),
+                                  .padding = padding_of(call),
+                                  .data_format = format_of(call),
+                                  .dilations = ints_or_one(call, "dilations")});
   return {convolution_layer(resolved, rule_of(call), /*bias=*/false)};
 }
 
 template <Pooling (*Resolve)(int, const Shape&, const tf::PoolOptions&)>
 Layers pooling(const Bound& call, const Shapes& shapes) {
-  const Pooling resolved = Resolve(call.spatial_axes(shapes.input), shapes.input, {.ksize = call.ints("ksize"),
-                                                  .strides = ints_or_one(call, "strides"),
-                                                  .padding = padding_of(call),
-                                                  .data_format = format_of(call)});
+  const Pooling resolved = Resolve(call.spatial_axes(shapes.input), shapes.input,
+                                   {.ksize = call.ints("ksize"),
+                                    .strides = ints_or_one(call, "strides"),
+                                    .padding = padding_of(call),
+                                    .data_format = format_of(call)});
   return {pooling_layer(resolved, rule_of(call))};
 }
 
@@ -118,8 +121,8 @@ Term response_norm(const Bound& call, Composer& graph) {
   const Term x = graph.input(call);
   const int64_t radius = call.integer("depth_radius");
   return normalise_responses(graph, x,
-                             {first_spatial_axis(call, x.shape) + 2, radius, radius, call.real("bias"),
-                              call.real("alpha"), call.real("beta")});
+                             {first_spatial_axis(call, x.shape) + 2, radius, radius,
+                              call.real("bias"), call.real("alpha"), call.real("beta")});
 }
 
 Term depth_to_space(const Bound& call, Composer& graph) {
@@ -137,7 +140,8 @@ Term depth_to_space(const Bound& call, Composer& graph) {
 }
 
 constexpr Signature kSignatures[] = {
-    {"tf.nn.conv1d(input, filters, stride, padding, data_format=None, dilations=None, name=None)", Family::convolution, convolution},
+    {"tf.nn.conv1d(input, filters, stride, padding, data_format=None, dilations=None, name=None)",
+     Family::convolution, convolution},
     {"tf.nn.conv[23]d(input, filters, strides, padding, data_format=None, dilations=None, "
      "name=None)",
      Family::convolution, convolution},
@@ -145,12 +149,14 @@ constexpr Signature kSignatures[] = {
      "name=None)",
      Family::depthwise, convolution},
     {"tf.nn.conv[123]d_transpose(input, filters, output_shape, strides, padding='SAME', "
- "data_format=None, dilations=None, name=None)",
+     "data_format=None, dilations=None, name=None)",
      Family::transposed, transposed},
     {"tf.nn.max_pool(input, ksize, strides, padding, data_format=None, name=None)",
-     Family::max_pooling, pooling<tf::resolve_max_pool>, "max_pool1d max_pool2d max_pool3d max_pool_v2", nullptr, /*follows_rank=*/true},
+     Family::max_pooling, pooling<tf::resolve_max_pool>,
+     "max_pool1d max_pool2d max_pool3d max_pool_v2", nullptr, /*follows_rank=*/true},
     {"tf.nn.avg_pool(input, ksize, strides, padding, data_format=None, name=None)",
-     Family::average_pooling, pooling<tf::resolve_avg_pool>, "avg_pool1d avg_pool2d avg_pool3d avg_pool_v2", nullptr, /*follows_rank=*/true},
+     Family::average_pooling, pooling<tf::resolve_avg_pool>,
+     "avg_pool1d avg_pool2d avg_pool3d avg_pool_v2", nullptr, /*follows_rank=*/true},
     {"tf.nn.max_pool_with_argmax(input, ksize, strides, padding, data_format='NHWC', "
      "output_dtype=tf.int64, include_batch_in_index=False, name=None)",
      Family::max_pooling, pooling_with_argmax},

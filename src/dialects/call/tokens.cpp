@@ -64,7 +64,8 @@ bool continues(const Token& before, const Token& token) {
 
 class Lexer {
  public:
-  Lexer(std::string_view source, Spelling spelling) : rest_(source), is_python_(spelling == Spelling::python) {
+  Lexer(std::string_view source, Spelling spelling)
+      : rest_(source), is_python_(spelling == Spelling::python) {
     // A space for each token at most, so the text never moves.
     text_->reserve(2 * source.size() + 1);
   }
@@ -77,7 +78,8 @@ class Lexer {
       const size_t start = text_->size();
       token.kind = read_token(token.indent != Token::kWithinLine && depth_ == 0);
       token.text = std::string_view(*text_).substr(start);
-      if (!is_python_ && !list.empty() && continues(list.back(), token)) token.indent = Token::kWithinLine;
+      if (!is_python_ && !list.empty() && continues(list.back(), token))
+        token.indent = Token::kWithinLine;
       depth_ += token.opens() ? 1 : token.closes() && depth_ > 0 ? -1 : 0;
       list.push_back(token);
     }
@@ -121,7 +123,8 @@ class Lexer {
       skip_line();
       return true;
     }
-    if (!((depth_ == 0 || !is_python_) && peek() == '>') && !(has_prompts_ && rest_.starts_with("...")))
+    if (!((depth_ == 0 || !is_python_) && peek() == '>') &&
+        !(has_prompts_ && rest_.starts_with("...")))
       return false;
     has_prompts_ = true;
     rest_.remove_prefix(rest_.starts_with(">>>") || peek() == '.' ? 3 : decode(rest_).bytes);

@@ -45,8 +45,8 @@ Layers linear(const Bound& call, const Shapes& shapes) {
 void check_is_batch(const Bound& call, const Shape& input, bool may_be_features = false) {
   if (input.rank() == call.spatial_axes() + 2 || (may_be_features && input.rank() == 2)) return;
   constexpr std::array kRanks{"three", "four", "five"};
-  fail("{}: the input must have {}{} axes, but it is {}", call.signature->name(), may_be_features ? "two or " : "",
-       kRanks.at(call.spatial_axes() - 1), to_string(input));
+  fail("{}: the input must have {}{} axes, but it is {}", call.signature->name(),
+       may_be_features ? "two or " : "", kRanks.at(call.spatial_axes() - 1), to_string(input));
 }
 
 Layers batch_norm(const Bound& call, const Shapes& shapes) {
@@ -181,7 +181,8 @@ constexpr Signature kSignatures[] = {
     {"nn.Dropout[123]d(p=0.5, inplace=False)", Family::any_shape, dropout},
     {"nn.Linear(in_features, out_features, bias=True, device=None, dtype=None)", Family::dense,
      linear, "LazyLinear"},
-    {"nn.BatchNorm[23]d(num_features, eps=1e-05, momentum=0.1, affine=True, track_running_stats=True, "
+    {"nn.BatchNorm[23]d(num_features, eps=1e-05, momentum=0.1, affine=True, "
+     "track_running_stats=True, "
      "device=None, dtype=None, bias=True)",
      Family::image, batch_norm, "LazyBatchNorm[23]d"},
     {"nn.BatchNorm1d(num_features, eps=1e-05, momentum=0.1, affine=True, track_running_stats=True, "

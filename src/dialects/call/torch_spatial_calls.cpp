@@ -21,7 +21,8 @@ Shape convolution_weights(const Bound& call, const Shapes& shapes) {
     call.refuse("groups", fmt::format("a divisor of in_channels, {}, and of out_channels, {}",
                                       inputs, outputs));
   }
-  Shape weights = call.signature->family == Family::transposed ? Shape{inputs, outputs / groups} : Shape{outputs, inputs / groups};
+  Shape weights = call.signature->family == Family::transposed ? Shape{inputs, outputs / groups}
+                                                               : Shape{outputs, inputs / groups};
   for (const int64_t size : call.positive_sizes("kernel_size")) weights.push_back(size);
   return weights;
 }
@@ -38,15 +39,15 @@ Layers convolution_of(const Bound& call, const Convolution& resolved, SizeRule r
 
 Layers convolution(const Bound& call, const Shapes& shapes) {
   torch::ConvOptions options{.stride = call.ints("stride"),
-                               .dilation = call.ints("dilation"),
-                               .groups = call.integer("groups")};
+                             .dilation = call.ints("dilation"),
+                             .groups = call.integer("groups")};
   const Value& padding = call.value("padding");
   const bool named =
       padding.kind == Value::Kind::string || padding.text == "same" || padding.text == "valid";
   options.padding = named ? torch::Padding(call.word("padding")) : call.ints("padding");
   if (call.slot("padding_mode")) options.padding_mode = call.word("padding_mode");
-  const Convolution resolved =
-      torch::resolve_conv(call.spatial_axes(), shapes.input, convolution_weights(call, shapes), options);
+  const Convolution resolved = torch::resolve_conv(call.spatial_axes(), shapes.input,
+                                                   convolution_weights(call, shapes), options);
   const bool same = named && (call.word("padding")[0] | ' ') == 's';
   return convolution_of(call, resolved, same ? SizeRule::same : SizeRule::floor);
 }
@@ -60,14 +61,14 @@ Layers transposed(const Bound& call, const Shapes& shapes) {
   if (call.slot("padding_mode") && call.word("padding_mode") != "zeros") {
     call.refuse("padding_mode", "'zeros'");
   }
-  const Convolution resolved =
-      torch::resolve_conv_transpose(call.spatial_axes(), shapes.input, convolution_weights(call, shapes),
-                                      {.stride = call.ints("stride"),
-                                       .padding = call.ints("padding"),
-                                       .output_padding = call.ints("output_padding"),
-                                       .groups = call.integer("groups"),
-                                       .dilation = call.ints("dilation"),
-                                       .output_size = output_size_of(call, shapes)});
+  const Convolution resolved = torch::resolve_conv_transpose(
+      call.spatial_axes(), shapes.input, convolution_weights(call, shapes),
+      {.stride = call.ints("stride"),
+       .padding = call.ints("padding"),
+       .output_padding = call.ints("output_padding"),
+       .groups = call.integer("groups"),
+       .dilation = call.ints("dilation"),
+       .output_size = output_size_of(call, shapes)});
   return convolution_of(call, resolved, SizeRule::floor);
 }
 
@@ -81,20 +82,20 @@ Layers pooling_of(const Bound& call, const Pooling& resolved) {
 }
 
 Layers max_pooling(const Bound& call, const Shapes& shapes) {
-  return pooling_of(
-      call, torch::resolve_max_pool(call.spatial_axes(), shapes.input, {.kernel_size = call.ints("kernel_size"),
-                                                     .stride = call.ints("stride"),
-                                                     .padding = call.ints("padding"),
-                                                     .dilation = call.ints("dilation"),
-                                                     .ceil_mode = call.flag("ceil_mode")}));
+  return pooling_of(call, torch::resolve_max_pool(call.spatial_axes(), shapes.input,
+                                                  {.kernel_size = call.ints("kernel_size"),
+                                                   .stride = call.ints("stride"),
+                                                   .padding = call.ints("padding"),
+                                                   .dilation = call.ints("dilation"),
+                                                   .ceil_mode = call.flag("ceil_mode")}));
 }
 
 Layers average_pooling(const Bound& call, const Shapes& shapes) {
   torch::AvgPoolOptions options{.kernel_size = call.ints("kernel_size"),
-                                  .stride = call.ints("stride"),
-                                  .padding = call.ints("padding"),
-                                  .ceil_mode = call.flag("ceil_mode"),
-                                  .count_include_pad = call.flag("count_include_pad")};
+                                .stride = call.ints("stride"),
+                                .padding = call.ints("padding"),
+                                .ceil_mode = call.flag("ceil_mode"),
+                                .count_include_pad = call.flag("count_include_pad")};
   if (!call.is_none("divisor_override"))
     options.divisor_override = call.integer("divisor_override");
   return pooling_of(call, torch::resolve_avg_pool(call.spatial_axes(), shapes.input, options));
@@ -103,26 +104,27 @@ Layers average_pooling(const Bound& call, const Shapes& shapes) {
 template <Pooling (*Resolve)(int, const Shape&, const torch::AdaptivePoolOptions&)>
 Layers adaptive_pooling(const Bound& call, const Shapes& shapes) {
   const int count = call.spatial_axes();
-  constexpr std::array kWanted{"one size", "one size, or two that may be None", "one size, or three that may be None"};
+  constexpr std::array kWanted{"one size", "one size, or two that may be None",
+                               "one size, or three that may be None"};
   const auto size = [&](const Value& item) -> std::optional<int64_t> {
     if (item.kind == Value::Kind::integer) return item.integer;
-    if (item.kind != Value::Kind::none)
-      call.refuse("output_size", kWanted.at(count - 1));
+    if (item.kind != Value::Kind::none) call.refuse("output_size", kWanted.at(count - 1));
     return std::nullopt;
   };
   const Value& given = call.value("output_size");
   torch::OutputSize sizes;
   sizes.count = count;
-  for (int i = 0; i < count; ++i) sizes.sizes[i] = size(std::ssize(given.items) == count ? given.items[i] : given);
+  for (int i = 0; i < count; ++i)
+    sizes.sizes[i] = size(std::ssize(given.items) == count ? given.items[i] : given);
   return pooling_of(call, Resolve(count, shapes.input, {sizes}));
 }
 
 Layers unpooling(const Bound& call, const Shapes& shapes) {
-  const Pooling undone =
-      torch::resolve_max_unpool(call.spatial_axes(), shapes.input, {.kernel_size = call.ints("kernel_size"),
-                                                 .stride = call.ints("stride"),
-                                                 .padding = call.ints("padding"),
-                                                 .output_size = output_size_of(call, shapes)});
+  const Pooling undone = torch::resolve_max_unpool(call.spatial_axes(), shapes.input,
+                                                   {.kernel_size = call.ints("kernel_size"),
+                                                    .stride = call.ints("stride"),
+                                                    .padding = call.ints("padding"),
+                                                    .output_size = output_size_of(call, shapes)});
   return {{layers::Unpooling{undone}, Layout::nchw, shapes.input, undone.input_shape()}};
 }
 
@@ -131,14 +133,16 @@ Layers spatial_padding(const Bound& call, const Shapes& shapes) {
   const int count = call.spatial_axes();
   const Ints sizes = call.ints("padding");
   if (sizes.size() != 1 && sizes.size() != 2 * count) {
-    constexpr std::array kSides{"left, right", "left, right, top, bottom", "left, right, top, bottom, front, back"};
+    constexpr std::array kSides{"left, right", "left, right, top, bottom",
+                                "left, right, top, bottom, front, back"};
     call.refuse("padding", fmt::format("one number or ({})", kSides.at(count - 1)));
   }
   Shape sides;
   for (int axis = count; axis-- > 0;) {
     for (const int end : {0, 1}) sides.push_back(sizes[(2 * axis + end) % sizes.size()]);
   }
-  return {spatial_padding_layer(call, shapes.input, sides, kMode, call.slot("value") ? call.real("value") : 0)};
+  return {spatial_padding_layer(call, shapes.input, sides, kMode,
+                                call.slot("value") ? call.real("value") : 0)};
 }
 
 layers::Resize resizing_of(const Bound& call) {
@@ -170,11 +174,13 @@ Layers upsampling(const Bound& call, const Shapes& shapes) {
     fail("{} takes either size or scale_factor, and an input with {} axes", call.signature->name(),
          call.named_axes() ? kRanks.at(count - 1) : "three to five");
   }
-  if (!call.is_none("size")) return {resizing_layer(call, input, method, call.positive_sizes("size", count))};
+  if (!call.is_none("size"))
+    return {resizing_layer(call, input, method, call.positive_sizes("size", count))};
   const std::vector<Value>& factors = call.value("scale_factor").items;
   std::vector<double> scales(count);
   for (int i = 0; i < count; ++i)
-    scales[i] = (std::ssize(factors) == count ? call.with("scale_factor", factors[i]) : call).real("scale_factor");
+    scales[i] = (std::ssize(factors) == count ? call.with("scale_factor", factors[i]) : call)
+                    .real("scale_factor");
   const Layer scaled = resizing_layer(call, input, method, scales);
   if (call.is_none("recompute_scale_factor") || !call.flag("recompute_scale_factor"))
     return {scaled};

@@ -31,18 +31,25 @@ constexpr std::string_view kMaps = R"(<section id="maps"><h2>Feature maps</h2></
 Tensor maps_of(const Tensor& tensor, const Sample& sample) {
   if (tensor.elements() == 0) return Tensor::empty({0, 1, 1});
   const int count = sample.spatial_axes;
-  if (!sample.axes && (tensor.rank() < 3 || (tensor.rank() != count + 1 && tensor.rank() != count + 2)))
-    return (tensor.rank() > 1 ? tensor.slice(0, 0, 1) : tensor).to(DType::float32).reshape({1, 1, -1});
-  const Tensor first = (sample.axes ? tensor : as_ndhwc(tensor, sample.layer->layout, count)).slice(0, 0, 1).to(DType::float32);
+  if (!sample.axes &&
+      (tensor.rank() < 3 || (tensor.rank() != count + 1 && tensor.rank() != count + 2)))
+    return (tensor.rank() > 1 ? tensor.slice(0, 0, 1) : tensor)
+        .to(DType::float32)
+        .reshape({1, 1, -1});
+  const Tensor first = (sample.axes ? tensor : as_ndhwc(tensor, sample.layer->layout, count))
+                           .slice(0, 0, 1)
+                           .to(DType::float32);
   const ImageAxes size = name_axes(first.shape(), Layout::nhwc, kMaxSpatialAxes);
   if (first.elements() == size.channels) return first.reshape({1, 1, -1});
-  return first.permute({0, 4, 1, 2, 3}).reshape(order_axes(size, Layout::nchw, count, /*batched=*/false));
+  return first.permute({0, 4, 1, 2, 3})
+      .reshape(order_axes(size, Layout::nchw, count, /*batched=*/false));
 }
 
 /// Empty unless the maps could be a photo.
 std::string photo_html(const Tensor& maps, std::string_view id, std::string_view name) {
   const Shape& shape = maps.shape();
-  if (shape.rank() != 3 || (shape[0] != 1 && shape[0] != 3) || std::min(shape[1], shape[2]) < 2) return "";
+  if (shape.rank() != 3 || (shape[0] != 1 && shape[0] != 3) || std::min(shape[1], shape[2]) < 2)
+    return "";
   return picture_html(maps, id, fmt::format("{}, {}x{}", name, shape[1], shape[2]));
 }
 
@@ -56,12 +63,13 @@ std::string page_of(const CallStudy& study) {
     page.body = facts + hint_html("The values are too many, or too few, to show.");
     return page.html();
   }
-  
+
   const Tensor input = maps_of(sample->input, *sample);
   const Tensor output = maps_of(sample->output, *sample);
   const std::string grids = sample->axes ? explorer_json(study, *sample) : "";
   const ImageAxes size = name_axes(input.shape(), Layout::nchw, input.rank() - 1);
-  const bool is_large = (input.rank() == 2 ? size.width : std::min(size.height, size.width)) >= (input.rank() == 4 ? kSmallestVolumeSide : kSmallestPictureSide);
+  const bool is_large = (input.rank() == 2 ? size.width : std::min(size.height, size.width)) >=
+                        (input.rank() == 4 ? kSmallestVolumeSide : kSmallestPictureSide);
   const bool has_maps = is_large || grids.empty();
   // A count from 1 makes a dull picture, so there the numbers come first.
   const bool is_photo = is_large && study.input.values.defined();

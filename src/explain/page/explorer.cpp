@@ -10,8 +10,8 @@
 namespace transom::explaining {
 namespace {
 
-// These are by the number of spatial axes. Cells a side that a page can show legibly: a padded MNIST
-// digit fits whole, and the planes of a volume stand side by side.
+// These are by the number of spatial axes. Cells a side that a page can show legibly: a padded
+// MNIST digit fits whole, and the planes of a volume stand side by side.
 constexpr std::array<int64_t, kMaxSpatialAxes> kLargestSides{32, 32, 8};
 // Of a larger input, only a part is shown, and fewer cells make it easier to read.
 constexpr std::array<int64_t, kMaxSpatialAxes> kOutputsOfAPart{12, 5, 2};
@@ -116,7 +116,8 @@ std::string table_json(const Point& sizes, const std::function<std::string(const
   std::vector<std::string> line(sizes[kWidth]);
   for (int64_t plane = 0; plane < sizes[kDepth]; ++plane) {
     for (int64_t row = 0; row < sizes[kHeight]; ++row) {
-      for (int64_t column = 0; column < sizes[kWidth]; ++column) line[column] = cell({plane, row, column});
+      for (int64_t column = 0; column < sizes[kWidth]; ++column)
+        line[column] = cell({plane, row, column});
       rows[row] = json_list(line);
     }
     planes[plane] = json_list(rows);
@@ -130,12 +131,11 @@ std::string number_json(double value) {
 
 class Explorer {
  public:
-  Explorer(const Sample& sample, const Parts& parts)
-      : sample_(sample), parts_(parts) {}
+  Explorer(const Sample& sample, const Parts& parts) : sample_(sample), parts_(parts) {}
 
   std::string channel_json(int64_t channel) {
     std::vector<std::string> maps;
- for (int64_t index = 0; index < std::min(sample_.map_count(), kMostSubtotals); ++index)
+    for (int64_t index = 0; index < std::min(sample_.map_count(), kMostSubtotals); ++index)
       maps.push_back(map_json(channel, index));
     return json_object(
         {{"number", std::to_string(channel)},
@@ -164,7 +164,8 @@ class Explorer {
   std::string winner_json(const Arithmetic& output) const {
     const std::optional<Term> winner = output.winner();
     if (!winner) return "null";
-    return fmt::format("[{},{}]", winner->map, json_list(shifted(winner->position, parts_, &Part::first_cell, -1)));
+    return fmt::format("[{},{}]", winner->map,
+                       json_list(shifted(winner->position, parts_, &Part::first_cell, -1)));
   }
 
   std::string map_json(int64_t channel, int64_t index) {
@@ -173,11 +174,14 @@ class Explorer {
     const bool has_weights = sample_.weights.defined();
     if (!inputs_.contains(name)) {
       inputs_[name] = table_json(cells_of(parts_), [&](const Point& point) {
-        const std::optional<double> value = sample_.value(map, shifted(point, parts_, &Part::first_cell));
+        const std::optional<double> value =
+            sample_.value(map, shifted(point, parts_, &Part::first_cell));
         return value || has_weights ? number_json(value.value_or(0)) : json_string("");
       });
     }
-    const auto weight = [&](const Point& tap) { return number_json(sample_.weight(channel, index, tap)); };
+    const auto weight = [&](const Point& tap) {
+      return number_json(sample_.weight(channel, index, tap));
+    };
     const auto subtotal = [&](const Arithmetic& a) { return number_json(a.subtotal(index)); };
     const Shape& shape = sample_.weights.shape();
     return json_object(
@@ -205,7 +209,8 @@ std::string explorer_json(const CallStudy& study, const Sample& sample) {
     products *= axes[i].span();
     parts[i] = whole_of(sample, i);
   }
-  const bool is_costly = product(outputs_of(parts)) * products > kMostProducts || product(cells_of(parts)) * maps > kMostInputCells;
+  const bool is_costly = product(outputs_of(parts)) * products > kMostProducts ||
+                         product(cells_of(parts)) * maps > kMostInputCells;
   bool is_part = false;
   std::vector<std::string> axes_json;
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -226,15 +231,14 @@ std::string explorer_json(const CallStudy& study, const Sample& sample) {
   std::vector<std::string> channels;
   channels.reserve(count);
   for (int64_t i = 0; i < count; ++i) channels.push_back(explorer.channel_json(first + i));
-  return json_object(
-      {{"spatialAxes", std::to_string(sample.spatial_axes)},
-       {"axes", json_list(axes_json)},
-       {"isPart", is_part ? "true" : ""},
-       {"start", json_list(shifted(point_of(at), parts, &Part::first_output, -1))},
-       {"startChannel", std::to_string(marked - first)},
-       {"mapCount", std::to_string(sample.map_count())},
-       {"channels", json_list(channels)},
-       {"inputs", explorer.inputs_json()}});
+  return json_object({{"spatialAxes", std::to_string(sample.spatial_axes)},
+                      {"axes", json_list(axes_json)},
+                      {"isPart", is_part ? "true" : ""},
+                      {"start", json_list(shifted(point_of(at), parts, &Part::first_output, -1))},
+                      {"startChannel", std::to_string(marked - first)},
+                      {"mapCount", std::to_string(sample.map_count())},
+                      {"channels", json_list(channels)},
+                      {"inputs", explorer.inputs_json()}});
 }
 
 }  // namespace transom::explaining

@@ -75,8 +75,7 @@ class Filters {
     const auto* convolution = node.node.as<Convolution>();
     if (convolution == nullptr || !node.constant(1).defined()) return;
     const ConvGeometry& geometry = convolution->geometry;
-    if (node.elements(1) == 0 || count_taps(geometry) > kLargestKernel)
-      return;
+    if (node.elements(1) == 0 || count_taps(geometry) > kLargestKernel) return;
     weights_ = oihw_view(node.constant(1), convolution->weight_layout);
     window_ = sizes_of(axes_of(geometry), &Axis::kernel);
     groups_ = geometry.groups;
@@ -103,7 +102,7 @@ class Filters {
     return json_object({{"inputs", std::to_string(inputs())},
                         {"shown", std::to_string(kernels())},
                         {"window", json_list(window_)},
-{"kernels", tiles_json(tiles.reshape({-1, tile().height, tile().width}))}});
+                        {"kernels", tiles_json(tiles.reshape({-1, tile().height, tile().width}))}});
   }
 
   int64_t outputs() const {
@@ -158,7 +157,8 @@ std::string field_json(const ReceptiveField& field, const MapPlan& plan) {
     for (int64_t i = 0; i < count; ++i) cells[i] = i * step;
     return cells;
   };
-  const std::array shown{plan.planes, stepped(plan.rows, plan.row_step), stepped(plan.columns, plan.column_step)};
+  const std::array shown{plan.planes, stepped(plan.rows, plan.row_step),
+                         stepped(plan.columns, plan.column_step)};
   std::vector<std::string> axes(field.along.size());
   for (size_t i = 0; i < axes.size(); ++i)
     axes[i] = spans_json(field.along[i], field.is_spatial(), shown[shown.size() - axes.size() + i]);

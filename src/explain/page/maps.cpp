@@ -70,13 +70,18 @@ double append_levels(const std::vector<double>& values, std::string& levels) {
 MapPlan plan_maps(const Shape& shape, int64_t bytes, int64_t extra_bytes) {
   const auto [batch, height, width, channels, depth] = sizes_in(shape);
   std::vector<int64_t> planes(std::min(depth, kMostPlanes));
-  for (int64_t i = 0; i < std::ssize(planes); ++i) planes[i] = (2 * i + 1) * depth / (2 * std::ssize(planes));
-  for (int64_t side = depth > 1 ? kLargestPlaneSide : height == 1 ? kLongestRow : kLargestMapSide;; side = side * 7 / 8) {
+  for (int64_t i = 0; i < std::ssize(planes); ++i)
+    planes[i] = (2 * i + 1) * depth / (2 * std::ssize(planes));
+  for (int64_t side = depth > 1     ? kLargestPlaneSide
+                      : height == 1 ? kLongestRow
+                                    : kLargestMapSide;
+       ; side = side * 7 / 8) {
     const int64_t step = ceil_div(std::max(height, width), side);
     // A long thin matrix keeps its rows, where a picture keeps its proportions.
     const bool is_thin = std::max(height, width) > 8 * std::min(height, width);
     MapPlan plan{.row_step = is_thin ? ceil_div(height, side) : step,
-                 .column_step = is_thin ? ceil_div(width, side) : step, .planes = planes};
+                 .column_step = is_thin ? ceil_div(width, side) : step,
+                 .planes = planes};
     plan.rows = ceil_div(height, plan.row_step);
     plan.columns = ceil_div(width, plan.column_step);
     const int64_t fitting = bytes / (plan.cells() + extra_bytes);
@@ -121,7 +126,7 @@ std::string maps_json(const Tensor& maps, const MapPlan& plan,
     scales.push_back(fmt::format("{:.4g}", append_levels(means, levels)));
   }
   return json_object({{"size", json_list(maps.shape())},
-   {"planes", maps.rank() == 4 ? json_list(plan.planes) : ""},
+                      {"planes", maps.rank() == 4 ? json_list(plan.planes) : ""},
                       {"steps", json_list(std::array{plan.row_step, plan.column_step})},
                       {"channels", json_list(channels)},
                       {"scales", json_list(scales)},

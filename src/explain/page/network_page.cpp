@@ -42,8 +42,8 @@ std::string table_html(const NetworkStudy& study) {
 NetworkStudy study_first_image(const NetworkStudy& study) {
   const std::optional<Shape>& declared = study.network.inputs()[0].shape;
   const Shape& shape = study.input.shape;
-  if (shape.rank() != study.spatial_axes() + 2 || shape[0] <= 1 || (declared && (*declared)[0] > 1) ||
-      !study.further_inputs.empty())
+  if (shape.rank() != study.spatial_axes() + 2 || shape[0] <= 1 ||
+      (declared && (*declared)[0] > 1) || !study.further_inputs.empty())
     return study;
   return study_network(study.network, first_image(study.input), {.card = study.card});
 }
@@ -156,10 +156,12 @@ class Outcome {
     const Shape& shape = cam.maps.shape();
     const graph::Origin& layer = (*trace_.graph.origins)[trace_.graph.values[cam.features].origin];
     hints_ += hint_html(fmt::format(
-        "The {} spoke most for the chosen class. This is Grad-CAM: the {}{} feature maps of the layer {}, "
+        "The {} spoke most for the chosen class. This is Grad-CAM: the {}{} feature maps of the "
+        "layer {}, "
         "each weighted by how much it raises the score.",
         is_image ? "bright parts of the second picture" : "darkest parts of the last picture",
-        to_string(Shape(std::span(shape.begin() + 1, shape.end()))), shape.rank() == 2 ? "-cell" : "", layer.name));
+        to_string(Shape(std::span(shape.begin() + 1, shape.end()))),
+        shape.rank() == 2 ? "-cell" : "", layer.name));
   }
 
   const NetworkStudy& study_;
@@ -191,7 +193,8 @@ std::string page_of(const NetworkStudy& study) {
       add_times(shown, run.inputs, std::min<double>(shown.total().work() / kWorkASecond, 0.5));
     const Outcome outcome(shown, run);
     if (study.input.shape.rank() == study.spatial_axes() + 2 && study.input.shape[0] > 1)
-      page.body += hint_html(fmt::format("What follows is of the first {}.", sample_name(study.spatial_axes())));
+      page.body += hint_html(
+          fmt::format("What follows is of the first {}.", sample_name(study.spatial_axes())));
     page.body += outcome.html().append(kSizes).append(kBrowser);
     page.json =
         json_object({{"layers", layers_json(shown, &run)}, {"evidence", outcome.evidence_json()}});

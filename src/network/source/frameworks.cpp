@@ -32,8 +32,10 @@ struct LayerFunction {
   std::string_view parameters;
 };
 
-constexpr std::string_view kOfConvolution = "filters kernel_size strides padding data_format dilation_rate activation use_bias";
-constexpr std::string_view kOfTransposed = "filters kernel_size strides padding data_format activation use_bias";
+constexpr std::string_view kOfConvolution =
+    "filters kernel_size strides padding data_format dilation_rate activation use_bias";
+constexpr std::string_view kOfTransposed =
+    "filters kernel_size strides padding data_format activation use_bias";
 constexpr std::string_view kOfSeparable =
     "filters kernel_size strides padding data_format dilation_rate depth_multiplier activation "
     "use_bias";
