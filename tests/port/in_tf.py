@@ -71,7 +71,8 @@ def transposed(draw):
     weights = (*kernel, outputs, shape[1])
     if draw.one_in(2):
         extra = draw.choice([None, None, draw.each(0, 1, 2)])
-        rest = f"{named_padding(draw).lower()!r}, output_padding={extra}, activation={activation(draw)!r}"
+        rest = f"{named_padding(draw).lower()!r}, output_padding={extra}"
+        rest += f", activation={activation(draw)!r}"
         call = layer(draw, "Conv", outputs, kernel, stride, rest, ending="Transpose")
         return Case(call, shape, True, [weights, (outputs,)])
     padding = any_padding(draw)
