@@ -75,8 +75,8 @@ function listenForPoints(frame, size, choose) {
 
 // The kernels of one filter side by side, or for a colour picture laid over each other. A signal's
 // and a volume's have a line each, on which the planes stand side by side.
-function paintFilter(canvas, { kernels, window, shown: lines }, index, inColour) {
-  const planes = window.length === 3 ? window[0] : 1;
+function paintFilter(canvas, { kernels, taps, shown: lines }, index, inColour) {
+  const planes = taps.length === 3 ? taps[0] : 1;
   const shown = lines * planes;
   const first = index * shown;
   const largest = Math.max(...kernels.scales.slice(first, first + shown)) || 1;
@@ -86,7 +86,7 @@ function paintFilter(canvas, { kernels, window, shown: lines }, index, inColour)
     return paint(canvas, kernels.rows, kernels.columns, colourAt);
   }
   const ZOOM = 4;
-  const across = window.length === 2 ? Math.ceil(Math.sqrt(shown)) : planes;
+  const across = taps.length === 2 ? Math.ceil(Math.sqrt(shown)) : planes;
   const [height, width] = [kernels.rows * ZOOM + 1, kernels.columns * ZOOM + 1];
   return paint(canvas, Math.ceil(shown / across) * height - 1, across * width - 1, (y, x) => {
     const kernel = Math.floor(y / height) * across + Math.floor(x / width);
@@ -361,13 +361,13 @@ class LayerPanel {
 
   addFilters() {
     const { filters, from } = this.layer;
-    const { window, inputs, shown } = filters;
+    const { taps, inputs, shown } = filters;
     const source = this.layers[from[0]];
-    const inColour = window.length === 2 && inputs === 3 && source !== undefined && source.maps.count === 3 && source.unit.index <= 1;
+    const inColour = taps.length === 2 && inputs === 3 && source !== undefined && source.maps.count === 3 && source.unit.index <= 1;
     add(this.root, "h4", "Filters");
-    this.addTiles("filters", 2, (canvas, index) => paintFilter(canvas, filters, index, inColour));
-    const size = window.length === 1 ? `${window}-tap` : window.join("x");
-    const order = ["Each kernel is a row. ", "", "Each kernel has a line, with its planes side by side. "][window.length - 1];
+    this.addTiles(`filters ${SAMPLES[taps.length - 1]}`, 2, (canvas, index) => paintFilter(canvas, filters, index, inColour));
+    const size = taps.length === 1 ? `${taps}-tap` : taps.join("x");
+    const order = ["Each kernel is a row. ", "", "Each kernel has a line, with its planes side by side. "][taps.length - 1];
     const parts = inColour
       ? `Its three ${size} kernels are shown as red, green and blue.`
       : inputs === 1

@@ -101,7 +101,7 @@ class Filters {
     }
     return json_object({{"inputs", std::to_string(inputs())},
                         {"shown", std::to_string(kernels())},
-                        {"window", json_list(window_)},
+                        {"taps", json_list(window_)},
                         {"kernels", tiles_json(tiles.reshape({-1, tile().height, tile().width}))}});
   }
 
