@@ -163,9 +163,10 @@ int Bound::spatial_axes(const Shape& input) const {
 }
 
 std::optional<int> axes_in_name(std::string_view name) {
-  const std::string lower = lower_case(last_part(name));
-  for (int count = 1; count <= kMaxSpatialAxes; ++count) {
-    if (lower.find(fmt::format("{}d", count)) != std::string::npos) return count;
+  name = last_part(name);
+  for (size_t i = 0; i + 1 < name.size(); ++i) {
+    const int count = name[i] - '0';
+    if (count >= 1 && count <= kMaxSpatialAxes && (name[i + 1] | ' ') == 'd') return count;
   }
   return std::nullopt;
 }

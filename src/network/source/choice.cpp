@@ -373,6 +373,7 @@ std::variant<Outline, Reader::Lines> Reader::read() try {
   const std::string& text = *program_.text;
   is_tensorflow_1_ = strings::contains(text, "tf.placeholder") ||
                      strings::contains(text, "tf.layers.") || strings::contains(text, "tf.Session");
+  trace_.expect_inputs_of(text);
   run(program_.statements);
   if (stray_) throw call::ErrorInLine(*stray_);
   if (program_.is_script && listed_.empty() && outermost_models().empty()) call_definitions();

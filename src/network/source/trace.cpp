@@ -4,6 +4,7 @@
 #include <set>
 
 #include "dialects/call/signature.hpp"
+#include "io/strings.hpp"
 #include "network/lower_call.hpp"
 
 namespace transom::source {
@@ -17,6 +18,11 @@ const Value* argument_of(const call::Syntax& syntax, std::string_view keywords, 
     if (keyword.empty() ? i == place : is_among(keyword, keywords)) return &value;
   }
   return nullptr;
+}
+
+/// BatchNorm1d says nothing, as it takes features as well as signals.
+std::optional<int> named_axes(std::string_view name) {
+  return name.ends_with("BatchNorm1d") ? std::nullopt : call::axes_in_name(name);
 }
 
 int likely_rank(const call::Syntax& syntax, int rank) {
@@ -39,17 +45,26 @@ int likely_rank(const call::Syntax& syntax, int rank) {
   if (name.starts_with("Global")) return 2;
   if (name.starts_with("reduce_") || is_among(name, "squeeze mean sum amax amin"))
     return rank - count("dim axis", 1);
-  // BatchNorm1d takes features as well as signals.
-  const std::optional<int> axes = call::axes_in_name(name);
-  return axes && !name.ends_with("BatchNorm1d") ? *axes + 2 : rank;
+  return named_axes(name).value_or(rank - 2) + 2;
 }
 
 }  // namespace
 
+void Trace::expect_inputs_of(std::string_view source) {
+  std::set<int> counts;
+  for (const std::string_view word : strings::words(source, " ([,=")) {
+    const std::optional<int> axes = named_axes(word);
+    if (axes && !call::signatures_named(call::last_part(word)).empty()) counts.insert(*axes);
+  }
+  // Models of images and volumes may convolve along their channels too, as if those were a signal.
+  if (!counts.empty() && !counts.contains(2)) input_rank_ = *counts.rbegin() + 2;
+}
+
 size_t Trace::add(Step step) {
   int rank = 0;
   for (const size_t input : step.inputs) rank = std::max(rank, steps[input].rank);
-  if (!step.is_input()) step.rank = std::clamp(likely_rank(step.syntax, rank), 0, Shape::kMaxRank);
+  step.rank = step.is_input() ? input_rank_
+                              : std::clamp(likely_rank(step.syntax, rank), 0, Shape::kMaxRank);
   if (!step.sizes.empty()) step.rank = static_cast<int>(step.sizes.size());
   steps.push_back(std::move(step));
   return steps.size() - 1;

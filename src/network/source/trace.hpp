@@ -23,7 +23,7 @@ struct Step {
   int line = 0;
   size_t application = kNone;
   /// The likely number of its axes. Whatever relies on it is checked once the shapes are known.
-  int rank = 4;
+  int rank = 0;
   /// Of an input: its name, and its sizes if the source gives them, with -1 for a free one.
   std::string name;
   std::vector<int64_t> sizes;
@@ -56,6 +56,8 @@ class Trace {
   std::vector<Step> steps;
   std::vector<Application> applications;
 
+  /// Gives inputs whose sizes are not known the rank that the layers in this source take.
+  void expect_inputs_of(std::string_view source);
   /// Works out its `rank`.
   size_t add(Step step);
 
@@ -77,6 +79,7 @@ class Trace {
   std::optional<Probes> probe(const Step& step, std::optional<Dialect> dialect);
   Probes probe_input(const std::vector<int64_t>& sizes);
 
+  int input_rank_ = 4;
   graph::Builder builder_{{}, graph::Budget(0)};
   std::vector<std::unique_ptr<Probes>> probes_;
 };
