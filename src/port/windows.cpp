@@ -34,6 +34,9 @@ std::optional<Form> find_form(const Windows& windows, const std::vector<Form>& f
                               bool at_every_size) {
   const auto fits = [&](const Form& form, int i) {
     const Axis& axis = windows.axes[i];
+    // Without oneDNN, TensorFlow moves SAME windows of a volume that leave two cells unread.
+    if (form.rule == SizeRule::same && windows.axes.size() == 3 && axis.stride >= axis.extent() + 2)
+      return false;
     const Axis placed = placed_by(axis, form.rule, form.padding[i]);
     // Two paddings that both vary are both SAME's.
     return placed.pad_before == axis.pad_before && placed.output == axis.output &&

@@ -9,7 +9,11 @@ from recording import SUMS, Case, main, record, replay
 
 
 def window(draw):
-    return draw.each(1, 2, 3, 3, 4, 5), draw.each(1, 2, 2, 3, 4), draw.each(1, 1, 1, 2, 3)
+    kernel, stride = draw.each(1, 2, 3, 3, 4, 5), draw.each(1, 2, 2, 3, 4)
+    if draw.axes == 3:
+        # With longer strides, TensorFlow's SAME windows depend on whether it has oneDNN.
+        stride = tuple(min(step, size + 1) for step, size in zip(stride, kernel, strict=True))
+    return kernel, stride, draw.each(1, 1, 1, 2, 3)
 
 
 def named_padding(draw):

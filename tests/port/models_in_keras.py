@@ -53,6 +53,7 @@ def padding(draw):
 
 def convolution(net, draw):
     kernel, stride = draw.each(1, 2, 3, 3, 4, 5), draw.choice([1, 1, 2, 2, 3])
+    stride = min(stride, min(kernel) + 1) if draw.axes == 3 else stride
     rest = f"{kernel}, {stride}, {padding(draw)}, use_bias={not draw.one_in(3)}"
     rest += f", activation={draw.choice([None] * 5 + ACTIVATIONS)!r}"
     dilation = f"dilation_rate={draw.each(1, 2) if stride == 1 else 1}"
