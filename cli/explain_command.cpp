@@ -66,7 +66,11 @@ std::unique_ptr<Explanation> explain_call(const Call& call, const CommandOptions
   if (!subject.indices.empty())
     given.indices = read_indices(subject.indices, call.layout(), input_rules(call).spatial_axes);
   const Operand input = input_operand(options.input, input_rules(call, given.weights.shape));
-  if (view.at) given.at = output_cell(call, input.shape, *view.at);
+  try {
+    if (view.at) given.at = output_cell(call, input.shape, *view.at);
+  } catch (const Error& error) {
+    throw UsageError(std::string("--at: ") + error.what());
+  }
   return explain(call, input, given);
 }
 

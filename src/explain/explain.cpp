@@ -49,7 +49,7 @@ OutputCell output_cell(const Call& call, const Shape& input, const Shape& number
   const int count = call.bound().spatial_axes(input);
   if (numbers.rank() != count && numbers.rank() != count + 1) {
     constexpr std::array kPlaces{"column", "row, column", "plane, row, column"};
-    fail("explain: `at` must be ({0}) or ({0}, channel), but is {1}", kPlaces.at(count - 1),
+    fail("the place of an output is ({0}) or ({0}, channel), but got {1}", kPlaces.at(count - 1),
          to_string(Ints(numbers)));
   }
   const ImageAxes place = ImageAxes::of(0, Shape(std::span(numbers.begin(), count)), 0);
