@@ -55,7 +55,7 @@ std::string json_string(std::string_view text) {
 std::string csv_field(const std::string& text, std::string_view guard) {
   const bool is_formula =
       text.size() > 1 && text.find_first_of("=+-@\t\r") == 0 && !parse_number<double>(text);
-  const std::string field = std::string(is_formula ? guard : "") + as_utf8(text);
+  std::string field = std::string(is_formula ? guard : "") + as_utf8(text);
   if (field.find_first_of(",;\t\"\r\n") == std::string::npos) return field;
   std::string quoted = "\"";
   for (const char letter : field) quoted.append(letter == '"' ? 2 : 1, letter);
