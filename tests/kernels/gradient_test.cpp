@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "support/twins.hpp"
+#include "transom/context.hpp"
 
 namespace transom::test {
 namespace {
@@ -50,7 +51,7 @@ TEST_P(Gradient, InputGradientsAreExact) {
 TEST_P(Gradient, WinogradWeightSumsAreWithinTheBound) {
   Dice dice(1);
   for (const Convolution& layer :
-       {square_layer(3, 14, 70, 35, 3), square_layer(4, 13, 32, 66, 5),
+       {square_layer(4, 16, 70, 35, 3), square_layer(4, 13, 32, 66, 5),
         square_layer(2, 15, 48, 48, 3, 1, 2), square_layer(8, 32, 64, 64, 4, 2)}) {
     const Tensor input = fenced(bell_curve(layer.input_shape(), 1), random_memory(dice), dice);
     const Tensor gradient = fenced(bell_curve(layer.output_shape(), 2), random_memory(dice), dice);
@@ -61,6 +62,22 @@ TEST_P(Gradient, WinogradWeightSumsAreWithinTheBound) {
         << describe(layer);
     EXPECT_LT(relative_error(fast, plain_weight_gradient(layer, gradient, input)), 2e-5)
         << describe(layer);
+  }
+}
+
+/// In one block and in several, with slices and tiles that are not full.
+TEST_P(Gradient, WideLayersPrepareTheirPoints) {
+  Dice dice(2);
+  for (const Convolution& layer :
+       {square_layer(16, 7, 190, 180, 3), square_layer(5, 30, 120, 125, 3)}) {
+    const Tensor input = fenced(bell_curve(layer.input_shape(), 1), random_memory(dice), dice);
+    const Tensor gradient = fenced(bell_curve(layer.output_shape(), 2), random_memory(dice), dice);
+    const Tensor fast = ConvWeightGradientPlan(layer)(gradient, input);
+    const Tensor direct = ConvWeightGradientPlan(layer, {.exact = true})(gradient, input);
+    EXPECT_FALSE(same_bits(fast, direct)) << describe(layer);
+    EXPECT_LT(relative_error(fast, direct), 2e-5) << describe(layer);
+    const ContextScope scope({.threads = 5});
+    EXPECT_TRUE(same_bits(ConvWeightGradientPlan(layer)(gradient, input), fast)) << describe(layer);
   }
 }
 

@@ -4,6 +4,7 @@
 #include "graph/operators/rules.hpp"
 #include "graph/weight_cache.hpp"
 #include "kernels/cpu/conv/blocked_conv.hpp"
+#include "kernels/cpu/conv/spare_memory.hpp"
 #include "kernels/cpu/training/sparse_gradients.hpp"
 #include "ops/images.hpp"
 #include "transom/gradients.hpp"
@@ -196,12 +197,13 @@ struct Rules<Convolution> {
       return {conv->algorithm(), [=](const Operands& t) { run(*conv, t); }};
     }
     // The weights change from run to run, so each run packs them.
-    const cpu::ConvExtras extras{
-        node.node.post_ops, node.constant(kFilterScale), nullptr, {node.input().is_rectified}};
-    return {"convolution", [=](const Operands& t) {
-              run(*plan(planned, t.inputs[kFilters], t.input(kFilterBias), plan_options, extras),
-                  t);
-            }};
+    const std::shared_ptr<cpu::SpareMemory> spare = cpu::SpareMemory::shared();
+    return {
+        "convolution", [=, post_ops = node.node.post_ops, scale = node.constant(kFilterScale),
+                        is_rectified = node.input().is_rectified](const Operands& t) {
+          const cpu::ConvExtras extras{post_ops, scale, nullptr, {is_rectified, 0, spare.get()}};
+          run(*plan(planned, t.inputs[kFilters], t.input(kFilterBias), plan_options, extras), t);
+        }};
   }
 
   /// The input's gradient is the convolution run the other way. As a node of its own it takes
@@ -239,9 +241,9 @@ struct Rules<Convolution> {
               if (!exact && lies_channels_last && try_sparse_gradients(op, t)) return;
               const Tensor& dy = t.inputs.back();
               const Tensor db = t.output(kFilterBias);
-              if (t.outputs[kFilters].defined()) {
-                of_weights.run(dy, t.inputs[kImages], t.outputs[kFilters], t.workspace, db);
-              } else if (db.defined()) {
+              if (t.outputs[kFilters].defined())
+                of_weights.run(dy, t.inputs[kImages], t.outputs[kFilters], t.workspace);
+              if (db.defined()) {
                 kernels.reduce(Reduction::sum, dy,
                                db.reshape(along_axis(db.elements(), channel_axis(op), dy.rank())),
                                t.workspace);

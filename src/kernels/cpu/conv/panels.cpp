@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/conv/costs.hpp"
+#include "kernels/cpu/conv/spare_memory.hpp"
 
 namespace transom::cpu {
 namespace {
@@ -26,6 +27,7 @@ Panels::Panels(const Task& task, const ChannelUnits& units, int64_t depth, int64
       matrices_(matrices),
       phases_(task.phases),
       network_bytes_(task.surroundings.weight_bytes),
+      spare_memory_(task.surroundings.spare_memory),
       padded_group_(round_up(task.correlation.group_outputs(), simd_->tiles.lanes)),
       matrix_floats_(checked_mul(task.correlation.geometry.groups * padded_group_, depth)),
       most_depth_(kMostPanelFloats / std::max(simd_->tiles.panel_width, 16)) {}
@@ -61,7 +63,8 @@ ChannelUnits Panels::even_units_of(const Task& task) {
 }
 
 void Panels::allocate() {
-  memory_ = transom::allocate(checked_mul(matrix_floats_, matrices_ * int64_t{sizeof(float)}));
+  const int64_t bytes = checked_mul(matrix_floats_, matrices_ * int64_t{sizeof(float)});
+  memory_ = spare_memory_ != nullptr ? spare_memory_->take(bytes) : transom::allocate(bytes);
 }
 
 float* Panels::panel(int64_t unit, int64_t matrix) const {

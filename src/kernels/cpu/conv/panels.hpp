@@ -60,6 +60,7 @@ class Panels {
   int64_t matrices_;
   int64_t phases_;
   double network_bytes_;
+  SpareMemory* spare_memory_;
   int64_t padded_group_;
   int64_t matrix_floats_;
   int64_t most_depth_;

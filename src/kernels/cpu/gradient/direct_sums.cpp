@@ -214,8 +214,10 @@ std::unique_ptr<WeightSums> direct_weight_sums(const Task& task) {
 }
 
 std::unique_ptr<WeightSums> depthwise_weight_sums(const Task& task) {
-  return std::make_unique<DepthwiseSums>(task,
-                                         std::min<int64_t>(task.correlation.geometry.groups, 64));
+  // A slice that nearly fits takes the rest too, as a thin one would read a few bytes of each
+  // pixel.
+  const int64_t groups = task.correlation.geometry.groups;
+  return std::make_unique<DepthwiseSums>(task, groups <= 128 ? groups : 64);
 }
 
 }  // namespace transom::cpu

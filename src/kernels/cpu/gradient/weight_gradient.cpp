@@ -20,6 +20,9 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // follow the number of threads, as the order of the sums would.
 constexpr int64_t kWantedTasks = 16;
 
+// Operands that are prepared for all tasks should stay in the shared cache.
+constexpr int64_t kMostPreparedBytes = 32 << 20;
+
 /// One algorithm's tasks.
 class Schedule {
  public:
@@ -47,7 +50,12 @@ class Schedule {
   }
 
   double cycles() const {
-    return slices_ * (blocks_ * sums_->block_cycles() + shares_ * sums_->finish_cycles());
+    return slices_ * (blocks_ * sums_->block_cycles() + shares_ * sums_->finish_cycles()) +
+           preparations() * sums_->prepare_cycles();
+  }
+
+  int64_t prepared_bytes() const {
+    return preparations() * sums_->prepared_floats() * int64_t{sizeof(float)};
   }
 
   /// The axes of `result` are output channel, kernel row, kernel column, input channel.
@@ -79,11 +87,25 @@ class Schedule {
   const ConvGeometry& geometry() const { return task_.correlation.geometry; }
   int64_t weight_count() const { return geometry().out_channels * task_.correlation.terms(); }
 
+  /// One for each block of each unit of inputs, and then of outputs.
+  int64_t preparations() const {
+    return sums_->prepared_floats() > 0 ? (inputs_.count() + outputs_.count()) * blocks_ : 0;
+  }
+
+  Block block_at(int64_t index) const {
+    const Point at = point_at(index, {cuts_.images, cuts_.rows, cuts_.columns});
+    const ConvGeometry& g = geometry();
+    return {.images = piece_of(g.depth.output, 1, cuts_.images, at[0]),
+            .rows = piece_of(g.height.output, sizes_.granule.rows, cuts_.rows, at[1]),
+            .columns = piece_of(g.width.output, sizes_.granule.columns, cuts_.columns, at[2]),
+            .stack = index / cuts_.pixels()};
+  }
+
   int thread_count() const {
     return static_cast<int>(std::min<int64_t>(threads_for(cycles()), slices_ * shares_));
   }
   int64_t scratch_bytes(int threads) const {
-    return threads * sums_->scratch_bytes() +
+    return prepared_bytes() + threads * sums_->scratch_bytes() +
            (shares_ > 1 ? shares_ * weight_count() * int64_t{sizeof(float)} : 0);
   }
 
@@ -92,6 +114,20 @@ class Schedule {
                  std::span<const SumsGuard> guards, std::byte* scratch) const {
     const int64_t bytes = sums_->scratch_bytes();
     const int64_t floats = weight_count();
+    auto* const prepared = reinterpret_cast<float*>(scratch);
+    scratch += prepared_bytes();
+    const auto operands_of = [&](int worker) {
+      return WeightSums::Operands{images, guards.empty() ? nullptr : &guards[worker]};
+    };
+    parallel_for(preparations(), threads, [&](int64_t index, int worker) {
+      const DenormalMode mode(task_.flush_denormals);
+      const bool are_inputs = index / blocks_ < inputs_.count();
+      const int64_t unit = index / blocks_ - (are_inputs ? 0 : inputs_.count());
+      sums_->prepare(operands_of(worker), block_at(index % blocks_),
+                     (are_inputs ? inputs_ : outputs_).channels({unit, unit + 1}), are_inputs,
+                     prepared + index * sums_->prepared_floats(),
+                     Arena(scratch + worker * bytes, bytes));
+    });
     const auto partial = [&](int64_t share) {
       if (shares_ == 1) return result;
       const int64_t outputs = result.images;
@@ -107,8 +143,8 @@ class Schedule {
     };
     parallel_for(slices_ * shares_, threads, [&](int64_t index, int worker) {
       const DenormalMode mode(task_.flush_denormals);
-      run_task({images, guards.empty() ? nullptr : &guards[worker]}, index % slices_,
-               index / slices_, partial(index / slices_), Arena(scratch + worker * bytes, bytes));
+      run_task(operands_of(worker), prepared, index % slices_, index / slices_,
+               partial(index / slices_), Arena(scratch + worker * bytes, bytes));
     });
     if (shares_ == 1) return;
 
@@ -133,8 +169,8 @@ class Schedule {
     }
   }
 
-  void run_task(const WeightSums::Operands& operands, int64_t slice_index, int64_t share,
-                const ImageView<float>& result, const Arena& scratch) const {
+  void run_task(WeightSums::Operands operands, const float* prepared, int64_t slice_index,
+                int64_t share, const ImageView<float>& result, const Arena& scratch) const {
     const int64_t output_unit = depthwise_ ? slice_index : slice_index / inputs_.per_group();
     const int64_t input_unit = depthwise_ ? slice_index
                                           : outputs_.group_of(output_unit) * inputs_.per_group() +
@@ -143,14 +179,11 @@ class Schedule {
                              outputs_.channels({output_unit, output_unit + 1})};
     const Range blocks = piece_of(blocks_, 1, shares_, share);
     for (int64_t i = blocks.begin; i < blocks.end; ++i) {
-      const Point at = point_at(i, {cuts_.images, cuts_.rows, cuts_.columns});
-      const ConvGeometry& g = geometry();
-      const Block block{
-          .images = piece_of(g.depth.output, 1, cuts_.images, at[0]),
-          .rows = piece_of(g.height.output, sizes_.granule.rows, cuts_.rows, at[1]),
-          .columns = piece_of(g.width.output, sizes_.granule.columns, cuts_.columns, at[2]),
-          .stack = i / cuts_.pixels()};
-      sums_->add(operands, block, slice, i == blocks.begin, scratch);
+      const int64_t floats = sums_->prepared_floats();
+      operands.prepared_inputs = prepared + (input_unit * blocks_ + i) * floats;
+      operands.prepared_gradients =
+          prepared + ((inputs_.count() + output_unit) * blocks_ + i) * floats;
+      sums_->add(operands, block_at(i), slice, i == blocks.begin, scratch);
     }
     const ImageView<const float> sums = sums_->finish(operands, slice, scratch);
     task_.simd->passes.copy(sums,
@@ -178,7 +211,8 @@ class PlaneGradient {
     if (exact) return;
     for (auto& sums : winograd_weight_sums(task)) {
       auto schedule = std::make_unique<Schedule>(task, std::move(sums), false);
-      if (schedule->cycles() < (winograd_ ? *winograd_ : direct_).cycles())
+      if (schedule->prepared_bytes() <= kMostPreparedBytes &&
+          schedule->cycles() < (winograd_ ? *winograd_ : direct_).cycles())
         winograd_ = std::move(schedule);
     }
   }

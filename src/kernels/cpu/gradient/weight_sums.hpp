@@ -23,6 +23,9 @@ class WeightSums {
   struct Operands : GradientImages {
     /// The thread's own, for Winograd's sums; else null.
     const SumsGuard* guard = nullptr;
+    /// What `prepare` has made of the block, if anything.
+    const float* prepared_inputs = nullptr;
+    const float* prepared_gradients = nullptr;
   };
 
   virtual ~WeightSums() = default;
@@ -32,6 +35,13 @@ class WeightSums {
   virtual double block_cycles() const = 0;
   virtual double finish_cycles() const = 0;
   virtual int64_t scratch_bytes() const = 0;
+
+  /// Floats that `prepare` writes for a block of one side's slice, or 0 if it is not needed.
+  virtual int64_t prepared_floats() const { return 0; }
+  virtual double prepare_cycles() const { return 0; }
+  /// Does once what all the slices with these channels would do alike.
+  virtual void prepare(const Operands& /*operands*/, const Block& /*block*/, Range /*channels*/,
+                       bool /*are_inputs*/, float* /*prepared*/, Arena /*scratch*/) const {}
 
   /// The sums live in `scratch` from the first block of a slice until `finish`.
   virtual void add(const Operands& operands, const Block& block, const ChannelSlice& slice,

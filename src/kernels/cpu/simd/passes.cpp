@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/passes.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vectors-inl.hpp"
+#include "kernels/cpu/layers/runs-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::cpu::HWY_NAMESPACE {
@@ -291,22 +291,22 @@ void add_scaled(const ImageView<const float>& source, float factor,
 
 void add_channel_products(const ImageView<const float>& a, const ImageView<const float>& b,
                           float* sums) {
-  for_each_vector_once(b.channels, [&](auto d, int64_t channel) TRANSOM_VECTOR_LAMBDA {
-    auto total = hn::LoadU(d, sums + channel);
+  for_each_part(b.channels, [&](auto part) TRANSOM_VECTOR_LAMBDA {
+    Vector total = part.load(sums);
     for (int64_t image = 0; image < b.images; ++image) {
       // A sum for each row: the core overlaps their chains of multiply-adds.
       for (int64_t row = 0; row < b.rows; ++row) {
-        const float* from_a = a.at(image, row, 0, channel);
-        const float* from_b = b.at(image, row, 0, channel);
-        auto sum = hn::Zero(d);
+        const float* from_a = a.at(image, row, 0);
+        const float* from_b = b.at(image, row, 0);
+        Vector sum = hn::Zero(Floats());
         for (int64_t i = 0; i < b.columns; ++i) {
-          sum = hn::MulAdd(hn::LoadU(d, from_a + i * a.column_stride),
-                           hn::LoadU(d, from_b + i * b.column_stride), sum);
+          sum = hn::MulAdd(part.load(from_a + i * a.column_stride),
+                           part.load(from_b + i * b.column_stride), sum);
         }
         total = hn::Add(total, sum);
       }
     }
-    hn::StoreU(total, d, sums + channel);
+    part.store(total, sums);
   });
 }
 

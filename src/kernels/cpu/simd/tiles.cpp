@@ -57,7 +57,9 @@ void panel_tiles(const PixelProduct& product, int64_t first, int64_t tiles) {
   const int64_t bytes_per_pixel = p.next_weights != nullptr ? (kRowBytes << 8) / p.pixels : 0;
   const int64_t ahead_step = std::min<int64_t>((bytes_per_pixel * kPixels + 255) >> 8, 64);
   const char* ahead = reinterpret_cast<const char*>(p.next_weights);
+  const char* also_ahead = reinterpret_cast<const char*>(p.next_inputs);
   if (ahead != nullptr) ahead += first * bytes_per_pixel * p.runs * p.run_length >> 8;
+  if (also_ahead != nullptr) also_ahead += first * bytes_per_pixel * p.runs * p.run_length >> 8;
   for (; tiles > 0; --tiles, first += kPixels) {
     Vector sums[kPixels][kVectors];
     const float* inputs[kPixels];
@@ -92,7 +94,10 @@ void panel_tiles(const PixelProduct& product, int64_t first, int64_t tiles) {
             sums[i][v] = hn::MulAdd(value, column[v], sums[i][v]);
           }
         }
-        if (kPacked && ahead_step != 0) prefetch_outer(std::exchange(ahead, ahead + ahead_step));
+        if (ahead_step != 0) {
+          prefetch_outer(std::exchange(ahead, ahead + ahead_step));
+          if (!kPacked) prefetch_outer(std::exchange(also_ahead, also_ahead + ahead_step));
+        }
         weights += weight_step;
         k += input_step;
       } while (k != end);

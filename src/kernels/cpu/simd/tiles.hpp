@@ -34,9 +34,11 @@ struct PixelProduct {
   int64_t weight_step;
   /// For `multiply_panel`; may be null.
   const Bounds* bounds;
-  /// For `multiply_panel`: null, or weights that are needed next and are about as many as these.
-  /// Only the first tile would wait for them, so all tiles of this product fetch a share.
+  /// Null, or weights that are needed next and are about as many as these. Only the first tile
+  /// would wait for them, so all tiles of this product fetch a share.
   const float* next_weights;
+  /// For `multiply_stepping`, with `next_weights`: as many floats again from another place.
+  const float* next_inputs;
 };
 
 /// Calls `body(piece)` on products of at most `depth` terms that make up `whole`, in order. All but

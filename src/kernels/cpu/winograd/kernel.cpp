@@ -71,8 +71,12 @@ class Winograd final : public FloatKernel {
 
   double packing_cycles() const override {
     const Panels& transformed = weights_.transformed;
+    // Measured in training steps, where the same warm memory is written again and again.
+    constexpr double kRewriteCycles = 1;
     return BlockKernel::packing_cycles() +
-           transformed.floats() * cost::weight_write(transformed.layer_bytes());
+           transformed.floats() * (task().surroundings.spare_memory != nullptr
+                                       ? kRewriteCycles
+                                       : cost::weight_write(transformed.layer_bytes()));
   }
 
   int64_t scratch_bytes(const BlockSize& size) const override {
