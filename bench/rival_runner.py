@@ -23,12 +23,13 @@ def inference(model: Path, threads: int) -> Callable[[], object]:
 
 def training_step(net: Path, threads: int) -> Callable[[], object]:
     import torch
-    from training import BATCH, pytorch_model
+    from training import BATCH
+    from training_steps import from_net_file
 
     torch.set_num_threads(threads)
     images = torch.rand(BATCH, 28, 28, 1).permute(0, 3, 1, 2) * 2 - 1
     labels = torch.arange(BATCH) % 10
-    model = pytorch_model(net, images)
+    model = from_net_file(net.name, images)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-9, fused=True)
 
     def step() -> None:

@@ -1,8 +1,9 @@
-"""Times an epoch of the shipped networks beside PyTorch at its best, and measures peak memory.
+"""Times training beside PyTorch at its best: single steps, and epochs of the shipped networks.
 
-Both sides shuffle, convert the pixels, and take Adam steps on batches of 64. PyTorch has
-channels_last, its fused Adam and all images in one tensor, so that no DataLoader slows it.
-By default a part of each epoch is timed, and the epoch's time is worked out from it.
+training_steps.py describes the steps. In an epoch, both sides shuffle, convert the pixels, and take
+Adam steps on batches of 64. PyTorch has channels_last, its fused Adam and all images in one tensor,
+so that no DataLoader slows it. By default a part of each epoch is timed, and the epoch's time is
+worked out from it.
 """
 
 import argparse
@@ -16,12 +17,11 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    import torch
+import torch
+import training_steps
+from torch import nn
 
 ROOT = Path(__file__).parents[1]
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -57,28 +57,11 @@ def data_for(case: Case, folder: Path, count: int) -> tuple[np.ndarray, np.ndarr
     return images, labels
 
 
-def pytorch_model(net: Path, images: "torch.Tensor") -> "torch.nn.Module":
-    import torch
-    from torch import nn
-
-    names = vars(nn) | {"Conv2d": nn.LazyConv2d, "Linear": nn.LazyLinear}
-    lines = [line for line in net.read_text().splitlines() if not line.startswith("#")]
-    model = nn.Sequential(*(eval(line, dict(names)) for line in lines))
-    for layer in model:
-        if isinstance(layer, nn.ReLU):
-            layer.inplace = True
-    model(images)
-    return model.to(memory_format=torch.channels_last)
-
-
-def train_in_pytorch(net: Path, images: np.ndarray, labels: np.ndarray, steps: int) -> float:
+def train_in_pytorch(net: str, images: np.ndarray, labels: np.ndarray, steps: int) -> float:
     """Returns the seconds a step, after a few that let oneDNN make its kernels."""
-    import torch
-    from torch import nn
-
     pixels = torch.tensor(images)
     classes = torch.tensor(labels, dtype=torch.int64)
-    model = pytorch_model(net, pixels[:2].permute(0, 3, 1, 2) / 255)
+    model = training_steps.from_net_file(net, pixels[:2].permute(0, 3, 1, 2) / 255)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def run(batches: tuple[torch.Tensor, ...]) -> float:
@@ -139,9 +122,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=FASHION_MNIST, help="Fashion-MNIST")
     parser.add_argument("--transom", type=Path, default=ROOT / "build/release/transom")
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each; the best counts")
+    parser.add_argument("--rounds", type=int, default=2, help="turns of an epoch; the best counts")
     parser.add_argument("--whole", action="store_true", help="time whole epochs")
-    parser.add_argument("--only", choices=[case.net for case in CASES])
+    names = [*training_steps.CASES, *(case.net for case in CASES)]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--rival", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
 
@@ -150,17 +134,27 @@ def main() -> None:
         steps = int(options.rival[1])
         count = case.epoch_images if case.net == "digits.net" else steps * BATCH
         images, labels = data_for(case, options.data, count)
-        print(train_in_pytorch(ROOT / "nets" / case.net, images, labels, steps))
+        print(train_in_pytorch(case.net, images, labels, steps))
         return
 
-    print(f"The best of {options.rounds} turns each. Memory is with all 60,000 images loaded.\n")
+    print(
+        f"The median of {training_steps.STEPS} steps. The gap is the largest between two losses.\n"
+    )
+    print("| network | batch | Transom | PyTorch | speed-up | peak memory | PyTorch's loss | gap |")
+    print("|---|---|---|---|---|---|---|---|")
+    program = options.transom.parent / "bench/transom_steps"
+    for name in training_steps.CASES:
+        if name in options.only:
+            print(f"| {' | '.join(training_steps.compare(name, program, measured))} |", flush=True)
+
+    print(f"\nThe best of {options.rounds} turns each. Memory is with all 60,000 images loaded.\n")
     print(
         "| network | steps timed | Transom: a step, an epoch | PyTorch: a step, an epoch "
         "| speed-up | Transom's peak memory | PyTorch's |\n|---|---|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as scratch:
         for case in CASES:
-            if options.only in (None, case.net):
+            if case.net in options.only:
                 print(f"| {' | '.join(compare(case, options, Path(scratch)))} |", flush=True)
 
 

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-import torchvision
 from architectures import UNet, with_random_weights
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -36,12 +35,18 @@ def from_net_file(name: str, images: torch.Tensor) -> nn.Module:
         if isinstance(layer, nn.ReLU):
             layer.inplace = True
     model(images)
+    return model.to(memory_format=torch.channels_last)
+
+
+def from_torchvision(name: str) -> nn.Module:
+    import torchvision  # Here, so that it counts in the peak memory only of those that need it.
+
+    model: nn.Module = torchvision.models.get_model(name, num_classes=CLASSES)
     return model
 
 
 def resnet18() -> nn.Module:
-    model: nn.Module = torchvision.models.resnet18(num_classes=CLASSES)
-    return model
+    return from_torchvision("resnet18")
 
 
 def folded_resnet18() -> nn.Module:
@@ -69,7 +74,7 @@ CASES = {
     "unet": Case("U-Net", UNet, (8, 3, 128, 128)),
     "mobilenet": Case(
         "MobileNet v3 large",
-        lambda: torchvision.models.mobilenet_v3_large(num_classes=CLASSES),
+        lambda: from_torchvision("mobilenet_v3_large"),
         (16, 3, 224, 224),
     ),
     "folded": Case("ResNet-18, norms folded", folded_resnet18, (16, 3, 224, 224)),

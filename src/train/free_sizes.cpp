@@ -56,11 +56,8 @@ bool free_resize(onnx::Model& model, onnx::NodeProto& node, const Shape* input) 
 /// False if no constant has the batch in it.
 bool free_constants(onnx::Model& model, const graph::Graph& lowered, int64_t batch) {
   std::map<size_t, const Shape*> first_inputs;
-  for (const graph::Node& node : lowered.nodes) {
-    // Lowering begins with a copy of the input, which is no node's own.
-    if (!node.as<graph::Copy>())
-      first_inputs.emplace(node.origin, &lowered.values[node.inputs[0]].shape);
-  }
+  for (const graph::Node& node : lowered.nodes)
+    first_inputs.emplace(node.origin, &lowered.values[node.inputs[0]].shape);
   std::set<std::string> from_images{model.inputs[0].name};
   bool is_changed = false;
   for (size_t i = 0; i < model.nodes.size(); ++i) {

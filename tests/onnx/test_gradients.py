@@ -1,7 +1,9 @@
-"""Seeded graphs with branches, each written for ONNX and for PyTorch, and their gradients."""
+"""Gradients against PyTorch's: of seeded graphs with branches, and of the usual architectures."""
 
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +11,13 @@ import pytest
 import torch
 from graphs import assert_match, oracle, parse, random
 from safetensors.numpy import load_file, save_file
+from torch import nn
 from torch.nn import functional as F
+from torchvision import models
+from torchvision.models import convnext, efficientnet, mobilenetv3, resnet
+
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
+from architectures import UNet
 
 WEIGHTS = {
     "w3": (8, 8, 3, 3),
@@ -157,9 +165,9 @@ def random_graph(seed, x):
 
 @pytest.fixture
 def gradients(build, tmp_path):
-    def compute(model, x, dy, threads):
+    def compute(model, x, dy, threads, **more):
         onnx.save(model, tmp_path / "model.onnx")
-        save_file({"x": x, "dy": dy}, tmp_path / "given")
+        save_file({"x": x, "dy": dy} | more, tmp_path / "given")
         line = [
             build / "tests/onnx/write_gradients",
             "model.onnx",
@@ -240,3 +248,93 @@ def test_a_checkpoint_holds_a_graph_with_branches(gradients, run, tmp_path, seed
         if tensor.name in ("mean", "variance"):
             tensor.CopyFrom(onnx.numpy_helper.from_array(stored[tensor.name], tensor.name))
     assert_match(run(tmp_path / "trained.safetensors", {"x": x}), oracle(model, {"x": x}), 1e-4)
+
+
+def test_an_operator_without_a_gradient_is_refused_only_where_one_must_pass(gradients, capfd):
+    x, w = random(2, 8, 8, 8), random(8, 8, 1, 1)
+    signature = "(float[N,8,8,8] x) => (float[N,8,1,8] y)"
+    before = parse(signature, "p = ReduceProd(x, two) y = Conv(p, w)", opset=21, w=w, **SIZES)
+    behind = parse(signature, "c = Conv(x, w) y = ReduceProd(c, two)", opset=21, w=w, **SIZES)
+    dy = random(2, 8, 1, 8)
+    ours = gradients(before, x, dy, threads=1, no_dx=dy)["w"]
+    wanted = np.einsum("noyx,niyx->oi", dy, x.prod(2, keepdims=True))
+    np.testing.assert_allclose(ours[..., 0, 0], wanted, rtol=0, atol=1e-5 * abs(wanted).max())
+    with pytest.raises(subprocess.CalledProcessError):
+        gradients(behind, x, dy, threads=1, no_dx=dy)
+    assert "ReduceProd" in capfd.readouterr().err
+
+
+def narrow_mobilenet():
+    row = mobilenetv3.InvertedResidualConfig
+    rows = [
+        row(16, 3, 16, 16, False, "RE", 1, 1, 1),
+        row(16, 5, 72, 24, True, "RE", 2, 1, 1),
+        row(24, 5, 120, 24, True, "HS", 1, 1, 1),
+    ]
+    return models.MobileNetV3(rows, 32, 10, dropout=0)
+
+
+def narrow_efficientnet():
+    rows = [
+        efficientnet.MBConvConfig(1, 3, 1, 16, 8, 1),
+        efficientnet.MBConvConfig(6, 5, 2, 8, 24, 2),
+    ]
+    return models.EfficientNet(rows, 0, stochastic_depth_prob=0, num_classes=10)
+
+
+def narrow_convnext():
+    rows = [convnext.CNBlockConfig(16, 24, 1), convnext.CNBlockConfig(24, None, 1)]
+    return models.ConvNeXt(rows, layer_scale=0.5, num_classes=10)
+
+
+def short_resnet():
+    whole = models.ResNet(resnet.BasicBlock, [1, 1, 1, 1])
+    stem = [whole.conv1, whole.bn1, whole.relu, whole.maxpool]
+    head = [whole.avgpool, nn.Flatten(), nn.Linear(128, 10)]
+    return nn.Sequential(*stem, whole.layer1, whole.layer2, resnet.Bottleneck(128, 32), *head)
+
+
+def enlarging_decoder():
+    layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.MaxPool2d(3, 2, ceil_mode=True)]
+    for mode in ("nearest", "bilinear"):
+        layers += [nn.Upsample(scale_factor=2, mode=mode), nn.Conv2d(8, 8, 3, padding=1)]
+        layers += [nn.GroupNorm(2, 8), nn.SiLU()]
+    return nn.Sequential(*layers)
+
+
+ARCHITECTURES = {
+    "resnet": short_resnet,
+    "mobilenet_v3": narrow_mobilenet,
+    "efficientnet": narrow_efficientnet,
+    "convnext": narrow_convnext,
+    "densenet": lambda: models.DenseNet(8, (3, 2), 16, num_classes=10),
+    "unet": lambda: UNet(width=8, levels=2),
+    "decoder": enlarging_decoder,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_usual_architectures_have_pytorchs_gradients(gradients, tmp_path, name, dynamo):
+    torch.manual_seed(0)
+    network = ARCHITECTURES[name]().eval()
+    # The exporters would merge tensors that are equal.
+    for tensor in network.state_dict().values():
+        if tensor.ndim in (1, 3):
+            tensor += torch.rand_like(tensor) / 4
+    x, path = random(4, 3, 32, 32), tmp_path / "exported.onnx"
+    unfolded = {"optimize": False} if dynamo else {"do_constant_folding": False}
+    torch.onnx.export(network, (torch.tensor(x),), path, dynamo=dynamo, verbose=False, **unfolded)
+
+    y = network.train().double()(leaf := torch.tensor(x, dtype=torch.float64, requires_grad=True))
+    y.backward(torch.tensor(dy := random(*y.shape, seed=1), dtype=torch.float64))
+    wanted = {name: parameter.grad for name, parameter in network.named_parameters()}
+    # A norm cancels the gradient of a bias before it, which leaves the rounding of its terms.
+    noise = 1e-5 * max(gradient.abs().max() for gradient in wanted.values())
+    ours = gradients(onnx.load(path), x, dy, threads=1)
+    for part, theirs in (wanted | {"y": y.detach(), "dx": leaf.grad}).items():
+        tolerance = 1e-4 * theirs.abs().max() + (noise if part in wanted else 0)
+        np.testing.assert_allclose(ours[part], theirs, rtol=0, atol=tolerance, err_msg=part)
+    shared = gradients(onnx.load(path), x, dy, threads=3)
+    assert all(np.array_equal(ours[part], shared[part]) for part in ours)

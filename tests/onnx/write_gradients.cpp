@@ -1,6 +1,6 @@
 // write_gradients MODEL TENSORS RESULT CHECKPOINT
-// Runs one training pass on the tensors "x" and "dy", and writes "y", "dx" and each variable's
-// gradient.
+// Runs one training pass on the tensors "x" and "dy", and writes "y" and each variable's gradient.
+// It writes "dx" too, unless there is a tensor called "no_dx".
 
 #include <iostream>
 
@@ -12,8 +12,10 @@ int main(int count, char** arguments) try {
   const auto given = transom::read_safetensors(arguments[2]).tensors;
   transom::NamedTensors results;
   results.tensors["y"] = model.forward(given.at("x"), {.training = true});
-  model.backward(given.at("dy"),
-                 results.tensors["dx"] = transom::Tensor::empty(given.at("x").shape()));
+  transom::Tensor dx;
+  if (!given.contains("no_dx"))
+    dx = results.tensors["dx"] = transom::Tensor::empty(given.at("x").shape());
+  model.backward(given.at("dy"), dx);
   for (const transom::Variable& variable : model.variables()) {
     if (variable.gradient.defined()) results.tensors[variable.name] = variable.gradient;
   }

@@ -199,6 +199,24 @@ TEST(Model, BatchNormKeepsItsFrameworksStatistics) {
   EXPECT_THAT(after_a_step("BatchNormalization()"), are(10.03, 0.99 + 0.01 * 14 / 4));
 }
 
+TEST(Model, BackwardCanRunAgainAndLeavesTheStatisticsAlone) {
+  Model model{"Conv2d(4, 3)\nBatchNorm2d()\nReLU()\nMaxPool2d(2)\nDropout()\nConv2d(2, 1)"};
+  const Tensor input = Tensor::random({3, 2, 8, 8}, 1);
+  const Tensor gradient = Tensor::random(model.forward(input, kTraining).shape(), 2);
+  input.copy_from(Tensor::zeros(input.shape()));
+  const auto after_backward = [&](const Tensor& input_gradient) {
+    model.backward(gradient, input_gradient);
+    std::vector<std::vector<float>> all;
+    for (const Variable& variable : model.variables())
+      all.push_back((variable.gradient.defined() ? variable.gradient : variable.value).to_vector());
+    return all;
+  };
+  const std::vector<std::vector<float>> first = after_backward({});
+  EXPECT_EQ(after_backward({}), first);
+  EXPECT_FALSE(model.feature_maps().empty());
+  EXPECT_EQ(after_backward(Tensor::empty(input.shape())), first);
+}
+
 TEST(Model, DropoutDropsItsShareIndependently) {
   constexpr int64_t kCount = 200'000;
   Model model{"Dropout(0.25)"};
