@@ -34,7 +34,8 @@ class CodeMaker {
     const hn::RebindToSigned<D> integers;
     const V clamped = hn::Min(max_of_numbers(hn::Set(d, min_), values), hn::Set(d, max_));
     const auto rounded = hn::BitCast(integers, hn::Add(clamped, hn::Set(d, kWhole)));
-    return hn::DemoteTo(hn::Rebind<uint8_t, D>(), hn::Add(rounded, hn::Set(integers, offset_)));
+    const auto codes = hn::Add(rounded, hn::Set(integers, offset_));
+    return hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<D>(), codes));
   }
 
  private:

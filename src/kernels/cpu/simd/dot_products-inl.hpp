@@ -27,7 +27,15 @@ using WordVector = hn::Vec<Words>;
 /// Pairs of int16, on any CPU.
 struct PairProduct {
   static HWY_INLINE WordVector add(WordVector sums, WordVector inputs, WordVector weights) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    // Given two instructions, GCC starts all of a tile's products first, and spills the sums.
+    auto raw = sums.raw;
+    decltype(raw) products;
+    asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
+        : "+v"(raw), "=&v"(products)
+        : "v"(inputs.raw), "v"(weights.raw));
+    return WordVector{raw};
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
     const hn::Repartition<int16_t, Words> pairs;
     // On x86 all products go to the first of the two sums.
     WordVector unused = hn::Zero(Words());

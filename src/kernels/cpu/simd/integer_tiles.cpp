@@ -1,3 +1,9 @@
+// Otherwise GCC 12 keeps two copies of each sum that goes through inline assembly, and the tiles
+// run at half their speed for want of registers.
+#if !defined(__clang__) && !defined(HWY_TARGET_INCLUDE)
+#pragma GCC optimize("no-tree-coalesce-vars")
+#endif
+
 #include "kernels/cpu/simd/integer_tiles.hpp"
 
 #include <hwy/cache_control.h>
