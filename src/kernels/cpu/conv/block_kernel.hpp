@@ -164,6 +164,12 @@ class FloatKernel : public BlockKernel {
     return false;
   }
 
+  /// Computes a block of 16-bit floats without staging them. Returns false if it cannot.
+  virtual bool compute_narrow(const Block& /*block*/, const Source& /*input*/,
+                              const ImageView<std::byte>& /*destination*/) const {
+    return false;
+  }
+
  protected:
   const float* bias() const { return bias_; }
 
@@ -201,8 +207,6 @@ Offer offer_winograd(const Task& task);
 Offer offer_integer_direct(const Task& task);
 Offer offer_integer_depthwise(const Task& task);
 Offer offer_integer_winograd(const Task& task);
-/// Null if the depthwise micro-kernel takes the layer.
-const char* depthwise_refusal(const Task& task);
 /// For the outputs of a transposed convolution that no tap reaches.
 std::unique_ptr<BlockKernel> make_bias_only(const Task& task);
 std::unique_ptr<BlockKernel> make_integer_bias_only(const Task& task);

@@ -238,6 +238,7 @@ class BlockedConv final : public ConvWithPostOps {
       const Source source{inputs[block.stack], dtype};
       const ImageView<std::byte> to =
           outputs_of(kernel, block, outputs[block.stack], post_ops_.pools() ? 2 : 1);
+      if (post_ops_.empty() && kernel.compute_narrow(block, source, to)) return;
       ImageView<float> result{nullptr, to.images, block.rows.size(), block.columns.size(),
                               to.channels};
       if (post_ops_.empty())

@@ -1,8 +1,9 @@
 // One filter for each channel, or groups that fit a vector, with channels in the lanes. The work is
 // bound by memory, so zero padding is left to the kernel and the input is read where it lies.
 
+#include "kernels/cpu/conv/depthwise.hpp"
+
 #include "kernels/cpu/conv/costs.hpp"
-#include "kernels/cpu/conv/staging.hpp"
 
 namespace transom::cpu {
 namespace {
@@ -79,6 +80,18 @@ class Depthwise final : public FloatKernel {
     return true;
   }
 
+  bool compute_narrow(const Block& block, const Source& input,
+                      const ImageView<std::byte>& destination) const override {
+    const int64_t bytes = size_of(input.dtype);
+    if (!reads_in_place(input.bytes.channel_stride == bytes) ||
+        destination.channel_stride != bytes ||
+        !takes_narrow_types(geometry().width, correlation().group_inputs(), destination.channels,
+                            lanes()))
+      return false;
+    simd().depthwise(product_of(block, input, destination));
+    return true;
+  }
+
  private:
   static constexpr int64_t kUnitChannels = 32;  // Two cache lines, which are fetched as a pair.
 
@@ -88,14 +101,17 @@ class Depthwise final : public FloatKernel {
     float* staged = take_staged(block.size(), scratch);
     const ImageView<float> result =
         channels_last_result(destination, take_result(block.size(), scratch));
-    const Windows windows = reads_in_place(input.holds_pixels_of<float>())
-                                ? unpadded_windows(block, channels, input)
-                                : stage_windows(task(), block, channels, input, staged);
-    simd().depthwise({windows.view, result, windows.depth, windows.height, windows.width,
-                      static_cast<int>(correlation().group_inputs()),
-                      weights_.data<const float>() + channels.begin, geometry().out_channels,
-                      bias() + channels.begin, bounds});
+    DepthwiseProduct product = product_of(block, input, view_as<std::byte>(result));
+    product.bounds = bounds;
+    if (!reads_in_place(input.holds_pixels_of<float>()))
+      read_windows(stage_windows(task(), block, channels, input, staged), product);
+    simd().depthwise(product);
     return result;
+  }
+
+  DepthwiseProduct product_of(const Block& block, const Source& input,
+                              const ImageView<std::byte>& output) const {
+    return depthwise_product(*this, block, input, output, weights_.data<const float>(), bias());
   }
 
   bool reads_in_place(bool consecutive_channels) const {
@@ -107,19 +123,39 @@ class Depthwise final : public FloatKernel {
                                pixel_pitch(units().most_channels(size.units)));
   }
 
-  Windows unpadded_windows(const Block& block, Range channels, const Source& input) const {
-    Windows windows{view_as<const float>(input.channels(channels).bytes), geometry().depth,
-                    geometry().height, geometry().width};
-    windows.depth.pad_before = -geometry().depth.position(block.images.begin, 0);
-    windows.height.pad_before = -geometry().height.position(block.rows.begin, 0);
-    windows.width.pad_before = -geometry().width.position(block.columns.begin, 0);
-    return windows;
-  }
-
   Tensor weights_;
 };
 
 }  // namespace
+
+DepthwiseProduct depthwise_product(const BlockKernel& kernel, const Block& block,
+                                   const Source& input, const ImageView<std::byte>& output,
+                                   const float* weights, const float* bias) {
+  const ConvGeometry& g = kernel.correlation().geometry;
+  const Range channels = kernel.units().channels(block.units);
+  const auto from_block = [](Axis axis, Range outputs) {
+    axis.pad_before = -axis.position(outputs.begin, 0);
+    return axis;
+  };
+  return {.input = input.channels(channels).bytes,
+          .output = output,
+          .depth = from_block(g.depth, block.images),
+          .height = from_block(g.height, block.rows),
+          .width = from_block(g.width, block.columns),
+          .group_channels = static_cast<int>(kernel.correlation().group_inputs()),
+          .weights = weights + channels.begin,
+          .tap_stride = g.out_channels,
+          .bias = bias + channels.begin,
+          .dtype = input.dtype};
+}
+
+void read_windows(const Windows& windows, DepthwiseProduct& product) {
+  product.input = view_as<const std::byte>(windows.view);
+  product.depth = windows.depth;
+  product.height = windows.height;
+  product.width = windows.width;
+  product.dtype = DType::float32;
+}
 
 const char* depthwise_refusal(const Task& task) {
   const Correlation& layer = task.correlation;

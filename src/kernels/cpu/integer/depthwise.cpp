@@ -2,11 +2,14 @@
 // together, which in these layers belong to different sums. Floats are faster, and just as exact
 // while a sum stays under 2^24.
 
+#include "kernels/cpu/conv/depthwise.hpp"
 #include "kernels/cpu/conv/costs.hpp"
 #include "kernels/cpu/integer/integer_kernel.hpp"
 
 namespace transom::cpu {
 namespace {
+
+constexpr int64_t kMostExactFloat = 1 << 24;
 
 class IntegerDepthwise final : public IntegerKernel {
  public:
@@ -19,13 +22,11 @@ class IntegerDepthwise final : public IntegerKernel {
     const int64_t channels = units().most_channels(size.units);
     const auto vectors =
         static_cast<double>(channels < lanes() ? channels : ceil_div(channels, lanes()));
-    constexpr double kTermCycles = 0.8;
-    constexpr double kStagingCycles = 2;
+    constexpr double kTermCycles = 1;
     // Each pixel is a separate stretch of memory unless the block has all the channels.
     const double stretch = size.units < units().count() ? cost::kRow / 16 : 0;
     return size.pixels() *
                (vectors * (kTermCycles * correlation().terms() + kFinishCycles) + stretch) +
-           staged_pixels(geometry(), size) * (vectors * kStagingCycles + stretch) +
            cost::kRow * size.images * size.rows * geometry().height.kernel;
   }
 
@@ -53,40 +54,55 @@ class IntegerDepthwise final : public IntegerKernel {
         });
       }
     }
-    zeros_.resize(channels + lanes());
   }
 
   void share_weights(const BlockKernel& packed) override {
     weights_ = static_cast<const IntegerDepthwise&>(packed).weights_;
-    zeros_.resize(geometry().out_channels + lanes());
+  }
+
+  /// Adding a bias that is a float exactly rounds just as converting the whole sum does.
+  void set_requantisation(const Requantisation& requantisation) override {
+    IntegerKernel::set_requantisation(requantisation);
+    const std::span bias(requantisation.bias, geometry().out_channels);
+    finishes_in_registers_ =
+        requantisation.result == DType::uint8 && geometry().pad_mode == PadMode::zeros &&
+        std::all_of(bias.begin(), bias.end(),
+                    [](int64_t value) { return std::abs(value) <= kMostExactFloat; });
+    float_bias_.assign(bias.begin(), bias.end());
+    zeros_.resize(bias.size());
   }
 
   void compute(const Block& block, const ImageView<const uint8_t>& input,
                const ImageView<std::byte>& results, Arena& arena) const override {
     const Range channels = units().channels(block.units);
+    const Requantisation own = requantisation().from(channels.begin);
+    DepthwiseProduct product = depthwise_product(*this, block, input, results,
+                                                 weights_.data<const float>(), float_bias_.data());
+    if (finishes_in_registers_ &&
+        takes_narrow_types(product.width, product.group_channels, channels.size(), lanes())) {
+      product.zero_point = zero_point();
+      product.factors = own.factors;
+      product.range = own.range;
+      return simd().depthwise(product);
+    }
+
     const Scratch scratch = lay_out(block.size(), arena);
     const Windows windows = copy_windows(geometry(), block, Source(input).channels(channels),
                                          scratch.staged, channels.size(), stage_codes<float>());
+    read_windows(windows, product);
     // A row at a time, whose sums stay in the first-level cache.
     const int64_t pitch = round_up(channels.size(), lanes());
     if (pitch != channels.size()) std::fill_n(scratch.sums, results.columns * pitch, 0.0F);
-    DepthwiseProduct product{
-        windows.view,
-        channels_last_view(scratch.sums, 1, 1, results.columns, channels.size(), pitch),
-        windows.depth,
-        windows.height,
-        windows.width,
-        static_cast<int>(correlation().group_inputs()),
-        weights_.data<const float>() + channels.begin,
-        geometry().out_channels,
-        zeros_.data()};
+    product.output = view_as<std::byte>(
+        channels_last_view(scratch.sums, 1, 1, results.columns, channels.size(), pitch));
+    product.bias = zeros_.data();
     for_each_point(box_of({results.images, results.rows, 1}), [&](const Point& at) {
       product.depth.pad_before = -windows.depth.position(at[0], 0);
       product.height.pad_before = -windows.height.position(at[1], 0);
       simd().depthwise(product);
       simd().integers.finish_float_sums({scratch.sums, pitch, results.columns, channels.size(),
                                          results.at(at[0], at[1], 0), results.column_stride},
-                                        requantisation().from(channels.begin));
+                                        own);
     });
   }
 
@@ -105,6 +121,8 @@ class IntegerDepthwise final : public IntegerKernel {
   }
 
   Tensor weights_;
+  bool finishes_in_registers_ = false;
+  std::vector<float> float_bias_;
   std::vector<float> zeros_;
 };
 
@@ -112,7 +130,7 @@ class IntegerDepthwise final : public IntegerKernel {
 
 Offer offer_integer_depthwise(const Task& task) {
   if (const char* refusal = depthwise_refusal(task)) return Offer::refuse(refusal);
-  if (task.codes->largest_sum > 1 << 24)
+  if (task.codes->largest_sum > kMostExactFloat)
     return Offer::refuse("its sums might not be exact as floats");
   return Offer::of<IntegerDepthwise>(task);
 }

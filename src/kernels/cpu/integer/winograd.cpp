@@ -56,7 +56,7 @@ class IntegerWinograd final : public IntegerKernel {
 
   double cycles(const BlockSize& size) const override {
     // For each vector of each point, with its share of the staging or of the results.
-    const double move = lanes() > 8 ? 4 : 2.5;
+    const double move = lanes() > 8 ? 5.5 : 3.5;
     const int64_t tiles = tile_count(size);
     const auto vectors =
         static_cast<double>(units().most_groups(size.units) * ceil_div(inputs_, 2 * lanes()) +

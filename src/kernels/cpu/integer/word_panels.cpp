@@ -71,7 +71,7 @@ double WordPanels::cycles(int64_t pixels, int64_t runs, int64_t units,
   // A separate addition has a third unit to itself, except with vectors of 512 bits.
   const double word = cost::multiply_add(lanes_) * (is_one_instruction ? 1 : lanes_ > 8 ? 2 : 1.35);
   const double step =
-      std::max(height * vectors * word, (height + vectors + 1) * cost::load(lanes_));
+      std::max(height * vectors * word, (height * 0.5 + (vectors + 1) * cost::load(lanes_)));
   const double tile = words_ * step + 2.0 * runs + 2 * height * vectors + 16;
   const double fetching = static_cast<double>(matrix_words_) * matrices_ * units / units_.count() *
                           cost::weight_stream(layer_bytes(), network_bytes_);

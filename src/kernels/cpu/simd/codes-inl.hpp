@@ -38,6 +38,11 @@ class CodeMaker {
     return hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<D>(), codes));
   }
 
+  template <class D, class V>
+  HWY_INLINE void store(D d, V values, uint8_t* to) const {
+    hn::StoreU((*this)(d, values), hn::Rebind<uint8_t, D>(), to);
+  }
+
  private:
   // Floats near this one are whole numbers, so adding it rounds, and leaves the result in the low
   // bits. That takes one instruction everywhere.

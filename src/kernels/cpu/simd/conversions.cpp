@@ -1,7 +1,5 @@
 #include "kernels/cpu/simd/conversions.hpp"
 
-#include <bit>
-
 #include "kernels/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -9,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/simd/codes-inl.hpp"
+#include "kernels/cpu/simd/halves-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::cpu::HWY_NAMESPACE {
@@ -17,7 +16,7 @@ namespace {
 /// Calls `body(tag, to, from, operand)` on vectors of `Lane`. A run ends with an overlapping one,
 /// unless `body` may work in place. Short runs, such as the rows of a small map, take short ones.
 template <class Lane, class To, class From, bool kInPlace = false, class Body>
-HWY_INLINE void for_each_piece(const Runs& runs, const Body& body) {
+HWY_INLINE void for_each_piece(const Runs& runs, const Body body) {
   const Runs r = runs;  // A copy, which the stores below cannot alias.
   const int64_t count = r.inner.size;
   const bool dense = r.inner.strides == std::array<int64_t, 3>{1, 1, 1};
@@ -28,10 +27,11 @@ HWY_INLINE void for_each_piece(const Runs& runs, const Body& body) {
     int64_t done = 0;
     const auto in_vectors = [&](auto d) TRANSOM_VECTOR_LAMBDA {
       constexpr int64_t kWidth = hn::MaxLanes(decltype(d)());
-      while (done + kWidth <= count) {
+      for (; done + kWidth <= count; done += kWidth)
         body(d, to + done, from + done, operand + done);
-        done += kWidth;
-        if (!kInPlace && done < count) done = std::min(done, count - kWidth);
+      if (!kInPlace && done < count && count >= kWidth) {
+        body(d, to + count - kWidth, from + count - kWidth, operand + count - kWidth);
+        done = count;
       }
     };
     if (dense) {
@@ -45,73 +45,18 @@ HWY_INLINE void for_each_piece(const Runs& runs, const Body& body) {
   }
 }
 
-// Elsewhere Highway's emulation neither rounds nor keeps infinities.
-constexpr bool kConvertsFloat16 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 ||
-                                  (HWY_ARCH_ARM_A64 && kLanes > 1 && HWY_TARGET != HWY_EMU128);
-
-void widen_float16(const Runs& runs) {
-  for_each_piece<float, float, uint16_t>(
-      runs, [](auto d, float* to, const uint16_t* from, auto) TRANSOM_VECTOR_LAMBDA {
-        using D = decltype(d);
-        if constexpr (kConvertsFloat16) {
-          const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), from);
-          hn::StoreU(hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits)), d, to);
-        } else {
-          for (size_t i = 0; i < hn::Lanes(d); ++i) to[i] = std::bit_cast<Float16>(from[i]);
-        }
-      });
-}
-
-void narrow_to_float16(const Runs& runs) {
-  for_each_piece<float, uint16_t, float>(
-      runs, [](auto d, uint16_t* to, const float* from, auto) TRANSOM_VECTOR_LAMBDA {
-        using D = decltype(d);
-        if constexpr (kConvertsFloat16) {
-          const hn::Rebind<uint16_t, D> bits;
-          const auto halves = hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), hn::LoadU(d, from));
-          hn::StoreU(hn::BitCast(bits, halves), bits, to);
-        } else {
-          for (size_t i = 0; i < hn::Lanes(d); ++i) to[i] = Float16(from[i]).bits;
-        }
-      });
-}
-
-void widen_bfloat16(const Runs& runs) {
-  for_each_piece<float, float, uint16_t>(
-      runs, [](auto d, float* to, const uint16_t* from, auto) TRANSOM_VECTOR_LAMBDA {
-        using D = decltype(d);
-        const auto bits =
-            hn::PromoteTo(hn::RebindToUnsigned<D>(), hn::LoadU(hn::Rebind<uint16_t, D>(), from));
-        hn::StoreU(hn::BitCast(d, hn::ShiftLeft<16>(bits)), d, to);
-      });
-}
-
-void narrow_to_bfloat16(const Runs& runs) {
-  for_each_piece<float, uint16_t, float>(runs, [](auto d, uint16_t* to, const float* from,
-                                                  auto) TRANSOM_VECTOR_LAMBDA {
-    using D = decltype(d);
-    const hn::RebindToUnsigned<D> words;
-    const hn::Rebind<uint16_t, D> halves;
-    const auto values = hn::LoadU(d, from);
-    const auto bits = hn::BitCast(words, values);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-    const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd));
-    const auto kept =
-        hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), hn::Set(words, 0x7FC0), rounded);
-    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<D>(), kept)), halves, to);
-  });
-}
-
-template <class D, class V>
-HWY_INLINE void store_codes(D d, const CodeMaker& codes, V values, uint8_t* to) {
-  hn::StoreU(codes(d, values), hn::Rebind<uint8_t, D>(), to);
+template <class To, class From>
+void convert(const Runs& runs) {
+  for_each_piece<float, To, From>(
+      runs, [](auto d, To* to, const From* from, auto)
+                TRANSOM_VECTOR_LAMBDA { store_floats(load_floats(d, from), d, to); });
 }
 
 void quantise(const Runs& runs, Quantisation q) {
   const CodeMaker codes({q.zero_point});
   for_each_piece<float, uint8_t, float>(
       runs, [=](auto d, uint8_t* to, const float* from, auto) TRANSOM_VECTOR_LAMBDA {
-        store_codes(d, codes, hn::Div(hn::LoadU(d, from), hn::Set(d, q.scale)), to);
+        codes.store(d, hn::Div(hn::LoadU(d, from), hn::Set(d, q.scale)), to);
       });
 }
 
@@ -154,7 +99,7 @@ void combine(const Runs& runs, const CodeStep& step) {
         const auto a = load_centred(d, from, own.zero_point);
         const auto b = load_centred(d, operand, other.zero_point);
         const auto factor = hn::Set(d, own.scale);
-        store_codes(d, codes,
+        codes.store(d,
                     kAdds ? hn::Add(hn::Mul(a, factor), hn::Mul(b, hn::Set(d, other.scale)))
                           : hn::Mul(hn::Mul(a, b), factor),
                     to);
@@ -185,10 +130,10 @@ void accumulate(const Runs& runs) {
 }  // namespace
 
 ConversionKernels compiled_conversion_kernels() {
-  return {&widen_float16,
-          &widen_bfloat16,
-          &narrow_to_float16,
-          &narrow_to_bfloat16,
+  return {&convert<float, Float16>,
+          &convert<float, BFloat16>,
+          &convert<Float16, float>,
+          &convert<BFloat16, float>,
           &quantise,
           &dequantise,
           &apply,

@@ -8,7 +8,8 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vectors-inl.hpp"
+#include "kernels/cpu/simd/codes-inl.hpp"
+#include "kernels/cpu/simd/halves-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::cpu::HWY_NAMESPACE {
@@ -26,9 +27,43 @@ constexpr int kAnyStride = 0;
 /// How much of a vector one group of channels takes.
 enum class Group : uint8_t { lane, part, vector };
 
-/// One row of outputs, or with a dilation one phase of it, as a layer without any.
+/// Reads and writes a tensor of floats of any width.
+template <class T>
+struct FloatElements {
+  HWY_INLINE explicit FloatElements(const DepthwiseProduct& /*product*/) {}
+
+  template <class D>
+  HWY_INLINE auto load(D d, const std::byte* from) const {
+    return load_floats(d, reinterpret_cast<const T*>(from));
+  }
+  template <class D, class V>
+  HWY_INLINE void store(D d, V sums, int64_t /*channel*/, std::byte* to) const {
+    store_floats(sums, d, reinterpret_cast<T*>(to));
+  }
+  static constexpr int64_t kBytes = sizeof(T);
+};
+
+struct CodeElements {
+  HWY_INLINE explicit CodeElements(const DepthwiseProduct& p)
+      : zero_point(p.zero_point), factors(p.factors), codes(p.range) {}
+
+  HWY_INLINE Vector load(Floats d, const std::byte* from) const {
+    return load_centred(d, reinterpret_cast<const uint8_t*>(from), zero_point);
+  }
+  HWY_INLINE void store(Floats d, Vector sums, int64_t channel, std::byte* to) const {
+    codes.store(d, hn::Mul(sums, hn::LoadU(d, factors + channel)), reinterpret_cast<uint8_t*>(to));
+  }
+  static constexpr int64_t kBytes = 1;
+
+  int32_t zero_point;
+  const float* factors;
+  CodeMaker codes;
+};
+
+/// One row of outputs, or with a dilation one phase of it, as a layer without any. Its inputs and
+/// outputs are counted in bytes.
 struct Row {
-  const float* input;  ///< Column 0 of the first filter row that lies inside the input.
+  const std::byte* input;  ///< Column 0 of the first filter row that lies inside the input.
   int64_t input_columns;
   int64_t column_stride;
   int64_t first_column;  ///< Of the input; negative in the padding.
@@ -38,31 +73,37 @@ struct Row {
   /// From the end of those rows to their start in the next plane.
   int64_t input_skip;
   int64_t weight_skip;
-  float* output;
+  std::byte* output;
   int64_t output_columns;
   int64_t output_stride;
 };
+
+HWY_INLINE const float* floats(const std::byte* bytes) {
+  return reinterpret_cast<const float*>(bytes);
+}
 
 /// Returns a function that loads a vector, and gives each lane input `member` of its own group.
 template <Group kGroup, class D>
 HWY_INLINE auto group_loader(D d, int64_t channel, int group_channels, int member) {
   if constexpr (kGroup == Group::vector) {
-    return [=](const float* input) TRANSOM_VECTOR_LAMBDA { return hn::Set(d, input[member]); };
+    return [=](const std::byte* input)
+               TRANSOM_VECTOR_LAMBDA { return hn::Set(d, floats(input)[member]); };
   } else if constexpr (hn::MaxLanes(D()) == 1) {
-    return [=](const float* input) TRANSOM_VECTOR_LAMBDA {
-      return hn::LoadU(d, input - channel % group_channels + member);
+    return [=](const std::byte* input) TRANSOM_VECTOR_LAMBDA {
+      return hn::LoadU(d, floats(input) - channel % group_channels + member);
     };
   } else {
     const hn::RebindToSigned<D> integers;
     const auto firsts = hn::And(hn::Iota(integers, 0), hn::Set(integers, -group_channels));
     const auto lanes = hn::IndicesFromVec(d, hn::Add(firsts, hn::Set(integers, member)));
-    return [=](const float* input)
-               TRANSOM_VECTOR_LAMBDA { return hn::TableLookupLanes(hn::LoadU(d, input), lanes); };
+    return [=](const std::byte* input) TRANSOM_VECTOR_LAMBDA {
+      return hn::TableLookupLanes(hn::LoadU(d, floats(input)), lanes);
+    };
   }
 }
 
 /// The outputs from `first` on. A tile at the border checks each column that it reads or writes.
-template <int kWidth, int kStride, Group kGroup, bool kBorder>
+template <class Elements, int kWidth, int kStride, Group kGroup, bool kBorder>
 HWY_NOINLINE void depthwise_tile(const DepthwiseProduct& p, const Row& row, int64_t first) {
   const Row r = row;  // A copy, which the stores below cannot alias.
   const int64_t row_stride = p.input.row_stride * p.height.dilation;
@@ -78,14 +119,15 @@ HWY_NOINLINE void depthwise_tile(const DepthwiseProduct& p, const Row& row, int6
   };
   const uint32_t inside_at_start = inside_from(first_column);
 
-  for_each_vector(p.output.channels, [&](auto d, int64_t channel) TRANSOM_VECTOR_LAMBDA {
+  const Elements elements(p);
+  const auto sum_vector = [&](auto d, int64_t channel) TRANSOM_VECTOR_LAMBDA {
     using V = hn::Vec<decltype(d)>;
     V sums[kPixels];
     TRANSOM_UNROLL for (V& sum : sums) sum = hn::Zero(d);
     const float* weights = r.weights + channel;
-    const auto plainly = [&](const float* input)
-                             TRANSOM_VECTOR_LAMBDA { return hn::LoadU(d, input); };
-    const auto add_taps = [&](auto count, const float* input, uint32_t inside,
+    const auto plainly = [&](const std::byte* input)
+                             TRANSOM_VECTOR_LAMBDA { return elements.load(d, input); };
+    const auto add_taps = [&](auto count, const std::byte* input, uint32_t inside,
                               const auto& load) TRANSOM_VECTOR_LAMBDA {
       constexpr int kTaps = decltype(count)::value;
       V filter[kTaps];
@@ -109,7 +151,7 @@ HWY_NOINLINE void depthwise_tile(const DepthwiseProduct& p, const Row& row, int6
       }
     };
 
-    const auto add_row = [&](const float* input) TRANSOM_VECTOR_LAMBDA {
+    const auto add_row = [&](const std::byte* input) TRANSOM_VECTOR_LAMBDA {
       if constexpr (kGroup != Group::lane) {
         for (int member = 0; member < p.group_channels; ++member) {
           add_taps(std::integral_constant<int, kWidth>(), input, inside_at_start,
@@ -134,12 +176,12 @@ HWY_NOINLINE void depthwise_tile(const DepthwiseProduct& p, const Row& row, int6
               i * p.width.stride + (kStride == kAnyStride ? tap * p.width.dilation : tap);
           if (kBorder && (first_column + column < 0 || first_column + column >= r.input_columns))
             continue;
-          sums[i] = hn::MulAdd(hn::LoadU(d, input + column * r.column_stride), weight, sums[i]);
+          sums[i] = hn::MulAdd(plainly(input + column * r.column_stride), weight, sums[i]);
         }
       }
     };
 
-    const float* input = r.input + first_column * r.column_stride + channel;
+    const std::byte* input = r.input + first_column * r.column_stride + channel * Elements::kBytes;
     for (int64_t planes = r.filter_planes;; input += row.input_skip, weights += row.weight_skip) {
       for (int64_t left = r.filter_rows; left > 0; --left, input += row_stride) add_row(input);
       if (HWY_LIKELY(--planes <= 0)) break;
@@ -149,15 +191,21 @@ HWY_NOINLINE void depthwise_tile(const DepthwiseProduct& p, const Row& row, int6
     if (p.bounds != nullptr) {
       TRANSOM_UNROLL for (V& sum : sums) sum = clamp(d, sum, p.bounds->min, p.bounds->max);
     }
-    float* output = r.output + first * r.output_stride + channel;
+    std::byte* output = r.output + first * r.output_stride + channel * Elements::kBytes;
     TRANSOM_UNROLL for (int i = 0; i < kPixels; ++i, output += r.output_stride) {
       if (kBorder && i >= pixels) break;
-      hn::StoreU(sums[i], d, output);
+      elements.store(d, sums[i], channel, output);
     }
-  });
+  };
+  if constexpr (Elements::kBytes == sizeof(float)) {
+    for_each_vector(p.output.channels, sum_vector);
+  } else {
+    for_each_whole_vector(p.output.channels, sum_vector);
+  }
 }
 
-template <int kWidth, int kStride, Group kGroup = Group::lane>
+template <int kWidth, int kStride, Group kGroup = Group::lane,
+          class Elements = FloatElements<float>>
 void depthwise_rows(const DepthwiseProduct& p) {
   // Outputs that lie a dilation apart share their inputs as neighbours do without one.
   const int64_t phases = kStride == 1 ? p.width.dilation : 1;
@@ -190,9 +238,9 @@ void depthwise_rows(const DepthwiseProduct& p) {
           const int64_t column = first_column + x * p.width.stride;
           if (column >= 0 && column + span <= row.input_columns &&
               x + kPixels <= row.output_columns) {
-            depthwise_tile<kWidth, kStride, kGroup, false>(p, row, x);
+            depthwise_tile<Elements, kWidth, kStride, kGroup, false>(p, row, x);
           } else {
-            depthwise_tile<kWidth, kStride, kGroup, true>(p, row, x);
+            depthwise_tile<Elements, kWidth, kStride, kGroup, true>(p, row, x);
           }
         }
       }
@@ -200,9 +248,25 @@ void depthwise_rows(const DepthwiseProduct& p) {
   }
 }
 
+template <class Elements>
+void narrow_rows(const DepthwiseProduct& p) {
+  const bool is_strided = p.width.stride > 1;
+  if (p.width.kernel == 3) {
+    return is_strided ? depthwise_rows<3, 2, Group::lane, Elements>(p)
+                      : depthwise_rows<3, 1, Group::lane, Elements>(p);
+  }
+  is_strided ? depthwise_rows<kAnyWidth, 2, Group::lane, Elements>(p)
+             : depthwise_rows<kAnyWidth, 1, Group::lane, Elements>(p);
+}
+
 }  // namespace
 
 void multiply_depthwise(const DepthwiseProduct& p) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (p.dtype == DType::uint8) return narrow_rows<CodeElements>(p);
+  if (p.dtype == DType::float16) return narrow_rows<FloatElements<Float16>>(p);
+  if (p.dtype == DType::bfloat16) return narrow_rows<FloatElements<BFloat16>>(p);
+#endif
   const int64_t width = p.width.kernel;
   if (p.group_channels > 1) {
     const bool is_strided = p.width.stride > 1;

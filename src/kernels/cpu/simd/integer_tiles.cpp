@@ -71,7 +71,7 @@ class Finisher {
 };
 
 template <class Sum>
-void finish_sums(const SumRows<Sum>& all, const Requantisation& requantisation) {
+HWY_NOINLINE void finish_sums(const SumRows<Sum>& all, const Requantisation& requantisation) {
   const SumRows<Sum> r = all;  // A copy, which the stores below cannot alias.
   const Finisher finisher(requantisation);
   for (int64_t row = 0; row < r.rows; ++row) {
@@ -287,7 +287,7 @@ void transform_outputs(const IntegerTileRow& row, const int32_t* products,
   constexpr int kOutputs = Tile::kOutputs;
   constexpr int kPoints = kOutputs + 2;
   const IntegerTileRow r = row;  // A copy, which the stores below cannot alias.
-  const Finisher finisher(requantisation);
+  const CodeMaker codes(requantisation.range);
   for (int64_t tile = 0; tile < r.tiles; ++tile) {
     const int64_t columns = r.columns - tile * kOutputs;
     for (int64_t channel = 0; channel < r.channels; channel += kLanes) {
@@ -299,16 +299,31 @@ void transform_outputs(const IntegerTileRow& row, const int32_t* products,
             hn::LoadU(Words(), from);
         Tile::outputs(column, down[x]);
       }
+      const bool is_usual = requantisation.result == DType::uint8 && channel + kLanes <= r.channels;
+      const WordVector bias = hn::LoadU(Words(), requantisation.bias + channel);
+      const Vector factors = hn::LoadU(Floats(), requantisation.factors + channel);
       for (int64_t y = 0; y < r.rows; ++y) {
         WordVector line[kPoints];
         WordVector sums[kOutputs];
         TRANSOM_UNROLL for (int x = 0; x < kPoints; ++x) line[x] = down[x][y];
         Tile::outputs(line, sums);
         std::byte* pixel = results + y * r.row_stride + tile * kOutputs * r.column_stride;
-        TRANSOM_UNROLL for (int x = 0; x < kOutputs; ++x, pixel += r.column_stride) {
-          if (x < columns)
-            finisher.store(Tile::unscaled(sums[x]), channel, r.channels - channel, pixel);
+        if (HWY_LIKELY(is_usual)) {
+          TRANSOM_UNROLL for (int x = 0; x < kOutputs; ++x, pixel += r.column_stride) {
+            if (HWY_UNLIKELY(x >= columns)) break;
+            const Vector sum = hn::ConvertTo(Floats(), hn::Add(Tile::unscaled(sums[x]), bias));
+            codes.store(Floats(), hn::Mul(sum, factors),
+                        reinterpret_cast<uint8_t*>(pixel) + channel);
+          }
+          continue;
         }
+        HWY_ALIGN int32_t spilled[kOutputs][kLanes];
+        TRANSOM_UNROLL for (int x = 0; x < kOutputs; ++x)
+            hn::Store(Tile::unscaled(sums[x]), Words(), spilled[x]);
+        finish_sums<int32_t>({spilled[0], kLanes, std::min<int64_t>(columns, kOutputs),
+                              std::min<int64_t>(r.channels - channel, kLanes),
+                              pixel + channel * size_of(requantisation.result), r.column_stride},
+                             requantisation.from(channel));
       }
     }
   }

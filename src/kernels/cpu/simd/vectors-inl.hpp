@@ -56,7 +56,8 @@ HWY_INLINE V kept_in_register(V value) {
 
 /// Keeps the compiler from turning a running pointer into a base and an index. On Intel's CPUs, a
 /// multiply-add that reads through those is two operations.
-HWY_INLINE void keep_pointer(const float*& pointer) {
+template <class T>
+HWY_INLINE void keep_pointer(const T*& pointer) {
   asm("" : "+r"(pointer));
 }
 
@@ -70,8 +71,16 @@ HWY_INLINE uint64_t mask_bits(D d, Mask mask) {
   return bits;
 }
 
-/// Calls `body(tag, i)` on vectors that cover [0, count) and touch nothing outside it. The last one
-/// may overlap the one before, so `body` must not read what it writes.
+/// Calls `body(tag, i)` on vectors that cover [0, count), which is at least one. The last may
+/// overlap the one before, so `body` must not read what it writes.
+template <class T = float, class Body>
+HWY_INLINE void for_each_whole_vector(int64_t count, const Body& body) {
+  constexpr int64_t kWidth = HWY_LANES(T);
+  const int64_t last = count - kWidth;
+  for (int64_t i = 0; i < count; i += kWidth) body(hn::ScalableTag<T>(), i < last ? i : last);
+}
+
+/// The same for any count. It touches nothing outside that.
 template <class T = float, class Body>
 HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   constexpr int64_t kWidth = HWY_LANES(T);
@@ -79,8 +88,7 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
     for (int64_t i = 0; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
     return;
   }
-  const int64_t last = count - kWidth;
-  for (int64_t i = 0; i < count; i += kWidth) body(hn::ScalableTag<T>(), i < last ? i : last);
+  for_each_whole_vector<T>(count, body);
 }
 
 /// The same without overlap, for a `body` that works in place.
