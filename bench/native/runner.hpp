@@ -39,8 +39,9 @@ class Runner {
   virtual std::string reason() const { return {}; }
 };
 
-/// `variant` is words: "nchw" for that memory order, "once" for a new plan in every run, "weights"
-/// or "input" for that gradient, and last an algorithm to insist on.
+/// `variant` is words: "nchw" for that memory order, "float16" or "bfloat16" for that type, "once"
+/// for a new plan in every run, "weights" or "input" for that gradient, and last an algorithm to
+/// insist on.
 std::unique_ptr<Runner> prepare_transom(const Layer& layer, std::string variant);
 /// `variant` is "nhwc", or "own" for the layout that oneDNN prefers.
 std::unique_ptr<Runner> prepare_onednn(const Layer& layer, const std::string& variant);

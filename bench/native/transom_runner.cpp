@@ -24,24 +24,26 @@ class TransomRunner final : public Runner {
  public:
   TransomRunner(const Layer& layer, std::string variant)
       : order_(take_word(variant, "nchw") ? Layout::nchw : Layout::nhwc),
+        dtype_(take_word(variant, "float16")    ? DType::float16
+               : take_word(variant, "bfloat16") ? DType::bfloat16
+                                                : DType::float32),
         once_(take_word(variant, "once")),
         weight_gradient_(take_word(variant, "weights")),
         input_gradient_(take_word(variant, "input")),
         options_{.memory_order = order_, .one_shot = once_, .algorithm = variant} {
     const Shape shape(layer.dims(layer.batch, layer.in_channels, layer.size));
     const auto images = [&](const Shape& size) {
-      return empty_images(size, Layout::nchw, order_, DType::float32, {},
-                          static_cast<int>(layer.axes));
+      return empty_images(size, Layout::nchw, order_, dtype_, {}, static_cast<int>(layer.axes));
     };
     input_ = images(shape);
     channels_last(input_).copy_from(Tensor::borrow(layer.input, channels_last(input_).shape()));
     if (layer.op == Layer::kMaxPool || layer.op == Layer::kAvgPool) {
       pool_.emplace(pooling_of(layer, shape),
-                    PoolPlanOptions{.memory_order = order_, .algorithm = variant});
+                    PoolPlanOptions{.dtype = dtype_, .memory_order = order_, .algorithm = variant});
     } else {
       const Convolution convolution = convolution_of(layer, shape);
-      weights_ = Tensor::borrow(layer.weights, convolution.weight_shape());
-      bias_ = Tensor::borrow(layer.bias, {layer.out_channels});
+      weights_ = Tensor::borrow(layer.weights, convolution.weight_shape()).to(dtype_);
+      bias_ = Tensor::borrow(layer.bias, {layer.out_channels}).to(dtype_);
       conv_.emplace(convolution, weights_, bias_, options_);
       gradient_ = (weight_gradient_ ? weights_ : input_).to(DType::float64).to(DType::float32);
     }
@@ -96,6 +98,7 @@ class TransomRunner final : public Runner {
   }
 
   Layout order_;
+  DType dtype_;
   bool once_;
   bool weight_gradient_;
   bool input_gradient_;

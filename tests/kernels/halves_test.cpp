@@ -113,6 +113,21 @@ TEST_P(Halves, PoolingMatches) {
   });
 }
 
+TEST(Halves, AWeightGradientIsRoundedOnce) {
+  for_each_seed(10, [](Dice& dice) {
+    Convolution layer{.geometry = {2, 3, 5}, .transposed = dice.one_in(3), .layout = Layout::nhwc};
+    set_axes(layer.geometry, random_axes(dice));
+    const DType dtype = random_half(dice);
+    const Tensor input =
+        fenced(small_integers(layer.input_shape(), dice, dtype), random_memory(dice), dice);
+    const Tensor gradient = small_integers(layer.output_shape(), dice, dtype);
+    const Tensor exact =
+        conv_weight_gradient(layer, gradient.to(DType::float64), input.to(DType::float64));
+    ASSERT_EQ(conv_weight_gradient(layer, gradient, input).to_vector(),
+              exact.to(dtype).to_vector());
+  });
+}
+
 TEST(Halves, APoolingOfManyBlocksMatches) {
   for (const Layout layout : {Layout::nhwc, Layout::nchw}) {
     const Axis axis = fitted({150, 3, 2, 1, 1, 1});

@@ -1,14 +1,35 @@
+#include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/gradient/gradients.hpp"
 #include "tensor/broadcast.hpp"
 
 namespace transom::cpu {
 namespace {
 
+/// For 16-bit floats: the float32 kernel, between copies of whole tensors.
+class WidenedWeightGradient final : public WeightGradientKernel {
+ public:
+  WidenedWeightGradient(const ConvGeometry& geometry, bool exact)
+      : simd_(Simd::chosen()), floats_(plan_weight_gradient(geometry, exact)) {}
+
+  void run(const Tensor& output_gradient, const Tensor& input, const Tensor& weight_gradient,
+           Workspace& workspace) const override {
+    const Tensor sums = Tensor::empty(weight_gradient.shape());
+    floats_->run(widened(simd_, output_gradient), widened(simd_, input), sums, workspace);
+    weight_gradient.copy_from(sums);
+  }
+
+ private:
+  const Simd& simd_;
+  std::shared_ptr<const WeightGradientKernel> floats_;
+};
+
 class BackEnd final : public GradientBackEnd {
  public:
   std::shared_ptr<const WeightGradientKernel> plan_weight_gradient(
       const ConvGeometry& geometry, const GradientPlanOptions& options) const override {
     if (options.dtype == DType::float32) return cpu::plan_weight_gradient(geometry, options.exact);
+    if (is_16_bit_float(options.dtype))
+      return std::make_shared<WidenedWeightGradient>(geometry, options.exact);
     return reference::gradients().plan_weight_gradient(geometry, options);
   }
 

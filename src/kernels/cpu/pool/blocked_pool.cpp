@@ -71,7 +71,8 @@ class BlockedPool final : public PoolKernel {
  public:
   explicit BlockedPool(const PoolProblem& problem)
       : pooling_(problem.pooling),
-        kernels_(reduction_kernels<T>(chosen_target())),
+        target_(chosen_target()),
+        kernels_(reduction_kernels<T>(target_)),
         simd_(Simd::chosen()),
         dtype_(problem.options.dtype),
         locates_(problem.options.indices),
@@ -296,9 +297,7 @@ class BlockedPool final : public PoolKernel {
   void pool_images(const std::array<Range, 4>& block, const ImageView<const std::byte>& input,
                    const ImageView<T>& output, const ImageView<int64_t>& pixels,
                    const Scratch& scratch, const Divisor& divisor) const {
-    Windowed<T> work{readable(block, input, scratch),
-                     segments_of(pooling_, geometry().height, block[kRows], scratch.down),
-                     segments_of(pooling_, geometry().width, block[kColumns], scratch.across)};
+    Windowed<T> work = windows_of(block, readable(block, input, scratch), scratch);
     const PatchReducer<T> reducer(kernels_, scratch.rows);
     if (pads_columns())
       pad_columns(reducer, geometry().width, block[kColumns], work, scratch.padded);
@@ -317,6 +316,34 @@ class BlockedPool final : public PoolKernel {
     });
   }
 
+  /// One pass over consecutive channels widens 16-bit floats as it reads them, and needs no
+  /// staging. Returns false for any other block.
+  template <class Narrow>
+  bool pool_in_place(const std::array<Range, 4>& block, const ImageView<const std::byte>& input,
+                     const ImageView<std::byte>& output, const Scratch& scratch) const {
+    const ReductionKernels<Narrow> kernels = reduction_kernels<Narrow>(target_);
+    if (separable_ || locates_ || kernels.lanes == 0 || output.channels < kernels.lanes ||
+        input.channel_stride != sizeof(Narrow) || output.channel_stride != sizeof(Narrow))
+      return false;
+    const PatchReducer<Narrow> reducer(kernels, nullptr);
+    windows_of(block, view_as<const Narrow>(input), scratch)
+        .for_each_patch(view_as<Narrow>(output), [&](const Patch<Narrow>& patch) {
+          averages()
+              ? reducer.average(patch,
+                                static_cast<float>(divisor_of(pooling_, patch.down, patch.across)))
+              : reducer.max(patch);
+        });
+    return true;
+  }
+
+  template <class Element>
+  Windowed<Element> windows_of(const std::array<Range, 4>& block,
+                               const ImageView<const Element>& input,
+                               const Scratch& scratch) const {
+    return {input, segments_of(pooling_, geometry().height, block[kRows], scratch.down),
+            segments_of(pooling_, geometry().width, block[kColumns], scratch.across)};
+  }
+
   void run_images(const std::array<Range, 4>& block, const Tensor& input, const Tensor& output,
                   const Tensor& indices, const Scratch& scratch) const {
     const auto own = [&](const auto& view) {
@@ -327,11 +354,15 @@ class BlockedPool final : public PoolKernel {
     const auto results =
         in_bytes(VolumeView<std::byte>{image_view<std::byte>(output)}, dtype_).planes;
     const ImageView<int64_t> pixels = own(image_view<int64_t>(indices));
+    const auto inputs = some_channels(some_images(images, block[kImages]), block[kChannels]);
+    if (widens() &&
+        (dtype_ == DType::float16 ? pool_in_place<Float16>(block, inputs, own(results), scratch)
+                                  : pool_in_place<BFloat16>(block, inputs, own(results), scratch)))
+      return;
     write(own(results), scratch, [&](const ImageView<T>& result) {
-      pool_images(block, some_channels(some_images(images, block[kImages]), block[kChannels]),
-                  result, pixels, scratch, [&](const Patch<T>& patch) {
-                    return static_cast<float>(divisor_of(pooling_, patch.down, patch.across));
-                  });
+      pool_images(block, inputs, result, pixels, scratch, [&](const Patch<T>& patch) {
+        return static_cast<float>(divisor_of(pooling_, patch.down, patch.across));
+      });
     });
     if (locates_) renumber(block[kImages].begin, block[kChannels].begin, pixels);
   }
@@ -399,6 +430,7 @@ class BlockedPool final : public PoolKernel {
   }
 
   Pooling pooling_;
+  int64_t target_;
   ReductionKernels<T> kernels_;
   const Simd& simd_;
   /// Of the tensors. 16-bit floats are pooled as float32, a block at a time.

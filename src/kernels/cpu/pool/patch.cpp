@@ -1,7 +1,8 @@
 #include "kernels/cpu/pool/patch.hpp"
 
-#include <limits>
 #include <utility>
+
+#include "kernels/reference/arithmetic.hpp"
 
 namespace transom::cpu {
 namespace {
@@ -113,8 +114,7 @@ void PatchReducer<T>::run(Kernel kernel, const Patch<T>& patch, float divisor) c
 template <class T>
 void PatchReducer<T>::max(const Patch<T>& patch) const {
   if (!is_empty(patch)) return run(kernels_.max, patch, 1);
-  using Limits = std::numeric_limits<T>;
-  fill<T>(patch.output, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
+  fill(patch.output, reference::least_value<T>());
 }
 
 template <class T>
@@ -167,5 +167,7 @@ void PatchReducer<T>::locate_max(const Patch<T>& patch, int32_t* places,
 template class PatchReducer<float>;
 template class PatchReducer<uint8_t>;
 template class PatchReducer<int8_t>;
+template class PatchReducer<Float16>;
+template class PatchReducer<BFloat16>;
 
 }  // namespace transom::cpu

@@ -49,7 +49,7 @@ template <class To, class From>
 void convert(const Runs& runs) {
   for_each_piece<float, To, From>(
       runs, [](auto d, To* to, const From* from, auto)
-                TRANSOM_VECTOR_LAMBDA { store_floats(load_floats(d, from), d, to); });
+                TRANSOM_VECTOR_LAMBDA { store_narrowed(load_widened(d, from), d, to); });
 }
 
 void quantise(const Runs& runs, Quantisation q) {

@@ -34,11 +34,11 @@ struct FloatElements {
 
   template <class D>
   HWY_INLINE auto load(D d, const std::byte* from) const {
-    return load_floats(d, reinterpret_cast<const T*>(from));
+    return load_widened(d, reinterpret_cast<const T*>(from));
   }
   template <class D, class V>
   HWY_INLINE void store(D d, V sums, int64_t /*channel*/, std::byte* to) const {
-    store_floats(sums, d, reinterpret_cast<T*>(to));
+    store_narrowed(sums, d, reinterpret_cast<T*>(to));
   }
   static constexpr int64_t kBytes = sizeof(T);
 };

@@ -17,10 +17,10 @@ inline constexpr bool kConvertsFloat16 =
     HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 ||
     (HWY_ARCH_ARM_A64 && kLanes > 1 && HWY_TARGET != HWY_EMU128);
 
-/// `T` is float, `Float16` or `BFloat16`.
+/// `T` is the type of the lanes or, for lanes of float, `Float16` or `BFloat16`.
 template <class D, class T>
-HWY_INLINE hn::Vec<D> load_floats(D d, const T* from) {
-  if constexpr (std::is_same_v<T, float>) {
+HWY_INLINE hn::Vec<D> load_widened(D d, const T* from) {
+  if constexpr (std::is_same_v<T, hn::TFromD<D>>) {
     return hn::LoadU(d, from);
   } else if constexpr (std::is_same_v<T, Float16> && !kConvertsFloat16) {
     float values[hn::MaxLanes(D())];
@@ -38,9 +38,9 @@ HWY_INLINE hn::Vec<D> load_floats(D d, const T* from) {
 
 /// Rounds to the nearest, and a half to the even neighbour.
 template <class D, class T>
-HWY_INLINE void store_floats(hn::Vec<D> values, D d, T* to) {
+HWY_INLINE void store_narrowed(hn::Vec<D> values, D d, T* to) {
   const hn::Rebind<uint16_t, D> halves;
-  if constexpr (std::is_same_v<T, float>) {
+  if constexpr (std::is_same_v<T, hn::TFromD<D>>) {
     hn::StoreU(values, d, to);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     const hn::RebindToUnsigned<D> words;

@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/reductions.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd/vectors-inl.hpp"
+#include "kernels/cpu/simd/halves-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::cpu::HWY_NAMESPACE {
@@ -61,28 +61,27 @@ HWY_INLINE void for_each_place(const std::array<Repeat, 4>& repeats, const Body&
 }
 
 /// `quick_max` on `kVectors` vectors side by side. Returns the sum of products.
-template <int kSize, int kVectors, class D>
-HWY_INLINE hn::Vec<D> quick_maxima(D d, const Reduction<float>& r, const float* first,
-                                   float* output) {
+template <int kSize, int kVectors, class D, class T>
+HWY_INLINE hn::Vec<D> quick_maxima(D d, const Reduction<T>& r, const T* first, T* output) {
   using V = hn::Vec<D>;
   constexpr int64_t kWidth = hn::MaxLanes(D());
   V maxima[kVectors];
   V probes[kVectors];
   // A NaN in the first tap stays in the maximum by itself.
   TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
-    maxima[v] = hn::LoadU(d, first + v * kWidth);
+    maxima[v] = load_widened(d, first + v * kWidth);
     probes[v] = hn::Zero(d);
   }
-  const auto take = [&](const float* earlier, const float* later) TRANSOM_VECTOR_LAMBDA {
+  const auto take = [&](const T* earlier, const T* later) TRANSOM_VECTOR_LAMBDA {
     TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const V a = hn::LoadU(d, earlier + v * kWidth);
-      const V b = hn::LoadU(d, later + v * kWidth);
+      const V a = load_widened(d, earlier + v * kWidth);
+      const V b = load_widened(d, later + v * kWidth);
       maxima[v] = max_of_numbers(maxima[v], max_of_numbers(a, b));
       probes[v] = hn::MulAdd(a, b, probes[v]);
     }
   };
   // A tap that is left over pairs with itself.
-  const auto take_row = [&](const float* tap, int64_t count) TRANSOM_VECTOR_LAMBDA {
+  const auto take_row = [&](const T* tap, int64_t count) TRANSOM_VECTOR_LAMBDA {
     for (int64_t pairs = count >> 1; pairs != 0; --pairs, tap += 2 * r.column_step)
       take(tap, tap + r.column_step);
     if ((count & 1) != 0) take(tap, tap);
@@ -99,7 +98,7 @@ HWY_INLINE hn::Vec<D> quick_maxima(D d, const Reduction<float>& r, const float* 
         take(tap(i), tap(std::min(i + 1, kSize * kSize - 1)));
   }
   TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
-    hn::StoreU(maxima[v], d, output + v * kWidth);
+    store_narrowed(maxima[v], d, output + v * kWidth);
     if (v > 0) probes[0] = hn::MulAdd(probes[v], hn::Set(d, 1), probes[0]);
   }
   return probes[0];
@@ -107,8 +106,8 @@ HWY_INLINE hn::Vec<D> quick_maxima(D d, const Reduction<float>& r, const float* 
 
 /// `long_average` on `kVectors` vectors side by side: sums of sums of sums, each as long as the
 /// cube root of the window.
-template <int kVectors, class D>
-HWY_INLINE void long_averages(D d, const Reduction<float>& r, const float* first, float* output) {
+template <int kVectors, class D, class T>
+HWY_INLINE void long_averages(D d, const Reduction<T>& r, const T* first, T* output) {
   constexpr int64_t kWidth = hn::MaxLanes(D());
   const auto piece = static_cast<int64_t>(std::cbrt(static_cast<double>(r.rows) * r.columns)) + 32;
   hn::Vec<D> sums[3][kVectors];
@@ -124,9 +123,9 @@ HWY_INLINE void long_averages(D d, const Reduction<float>& r, const float* first
   int64_t pieces = 0;
   for (int64_t row = 0; row < r.rows; ++row) {
     for (int64_t column = 0; column < r.columns; ++column) {
-      const float* tap = first + row * r.row_step + column * r.column_step;
+      const T* tap = first + row * r.row_step + column * r.column_step;
       TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[0][v] = hn::Add(sums[0][v], hn::LoadU(d, tap + v * kWidth));
+        sums[0][v] = hn::Add(sums[0][v], load_widened(d, tap + v * kWidth));
       }
       if (++taps < piece) continue;
       taps = 0;
@@ -139,7 +138,7 @@ HWY_INLINE void long_averages(D d, const Reduction<float>& r, const float* first
   carry(0);
   carry(1);
   TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
-    hn::StoreU(hn::Div(sums[2][v], hn::Set(d, r.divisor)), d, output + v * kWidth);
+    store_narrowed(hn::Div(sums[2][v], hn::Set(d, r.divisor)), d, output + v * kWidth);
   }
 }
 
@@ -154,7 +153,7 @@ HWY_INLINE void reduce_vectors(D d, const Reduction<T>& r, const T* first, T* ou
 
   [[maybe_unused]] hn::Vec<Places> places[kVectors];
   TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
-    results[v] = hn::LoadU(d, first + v * kWidth);
+    results[v] = load_widened(d, first + v * kWidth);
     // A sum starts from +0, which turns a window of -0 into +0.
     if constexpr (kSums) results[v] = hn::Add(results[v], hn::Zero(d));
     places[v] = hn::Zero(Places());
@@ -162,7 +161,7 @@ HWY_INLINE void reduce_vectors(D d, const Reduction<T>& r, const T* first, T* ou
 
   const auto take = [&](const T* tap, int64_t row, int64_t column) TRANSOM_VECTOR_LAMBDA {
     TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const V value = hn::LoadU(d, tap + v * kWidth);
+      const V value = load_widened(d, tap + v * kWidth);
       if constexpr (kSums) {
         results[v] = hn::Add(results[v], value);
       } else if constexpr (kOperation == Operation::max) {
@@ -193,7 +192,7 @@ HWY_INLINE void reduce_vectors(D d, const Reduction<T>& r, const T* first, T* ou
       results[v] = hn::Div(results[v], hn::Set(d, r.divisor));
     if constexpr (kOperation == Operation::scaled_sum)
       results[v] = hn::Mul(results[v], hn::Set(d, 1 / r.divisor));
-    hn::StoreU(results[v], d, output + v * kWidth);
+    store_narrowed(results[v], d, output + v * kWidth);
 
     if constexpr (kOperation == Operation::locate_max) {
       hn::StoreU(places[v], Places(), r.places + (output - r.output) + v * kWidth);
@@ -242,7 +241,7 @@ template <Operation kOperation, int kVectors, class D, class T>
 bool reduce_window(const Reduction<T>& r) {
   // Unrolled taps are not worth their code where they are seldom used.
   if constexpr (kOperation != Operation::long_average &&
-                (kOperation != Operation::max || !std::is_floating_point_v<T>)) {
+                (kOperation != Operation::max || std::is_integral_v<T>)) {
     if constexpr (kOperation != Operation::average) {
       if (r.rows == 2 && r.columns == 2) return reduce_sized<kOperation, 2, kVectors, D>(r);
     }
@@ -258,7 +257,7 @@ bool reduce_window(const Reduction<T>& r) {
 
 /// Takes the widest vector that the length fills.
 template <Operation kOperation, class T, int64_t kWidth = HWY_LANES(T)>
-bool reduce(const Reduction<T>& r) {
+requires(!std::is_class_v<T>) bool reduce(const Reduction<T>& r) {
   using D = hn::CappedTag<T, kWidth>;
   if constexpr (kWidth == HWY_LANES(T)) {
     if (r.length >= kSideBySide * kWidth) return reduce_window<kOperation, kSideBySide, D>(r);
@@ -274,9 +273,17 @@ bool reduce(const Reduction<T>& r) {
   return reduce_window<kOperation, 1, D>(r);
 }
 
+/// 16-bit floats always fill a vector.
+template <Operation kOperation, class T>
+requires std::is_class_v<T>
+bool reduce(const Reduction<T>& r) {
+  return r.length >= kSideBySide * kLanes ? reduce_window<kOperation, kSideBySide, Floats>(r)
+                                          : reduce_window<kOperation, 1, Floats>(r);
+}
+
 template <class T>
 void max(const Reduction<T>& r) {
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (!std::is_integral_v<T>) {
     if (reduce<Operation::quick_max>(r)) return;
   }
   reduce<Operation::max>(r);
@@ -286,7 +293,8 @@ void locate_max(const Reduction<float>& r) {
   reduce<Operation::locate_max>(r);
 }
 
-void average(const Reduction<float>& r) {
+template <class T>
+void average(const Reduction<T>& r) {
   const bool power_of_two = r.divisor > 0 && std::has_single_bit(static_cast<uint64_t>(r.divisor));
   if (r.rows * r.columns > kLongestRunningSum) {
     reduce<Operation::long_average>(r);
@@ -347,15 +355,22 @@ ReductionKernels<T> kernels_for() {
   ReductionKernels<T> kernels{.lanes = HWY_LANES(T), .max = &max<T>, .compact = &compact<T>};
   if constexpr (std::is_same_v<T, float>) {
     kernels.locate_max = &locate_max;
-    kernels.average = &average;
+    kernels.average = &average<T>;
   }
   return kernels;
+}
+
+template <class T>
+ReductionKernels<T> kernels_for_16_bits() {
+  if constexpr (kLanes >= 8) return {.lanes = kLanes, .max = &max<T>, .average = &average<T>};
+  return {};
 }
 
 }  // namespace
 
 auto compiled_reduction_kernels() {
-  return std::tuple{kernels_for<float>(), kernels_for<uint8_t>(), kernels_for<int8_t>()};
+  return std::tuple{kernels_for<float>(), kernels_for<uint8_t>(), kernels_for<int8_t>(),
+                    kernels_for_16_bits<Float16>(), kernels_for_16_bits<BFloat16>()};
 }
 
 }  // namespace transom::cpu::HWY_NAMESPACE
@@ -372,6 +387,8 @@ ReductionKernels<T> reduction_kernels(int64_t target) {
 template ReductionKernels<float> reduction_kernels(int64_t);
 template ReductionKernels<uint8_t> reduction_kernels(int64_t);
 template ReductionKernels<int8_t> reduction_kernels(int64_t);
+template ReductionKernels<Float16> reduction_kernels(int64_t);
+template ReductionKernels<BFloat16> reduction_kernels(int64_t);
 
 }  // namespace transom::cpu
 #endif

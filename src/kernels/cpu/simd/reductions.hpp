@@ -41,7 +41,7 @@ struct ReductionKernels {
   int lanes;
   /// Taps are taken in row-major order, so ties and rounding are as in the frameworks.
   Kernel max;
-  /// These two are null unless T is float.
+  /// These two are null for integers.
   Kernel locate_max;
   Kernel average;
   /// Copies `length` elements at each place; a window's size is not read. The input must be
@@ -49,7 +49,9 @@ struct ReductionKernels {
   Kernel compact;
 };
 
-/// For float, uint8_t and int8_t.
+/// For float, uint8_t and int8_t. `Float16` and `BFloat16` have only `max` and `average`, for
+/// lengths of at least a vector, and only with the wide instruction sets; elsewhere they have no
+/// lanes.
 template <class T>
 ReductionKernels<T> reduction_kernels(int64_t target);
 
