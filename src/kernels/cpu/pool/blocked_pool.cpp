@@ -1,14 +1,14 @@
-// Runs a pooling: cuts the outputs into blocks that fit the cache, and each block into patches of
-// like windows. In a volume, the planes under a block are pooled as images, and then across.
+// Runs a pooling: cuts each block into patches of like windows. In a volume, the planes under a
+// block are pooled as images, and then across.
 
 #include <array>
 #include <limits>
-#include <utility>
 
 #include "kernels/cpu/arena.hpp"
 #include "kernels/cpu/convert.hpp"
 #include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/pool/across_planes.hpp"
+#include "kernels/cpu/pool/pool_blocks.hpp"
 #include "kernels/cpu/pool/separable.hpp"
 #include "kernels/kernel.hpp"
 #include "runtime/parallel.hpp"
@@ -17,82 +17,15 @@
 namespace transom::cpu {
 namespace {
 
-// The inputs of a block. Its borders and second pass then find them in the second-level cache.
-constexpr int64_t kBlockBytes = 256 << 10;
-// Consecutive channels are best left whole, but a block's scratch memory follows its size.
-constexpr int64_t kMostBlockBytes = 2 << 20;
-// Channels are not cut finer than this where they are consecutive: four cache lines.
-constexpr int64_t kChannelBytes = 256;
-// Nor are rows: much shorter ones are mostly loop overhead.
-constexpr int64_t kLeastRowElements = 512;
-// A block has room for a segment in each of its rows and columns: 1 MiB for this many.
-constexpr int64_t kLongestSide = 16 << 10;
-// A longer sum is split into rows and columns even if no windows overlap: it is more accurate, and
-// reads fewer streams of memory at once.
-constexpr int64_t kLongestSum = 36;
-// The planes of a window that are pooled in one go. The usual windows have no more.
-constexpr int64_t kPlanesAtOnce = 4;
-
-enum AxisName : size_t { kImages, kChannels, kRows, kColumns };
-using Sizes = std::array<int64_t, 4>;
-
-/// The most taps in a window, and the most inputs from one window to the next.
-struct Reach {
-  int64_t taps;
-  int64_t spacing;
-  int64_t extent;
-  int64_t input;
-
-  Reach(const Axis& axis, bool adaptive)
-      : taps(adaptive ? ceil_div(axis.input, axis.output) + 1 : axis.kernel),
-        spacing(adaptive ? taps - 1 : axis.stride),
-        extent(adaptive ? taps : axis.extent()),
-        input(axis.input) {
-    taps = std::min(taps, input);
-  }
-
-  /// The larger of `outputs` and the inputs that they span.
-  int64_t span(int64_t outputs) const {
-    return std::max(outputs, std::min(input, (outputs - 1) * spacing + extent));
-  }
-};
-
-/// Where windows overlap along the depth, several output planes share the work on their inputs.
-int64_t slab_planes(const PoolGeometry& geometry) {
-  // With three taps a stride apart, a quarter of that work is then done twice.
-  constexpr int64_t kSlabPlanes = 8;
-  const Axis& depth = geometry.depth;
-  const bool overlap = !geometry.adaptive && depth.dilation == 1 && depth.stride < depth.kernel;
-  return overlap ? std::min(kSlabPlanes, depth.output) : 1;
-}
-
 template <class T>
-class BlockedPool final : public PoolKernel {
+class BlockedPool final : public PoolKernel, private PoolBlocks {
  public:
   explicit BlockedPool(const PoolProblem& problem)
-      : pooling_(problem.pooling),
+      : PoolBlocks(problem, sizeof(T), reduction_kernels<T>(chosen_target()).lanes),
         target_(chosen_target()),
         kernels_(reduction_kernels<T>(target_)),
         simd_(Simd::chosen()),
-        dtype_(problem.options.dtype),
-        locates_(problem.options.indices),
-        planar_(problem.options.memory_order == Layout::nchw),
-        is_volume_(geometry().spatial_axes == 3),
-        slab_(slab_planes(geometry())),
-        planes_(slab_ > 1 ? Reach(geometry().depth, geometry().adaptive).span(slab_)
-                          : Reach(geometry().depth, geometry().adaptive).taps),
-        down_(geometry().height, geometry().adaptive),
-        across_(geometry().width, geometry().adaptive),
-        whole_{geometry().batch * ceil_div(geometry().depth.output, slab_), geometry().channels,
-               geometry().height.output, geometry().width.output},
-        separable_(!locates_ && is_worth_separating()) {
-    const double outputs =
-        static_cast<double>(whole_[kImages]) * whole_[kChannels] * whole_[kRows] * whole_[kColumns];
-    const double taps = planes_ * (separable_ ? separable_taps() : direct_taps());
-    const bool fills_vectors = !planar_ && whole_[kChannels] >= kernels_.lanes;
-    cycles_ =
-        outputs * ((taps + 2) * (fills_vectors ? 1.5 : 3) / kernels_.lanes + (locates_ ? 2 : 0));
-    choose_blocks();
+        dtype_(problem.options.dtype) {
     scratch_bytes_ = count_scratch();
     // The first pass of a very tall window keeps that many rows of each of the block's columns.
     while (scratch_bytes_ > 2 * kMostBlockBytes && separable_ && !averages() &&
@@ -144,88 +77,7 @@ class BlockedPool final : public PoolKernel {
     T* outputs;
   };
 
-  const PoolGeometry& geometry() const { return pooling_.geometry; }
-  bool averages() const { return pooling_.kind == Pooling::Kind::average; }
-
   bool widens() const { return is_16_bit_float(dtype_); }
-  int64_t planes_at_once() const { return std::min(planes_, kPlanesAtOnce); }
-
-  double direct_taps() const { return static_cast<double>(down_.taps) * across_.taps; }
-  bool pads_columns() const {
-    // The padded copy stays in proportion to the input.
-    constexpr int64_t kWidestWindow = 64;
-    const Axis& width = geometry().width;
-    return separable_ && !averages() && !geometry().adaptive &&
-           width.pad_before + width.pad_after > 0 && width.pad_before < width.kernel &&
-           width.position(width.output - 1, 0) < width.input && width.stride <= width.kernel &&
-           width.kernel <= kWidestWindow;
-  }
-
-  double separable_taps() const {
-    const Reach& first = averages() ? down_ : across_;
-    const Reach& second = averages() ? across_ : down_;
-    constexpr double kTapsPerStore = 2;
-    const int64_t outputs = whole_[averages() ? kColumns : kRows];
-    return (first.taps + kTapsPerStore) * second.span(outputs) / outputs + second.taps;
-  }
-  bool is_worth_separating() const {
-    if (!geometry().adaptive && (geometry().height.dilation > 1 || geometry().width.dilation > 1)) {
-      return false;
-    }
-    if (std::min(down_.taps, across_.taps) == 1) return false;
-    constexpr double kLeastGain = 1.5;
-    return direct_taps() > kLeastGain * separable_taps() ||
-           (averages() && direct_taps() > kLongestSum);
-  }
-
-  int64_t granule(size_t axis) const {
-    return axis == kChannels && !planar_ ? kChannelBytes / int64_t{sizeof(T)} : 1;
-  }
-
-  /// It can exceed both the input and the output, and so 64 bits.
-  double footprint(const Sizes& size) const {
-    const double inputs = static_cast<double>(planes_at_once()) * down_.span(size[kRows]) *
-                          across_.span(size[kColumns]);
-    const double of_planes = static_cast<double>(planes_) * size[kRows] * size[kColumns];
-    return std::max(inputs, of_planes) * size[kImages] * size[kChannels];
-  }
-
-  void halve(size_t axis) {
-    pieces_[axis] = std::min(2 * pieces_[axis], ceil_div(whole_[axis], granule(axis)));
-    block_[axis] = piece_of(whole_[axis], granule(axis), pieces_[axis], 0).size();
-  }
-
-  void choose_blocks() {
-    block_ = whole_;
-    if (is_volume_) pieces_[kImages] = std::exchange(block_[kImages], 1);
-    const int threads = threads_for(cycles_);
-    // Several blocks a thread let the others make up for one that is held up.
-    const double limit = std::min<double>(double{kBlockBytes} / sizeof(T),
-                                          footprint(whole_) / (threads == 1 ? 1 : 4 * threads));
-    const auto shrink = [&](size_t axis, int64_t least) {
-      const bool has_segments = axis == kRows || axis == kColumns;
-      while ((footprint(block_) > limit && block_[axis] > std::max(least, granule(axis))) ||
-             (has_segments && block_[axis] > kLongestSide)) {
-        halve(axis);
-      }
-    };
-    // Neighbouring blocks both make the first pass over the inputs that their windows share.
-    const auto several_windows = [](const Reach& reach) {
-      return 8 * ceil_div(reach.taps, reach.spacing);
-    };
-    const int64_t row_elements = planar_ ? 1 : std::min(whole_[kChannels], granule(kChannels));
-    const int64_t least_columns = ceil_div(kLeastRowElements, row_elements);
-    shrink(kImages, 1);
-    if (planar_ || separable_) shrink(kChannels, 1);
-    shrink(kRows, separable_ && !averages() ? several_windows(down_) : 1);
-    shrink(kColumns, separable_ && averages() ? std::max(least_columns, several_windows(across_))
-                     : separable_             ? least_columns / 4
-                                              : 4 * least_columns);
-    if (pieces_[kImages] * pieces_[kRows] * pieces_[kColumns] < threads ||
-        footprint(block_) * sizeof(T) > kMostBlockBytes) {
-      shrink(kChannels, 1);
-    }
-  }
 
   int64_t count_scratch() const {
     Arena counter;
@@ -429,26 +281,11 @@ class BlockedPool final : public PoolKernel {
     }
   }
 
-  Pooling pooling_;
   int64_t target_;
   ReductionKernels<T> kernels_;
   const Simd& simd_;
   /// Of the tensors. 16-bit floats are pooled as float32, a block at a time.
   DType dtype_;
-  bool locates_;
-  bool planar_;
-  bool is_volume_;
-  /// The output planes of a block of a volume, and the most input planes that they read. `kImages`
-  /// counts such slabs.
-  int64_t slab_;
-  int64_t planes_;
-  Reach down_;
-  Reach across_;
-  Sizes whole_;
-  bool separable_;
-  Sizes pieces_{1, 1, 1, 1};
-  Sizes block_{};
-  double cycles_ = 0;
   int64_t scratch_bytes_ = 0;
 };
 
@@ -477,9 +314,10 @@ std::shared_ptr<const PoolKernel> plan_pool(const PoolProblem& problem) {
   auto kernel = plan_for_type(problem);
   // Even the smallest block keeps something of each plane of its windows, and all the inputs that
   // it widens.
+  constexpr int64_t kMostScratchBytes = 6 << 20;
   const bool follows_window =
       problem.pooling.geometry.spatial_axes == 3 || is_16_bit_float(problem.options.dtype);
-  return kernel != nullptr && follows_window && kernel->scratch_bytes() > 3 * kMostBlockBytes
+  return kernel != nullptr && follows_window && kernel->scratch_bytes() > kMostScratchBytes
              ? nullptr
              : kernel;
 }
