@@ -42,6 +42,52 @@ NETWORKS = {
         (3, 5, 6),
         {"0.weight": (3, 4, 3, 3), "0.bias": (4,)},
     ),
+    "signals": (
+        """Conv1d(4, 3, padding=2, dilation=2, padding_mode='reflect')
+        BatchNorm1d(4)
+        MaxPool1d(3, 2, ceil_mode=True)
+        ConvTranspose1d(2, 4, stride=3, output_padding=2, bias=False)
+        Upsample(scale_factor=1.5, mode='linear')
+        AvgPool1d(3, 2, 1, ceil_mode=True)
+        AdaptiveMaxPool1d(5)""",
+        (3, 14),
+        {"0.weight": (4, 3, 3), "0.bias": (4,), "3.weight": (4, 2, 4)}
+        | {f"1.{name}": (4,) for name in NORM},
+    ),
+    "volumes": (
+        """Conv3d(4, (3, 1, 2), padding=(1, 0, 2), padding_mode='replicate', bias=False)
+        GroupNorm(2, 4)
+        MaxPool3d((2, 3, 2), 2, ceil_mode=True)
+        ConvTranspose3d(2, 3, stride=2, output_padding=(0, 1, 0), bias=False)
+        Upsample(size=(9, 7, 12), mode='trilinear')
+        AvgPool3d(3, 2, (0, 1, 1), ceil_mode=True)
+        Upsample(scale_factor=2)
+        Upsample(size=(7, 9, 8))
+        AdaptiveAvgPool3d((3, 3, 4))""",
+        (3, 5, 6, 7),
+        {"0.weight": (4, 3, 3, 1, 2), "1.weight": (4,), "1.bias": (4,)}
+        | {"3.weight": (4, 2, 3, 3, 3)},
+    ),
+    "keras signals": (
+        """Conv1D(4, 3, padding='causal', dilation_rate=2, use_bias=False)
+        BatchNormalization()
+        MaxPooling1D(3, 2, padding='same')
+        UpSampling1D(2)
+        Dense(3, use_bias=False)
+        GlobalAveragePooling1D()""",
+        (12, 3),
+        {"0.weight": (3, 3, 4), "4.weight": (4, 3)} | {f"1.{name}": (4,) for name in NORM},
+    ),
+    "keras volumes": (
+        """Conv3D(4, 2, strides=2, padding='same', use_bias=False)
+        GroupNormalization(groups=2, center=False)
+        UpSampling3D((1, 2, 3))
+        ZeroPadding3D((1, 0, 2))
+        AveragePooling3D(3, 2, padding='same')
+        Flatten()""",
+        (5, 6, 7, 3),
+        {"0.weight": (2, 2, 2, 3, 4), "1.weight": (4,)},
+    ),
     "groups": ("GroupNorm(2, 6)", (6, 5, 4), {"0.weight": (6,), "0.bias": (6,)}),
     "keras groups": ("GroupNormalization(groups=-1, center=False)", (5, 4, 6), {"0.weight": (6,)}),
     "keras": (
