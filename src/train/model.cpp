@@ -7,6 +7,7 @@
 #include "dialects/call/training_settings.hpp"
 #include "graph/executor.hpp"
 #include "graph/passes/passes.hpp"
+#include "graph/weight_cache.hpp"
 #include "io/messages.hpp"
 #include "network/checkpoint.hpp"
 #include "network/weights.hpp"
@@ -117,6 +118,8 @@ struct Model::State {
   FinalActivation ending = FinalActivation::none;
   std::vector<std::string> batch_norms;
 
+  /// The frozen weights as the last plan packed them, which the next one shares.
+  std::unique_ptr<graph::WeightCache> packed;
   NetworkPlan::Memory memory;
   std::optional<Pass> last_pass;
   /// A backward pass uses up the values that the forward pass left in the memory.
@@ -241,8 +244,11 @@ graph::Executor Model::State::prepare(const Shape& input, Mode mode, bool with_i
   graph::Graph graph = graph_for(input, mode, wanted);
   if (with_input_gradient) wanted.push_back(graph.inputs[0]);
   if (mode != Mode::training) wanted.clear();
-  const graph::KernelOptions kernels{.exact = options.exact};
-  return {optimise_for_training(std::move(graph), wanted, kernels), kernels};
+  auto own = std::make_unique<graph::WeightCache>(packed.get());
+  const graph::KernelOptions kernels{.exact = options.exact, .weights = own.get()};
+  graph::Executor executor(optimise_for_training(std::move(graph), wanted, kernels), kernels);
+  packed = std::move(own);
+  return executor;
 }
 
 void Model::State::run_forward(const graph::Executor& executor, const graph::RunOptions& how) {
@@ -438,6 +444,7 @@ void Model::load_state_dict(const NamedTensors& weights) {
       if (variable.value.raw_data() != value.raw_data()) variable.value.copy_from(value);
     }
     if (std::ranges::any_of(variables(), &Variable::frozen)) state.forget_plans();
+    state.packed.reset();
     state.is_seeded = false;
   } else {
     state.variables.reset();
@@ -473,6 +480,11 @@ std::vector<std::pair<std::string, Tensor>> Model::feature_maps() const {
   graph::Graph whole = state.graph_for(
       state.input_shape, state.last_pass->training ? Mode::training : Mode::evaluation, wanted);
   wanted.push_back(whole.inputs[0]);
+  // As parameters, frozen filters are packed a layer at a time, and not all kept.
+  for (const graph::Node& node : whole.nodes) {
+    if (node.as<Convolution>() && graph::NodeRef{whole, node}.constant(1).defined())
+      whole.values[node.inputs[1]].role = graph::Role::parameter;
+  }
   whole = fuse_for_training(recognise_operators(remove_dead_nodes(std::move(whole))), wanted);
   const graph::Executor executor(plan_memory(choose_layouts(std::move(whole))),
                                  {.exact = state.options.exact});
