@@ -33,7 +33,8 @@ class Step {
     if (axis_ < 0) return reach_;
     const graph::Node& node = node_.node;
     if (graph::as_post_op(node.op) || node.as<graph::Broadcast>() || node.as<graph::Copy>() ||
-        node.as<layers::Dropout>() || node.as<layers::BatchNorm>())
+        node.as<graph::Quantise>() || node.as<graph::Dequantise>() || node.as<layers::Dropout>() ||
+        node.as<layers::BatchNorm>())
       return broadcast();
     if (const auto* concat = node.as<graph::Concat>()) return concatenated(concat->axis);
     if (input_ > 0) return everywhere(reach_);

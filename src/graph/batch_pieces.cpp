@@ -61,7 +61,8 @@ bool keeps_pieces_apart(NodeRef node, int from, int to) {
         } else {
           return std::is_same_v<T, Activation> || std::is_same_v<T, Arithmetic> ||
                  std::is_same_v<T, Copy> || std::is_same_v<T, Transpose> ||
-                 std::is_same_v<T, Broadcast>;
+                 std::is_same_v<T, Broadcast> || std::is_same_v<T, Quantise> ||
+                 std::is_same_v<T, Dequantise>;
         }
       },
       static_cast<const OpVariant&>(node.node.op));

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/integer_ops.hpp"
 #include "kernels/layer_kernels.hpp"
 #include "transom/call.hpp"
 #include "transom/model.hpp"
@@ -180,7 +181,8 @@ using OpVariant =
     Extended<Layer::Operation, Copy, Arithmetic, IntegerArithmetic, Narrow, ActivationGradient,
              Transpose, Slice, Broadcast, Concat, Gather, GatherElements, ScatterElements,
              ScatterIntoPlanes, ArgExtreme, TopK, Reduce, LayerNorm, MaxPoolWithIndices,
-             MaxPoolWithWinners, PooledBatchNorm, Chain, UserLayer, Backward, Written>::Type;
+             MaxPoolWithWinners, PooledBatchNorm, Chain, Quantise, Dequantise, IntegerConvolution,
+             CodeMap, CodeAverage, Repeat, UserLayer, Backward, Written>::Type;
 
 /// Copying a variant of so many types takes seconds to compile, so that is done in one file.
 struct Op : OpVariant {

@@ -24,8 +24,9 @@ FinalActivation final_activation(const graph::Graph& graph) {
     const auto* dropout = node.as<layers::Dropout>();
     const auto* reduce = node.as<graph::Reduce>();
     const bool keeps_meaning =
-        node.as<graph::Copy>() || node.as<layers::Reshape>() || node.as<graph::Transpose>() ||
-        node.as<graph::Slice>() || node.as<Pooling>() || (dropout && !dropout->training) ||
+        node.as<graph::Copy>() || node.as<graph::Quantise>() || node.as<graph::Dequantise>() ||
+        node.as<layers::Reshape>() || node.as<graph::Transpose>() || node.as<graph::Slice>() ||
+        node.as<Pooling>() || (dropout && !dropout->training) ||
         (reduce && (reduce->kind == Reduction::mean || reduce->kind == Reduction::max ||
                     reduce->kind == Reduction::min));
     if (!keeps_meaning) break;

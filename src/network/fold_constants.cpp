@@ -1,5 +1,6 @@
 #include "network/lower.hpp"
 #include "network/onnx/operators.hpp"
+#include "network/onnx/quantisation.hpp"
 
 namespace transom::network {
 
@@ -23,12 +24,17 @@ graph::Graph fold_constants(graph::Graph written, const graph::Budget& budget) {
     settle(written.values[id], data);
     symbols[id] = graph::Symbol::of(data);
   }
+  const std::vector<bool> are_weights = onnx::find_layer_weights(written);
   for (graph::Node& node : written.nodes) {
     if (!std::all_of(node.inputs.begin(), node.inputs.end(), is_constant)) continue;
     graph::Symbols inputs;
     for (const graph::ValueId id : node.inputs)
       inputs.push_back(id == graph::kNoValue ? graph::Symbol() : symbols[id]);
     try {
+      if (are_weights[node.outputs[0]] && onnx::keep_quantised(written, node)) {
+        builder.budget.spend(inputs[0].shape.elements());
+        continue;
+      }
       const auto& proto =
           std::get<std::shared_ptr<const onnx::NodeProto>>(node.as<graph::Written>()->form);
       const graph::Symbols results = onnx::lower_node(*proto, inputs, builder, /*training=*/false);

@@ -57,14 +57,14 @@ def test_external_weights_stay_inside_the_folder(run, tmp_path, location):
 def test_all_that_is_missing_is_listed_at_once(run):
     body = """a = Tan(x) b = Tan(a) c = Resize<mode="area">(b, , scales) d = com.acme.Glow(c)
         e = Relu<flavour=1>(x) f = Cast<to=7>(e) g = Reshape(x, f) h = Conv(x, deep)
-        i = Cast<to=11>(x) j = LSTM(x, x, x) k = NonZero(x) y = QuantizeLinear(x, scales)"""
+        i = Cast<to=11>(x) j = LSTM(x, x, x) k = NonZero(x) y = RandomNormalLike(x)"""
     model = parse(IMAGE, body, scales=np.float32([1, 1, 2, 2]), deep=(2, 2, 1, 1, 1, 1))
     assert run(model, INPUTS, status=1).splitlines()[1:] == [
         "  Cast to DOUBLE of values that depend on the data",
         "  Conv in 4-D",
         "  LSTM",
         "  NonZero",
-        "  QuantizeLinear",
+        "  RandomNormalLike",
         "  Relu with the attribute flavour",
         "  Reshape with sizes that depend on the data",
         "  Resize in area mode",

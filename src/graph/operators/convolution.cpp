@@ -48,30 +48,6 @@ bool try_sparse_gradients(const Convolution& op, const Operands& t) {
   return true;
 }
 
-/// Whether it is 1x1, and the rows of all its tensors follow each other as pixels do. They can then
-/// count as one row, which threads share more evenly.
-bool joins_rows(const Convolution& op, NodeRef node) {
-  const auto is_pointwise = [](const Axis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0 &&
-           axis.input == axis.output;
-  };
-  const Shape shape = op.output_shape();
-  const int rows = shape.rank() - (op.layout == Layout::nchw ? 2 : 3);
-  const auto follow = [&](const Value& value, const Shape& whole) {
-    const Strides strides = broadcast_strides(value.shape, value.strides, whole);
-    return value.role != Role::input && value.role != Role::output &&
-           strides[rows] == whole[rows + 1] * strides[rows + 1];
-  };
-  if (op.geometry.spatial_axes == 1 || !is_pointwise(op.geometry.height) ||
-      !is_pointwise(op.geometry.width) || node.output().shape != shape ||
-      !follow(node.input(), node.input().shape) || !follow(node.output(), shape))
-    return false;
-  for (size_t i = node.node.own_inputs(); i < node.node.inputs.size(); ++i) {
-    if (!follow(node.input(i), shape)) return false;
-  }
-  return true;
-}
-
 ConvPlanOptions plan_options_of(NodeRef node, const KernelOptions& options) {
   const Convolution& op = *node.node.as<Convolution>();
   return {.memory_order = window_memory_order(node, op.layout, op.geometry.spatial_axes),
@@ -105,6 +81,47 @@ std::shared_ptr<const cpu::ConvWithPostOps> plan_convolution(const Convolution& 
                {node.input().is_rectified, options.weight_bytes}});
 }
 
+bool joins_rows(const Convolution& op, NodeRef node, size_t first_operand) {
+  const auto is_pointwise = [](const Axis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0 &&
+           axis.input == axis.output;
+  };
+  const Shape shape = op.output_shape();
+  const int rows = shape.rank() - (op.layout == Layout::nchw ? 2 : 3);
+  const auto follow = [&](const Value& value, const Shape& whole) {
+    const Strides strides = broadcast_strides(value.shape, value.strides, whole);
+    return value.role != Role::input && value.role != Role::output &&
+           strides[rows] == whole[rows + 1] * strides[rows + 1];
+  };
+  if (op.geometry.spatial_axes == 1 || !is_pointwise(op.geometry.height) ||
+      !is_pointwise(op.geometry.width) || node.output().shape != shape ||
+      !follow(node.input(), node.input().shape) || !follow(node.output(), shape))
+    return false;
+  for (size_t i = first_operand; i < node.node.inputs.size(); ++i) {
+    if (!follow(node.input(i), shape)) return false;
+  }
+  return true;
+}
+
+ConvGeometry with_rows_joined(ConvGeometry geometry) {
+  geometry.width.input = geometry.width.output = geometry.height.output * geometry.width.output;
+  geometry.height.input = geometry.height.output = 1;
+  return geometry;
+}
+
+std::string describe_convolution(const Convolution& op) {
+  const ConvGeometry& g = op.geometry;
+  return fmt::format("{}[{}{}]", op.transposed ? "ConvTranspose" : "Conv",
+                     describe_window(axes_of(g)),
+                     g.groups > 1 ? fmt::format(", {} groups", g.groups) : "");
+}
+
+Cost convolution_cost(const Convolution& op, double biases) {
+  const ConvGeometry& g = op.geometry;
+  const long double weights = op.weight_shape().elements();
+  return {weights, biases, weights * g.batch * g.depth.output * g.height.output * g.width.output};
+}
+
 bool has_vector_kernel(const Convolution& convolution) {
   const ConvGeometry& g = convolution.geometry;
   return !convolution.transposed ||
@@ -114,10 +131,7 @@ bool has_vector_kernel(const Convolution& convolution) {
 template <>
 struct Rules<Convolution> {
   static std::string describe(const Convolution& op, NodeRef /*node*/) {
-    const ConvGeometry& g = op.geometry;
-    return fmt::format("{}[{}{}]", op.transposed ? "ConvTranspose" : "Conv",
-                       describe_window(axes_of(g)),
-                       g.groups > 1 ? fmt::format(", {} groups", g.groups) : "");
+    return describe_convolution(op);
   }
 
   static ResultTypes infer(const Convolution& op, NodeRef node) {
@@ -131,10 +145,7 @@ struct Rules<Convolution> {
   }
 
   static Cost cost(const Convolution& op, NodeRef node) {
-    const ConvGeometry& g = op.geometry;
-    const long double weights = op.weight_shape().elements();
-    return {weights, node.elements(kFilterBias),
-            weights * g.batch * g.depth.output * g.height.output * g.width.output};
+    return convolution_cost(op, node.elements(kFilterBias));
   }
 
   static LayoutNeeds layout(const Convolution& op, NodeRef node, const KernelOptions& options) {
@@ -170,14 +181,9 @@ struct Rules<Convolution> {
       return public_plan(op, node, plan_options);
 
     validate("Conv", op);
-    const bool joins = joins_rows(op, node);
+    const bool joins = joins_rows(op, node, node.node.own_inputs());
     Convolution planned = op;
-    if (joins) {
-      Axis& height = planned.geometry.height;
-      Axis& width = planned.geometry.width;
-      width.input = width.output = height.output * width.output;
-      height.input = height.output = 1;
-    }
+    if (joins) planned.geometry = with_rows_joined(op.geometry);
     const auto run = [joins, op, shape = op.output_shape()](const cpu::ConvWithPostOps& conv,
                                                             const Operands& t) {
       const auto images = [&](const Tensor& tensor) {

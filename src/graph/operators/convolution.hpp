@@ -21,6 +21,14 @@ bool has_constant_weights(NodeRef node);
 std::shared_ptr<const cpu::ConvWithPostOps> plan_convolution(const Convolution& op, NodeRef node,
                                                              const KernelOptions& options);
 
+/// Whether it is 1x1, and the rows of all its tensors follow each other as pixels do. They can then
+/// count as one row, which threads share more evenly.
+bool joins_rows(const Convolution& op, NodeRef node, size_t first_operand);
+ConvGeometry with_rows_joined(ConvGeometry geometry);
+
+std::string describe_convolution(const Convolution& op);
+Cost convolution_cost(const Convolution& op, double biases);
+
 /// Of its result.
 inline int channel_axis(const Convolution& convolution) {
   return (convolution.batched ? 1 : 0) +

@@ -32,7 +32,8 @@ void wish_for_planes(Graph& graph) {
 int batch_rank(const Graph& graph) {
   std::optional<int> most;
   for (const Node& node : graph.nodes) {
-    if (const auto* convolution = node.as<Convolution>())
+    const auto* integers = node.as<IntegerConvolution>();
+    if (const auto* convolution = integers ? &integers->convolution : node.as<Convolution>())
       most = std::max(most.value_or(0), convolution->geometry.spatial_axes);
   }
   return 2 + most.value_or(2);

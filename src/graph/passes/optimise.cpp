@@ -35,6 +35,7 @@ struct Pipeline {
 
 Graph optimise(Graph graph, const KernelOptions& options, const PassObserver& observer) {
   Pipeline pipeline{remove_dead_nodes(std::move(graph)), observer};
+  pipeline.run("use-integers", use_integers, options);
   pipeline.simplify();
   pipeline.run("fuse", fuse);
   return pipeline.finish(options);

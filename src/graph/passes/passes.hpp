@@ -17,6 +17,10 @@ Graph remove_dead_nodes(Graph graph);
 /// Computes what reads only constants, for weights that became those after lowering.
 Graph fold_frozen_weights(Graph graph);
 
+/// Turns what lies between a `Dequantise` and a `Quantise` into operators on codes, where there are
+/// any, and fuses those. The options give the cache that remembers what the weights prove.
+Graph use_integers(Graph graph, const KernelOptions& options = {});
+
 /// Moves transposes past elementwise operators and padding, so that they meet and cancel, and do
 /// not stand between nodes that could be fused.
 Graph sink_transposes(Graph graph);

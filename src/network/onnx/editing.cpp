@@ -60,15 +60,21 @@ Model model_of(const network::Definition& network) {
   return model;
 }
 
+FreshNames::FreshNames(const Model& model) : taken_(names_in(model)) {}
+
+std::string FreshNames::fresh(const std::string& wish) {
+  std::string name = wish;
+  while (!taken_.insert(name).second) name = fmt::format("{}_{}", wish, ++clashes_);
+  return name;
+}
+
 void set_input(Model& model, NodeProto& node, size_t index, const Tensor& values) {
   std::string name = node.inputs[index];
   int64_t readers = 0;
   for (const NodeProto& other : model.nodes)
     readers += std::count(other.inputs.begin(), other.inputs.end(), name);
   if (readers > 1 || !model.initializers.contains(name)) {
-    const std::set<std::string> taken = names_in(model);
-    name = fmt::format("{}.input{}", node.outputs[0], index);
-    while (taken.contains(name)) name += '_';
+    name = FreshNames(model).fresh(fmt::format("{}.input{}", node.outputs[0], index));
   }
   model.constants.erase(name);
   model.initializers[node.inputs[index] = name] = values;

@@ -10,6 +10,18 @@ namespace transom::onnx {
 /// The inverse of `import_model`. It shares the network's tensors, and has its order of nodes.
 Model model_of(const network::Definition& network);
 
+/// Hands out names that no value of a model has yet.
+class FreshNames {
+ public:
+  explicit FreshNames(const Model& model);
+  /// `wish`, with a number after it if it is taken.
+  std::string fresh(const std::string& wish);
+
+ private:
+  std::set<std::string> taken_;
+  int64_t clashes_ = 0;
+};
+
 /// Gives one input of one of the model's nodes a new initializer. That takes the old one's name
 /// unless something else reads it.
 void set_input(Model& model, NodeProto& node, size_t index, const Tensor& values);

@@ -7,6 +7,7 @@
 #include "network/lower.hpp"
 #include "network/onnx/functions.hpp"
 #include "network/onnx/operators.hpp"
+#include "network/onnx/quantisation.hpp"
 #include "network/onnx/wiring.hpp"
 
 namespace transom::onnx {
@@ -105,7 +106,8 @@ class Importer {
       for (size_t i = 0; i < node->inputs.size(); ++i) {
         if (node->inputs[i].empty()) continue;
         if (is_needed || needs == Needs::everything || (needs == Needs::settings && i > 0) ||
-            (needs == Needs::condition && i == 0))
+            (needs == Needs::condition && i == 0) ||
+            (i > 0 && (node->op == "QuantizeLinear" || node->op == "DequantizeLinear")))
           needed_early.insert(node->inputs[i]);
         if (node->op == "BatchNormalization" && i > 2) statistics.insert(node->inputs[i]);
       }
@@ -265,9 +267,9 @@ void check_declared_shapes(const network::Definition& network) {
 const Operator* find_operator(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const Operator*> all;
-    for (const auto table :
-         {window_operators(), math_operators(), reduce_operators(), logic_operators(),
-          index_operators(), shape_operators(), resize_operators(), constant_operators()}) {
+    for (const auto table : {window_operators(), math_operators(), reduce_operators(),
+                             logic_operators(), index_operators(), shape_operators(),
+                             resize_operators(), constant_operators(), quantise_operators()}) {
       for (const Operator& op : table) all[op.name] = &op;
     }
     return all;
@@ -289,6 +291,7 @@ network::Definition import_model(Model model, const std::string& source) {
   network::Definition network = naming_file(source, [&] {
     inline_functions(model);
     wire_up(model);
+    expand_quantised_operators(model);
     thin_out_index_pools(model);
     return Importer(std::move(model), source).run();
   });

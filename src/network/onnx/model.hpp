@@ -36,6 +36,8 @@ struct NodeProto {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  /// Set by `keep_quantised`, and never by a file.
+  bool has_centred_weights = false;
 
   /// These throw if the attribute has another type. A list that was left out is empty.
   const Attribute* find(std::string_view attribute, AttributeType type) const;

@@ -61,6 +61,7 @@ std::span<const Operator> index_operators();
 std::span<const Operator> shape_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> constant_operators();
+std::span<const Operator> quantise_operators();
 
 /// Null for an operator that we do not run.
 const Operator* find_operator(std::string_view name);
