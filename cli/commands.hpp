@@ -74,6 +74,8 @@ void eval_command(const CommandOptions& options, const EvaluateOptions& evaluati
 
 /// Without an input, the model must be a checkpoint, which knows its own.
 void export_command(const CommandOptions& options, const std::string& file);
+/// Calibrates on at most so many pictures.
+void quantize_command(const CommandOptions& options, const std::string& file, int64_t samples);
 void info_command(bool json);
 
 }  // namespace transom::cli

@@ -85,6 +85,7 @@ class CommandLine {
     add_train();
     add_eval();
     add_export();
+    add_quantize();
     CLI::App& info = add_command("info", "Print the version, instruction set and thread count",
                                  [this] { info_command(options_.json); });
     info.add_flag("--json", options_.json, "Print JSON");
@@ -434,6 +435,26 @@ class CommandLine {
              "Of the input, such as 1x3x32x32 [as in training]");
   }
 
+  void add_quantize() {
+    CLI::App& command = add_command("quantize", "Write a trained network as ONNX in 8 bits",
+                                    [this] { quantize_command(options_, exported_, samples_); });
+    add_text(command, "MODEL", options_.subject.what, "",
+             "A checkpoint, an .onnx file, or a .py or .net file with --weights")
+        ->required();
+    add_text(command, "DATA", options_.input.text, "",
+             "Typical inputs: a data set, a folder of pictures, or a batch in a .npy file")
+        ->required();
+    add_text(command, "-o,--output", exported_, "FILE", "Such as model.int8.onnx")->required();
+    add_text(command, "--weights", options_.subject.weights, "FILE",
+             "A state dict for a .py or .net file");
+    add_number<int64_t>(command, "--samples", samples_, 1, INT32_MAX,
+                        "Calibrate on this many pictures [128]");
+    add_text(command, "--split", options_.input.options.split, "NAME",
+             "The part of a data set [train]");
+    add_picture_flags(command);
+    add_preprocess(command);
+  }
+
   static Shape read_cell(const std::string& text) {
     const std::vector<int64_t> numbers = parse_list<int64_t>(text);
     if (numbers.empty() || numbers.size() > kMaxSpatialAxes + 1) {
@@ -455,6 +476,7 @@ class CommandLine {
   double seconds_ = 0.5;
   PortOptions port_;
   std::string exported_;
+  int64_t samples_ = 128;
 };
 
 }  // namespace

@@ -23,6 +23,7 @@
 #include "transom/picture_results.hpp"
 #include "transom/pixels.hpp"
 #include "transom/port.hpp"
+#include "transom/quantize.hpp"
 #include "transom/summary_writer.hpp"
 #include "transom/tensor_files.hpp"
 #include "transom/tensor_text.hpp"

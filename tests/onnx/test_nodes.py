@@ -20,7 +20,8 @@ OTHERS = """GlobalAveragePool GlobalMaxPool GlobalLpPool ReduceMean ReduceSum Re
     Size ConstantOfShape Tile LRN LpNormalization ReduceProd ReduceL1 ReduceL2 ReduceLogSum
     ReduceLogSumExp ReduceSumSquare ArgMax ArgMin TopK GatherElements GatherND ScatterElements
     ScatterND MaxUnpool Equal Less LessOrEqual Greater GreaterOrEqual Not And Or Xor IsNaN IsInf
-    Sign Where If Cast CastLike Sin Cos Round Mod SpaceToDepth CumSum"""
+    Sign Where If Cast CastLike Sin Cos Round Mod SpaceToDepth CumSum QuantizeLinear
+    DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger"""
 OPERATORS = WINDOWS | set(OTHERS.split())
 MODULES = {
     "BatchNormalization": "batch_normalization",

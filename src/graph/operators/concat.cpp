@@ -1,3 +1,4 @@
+#include "graph/operators/integers.hpp"
 #include "graph/operators/rules.hpp"
 #include "runtime/integer_math.hpp"
 
@@ -50,7 +51,7 @@ struct Rules<Concat> : WithoutWeights {
                   broadcast(t.post_ops.operands[i], whole.shape()).slice(axis, begin, end);
             }
             if (t.post_ops.steps.empty()) {
-              kernels.copy(part, place);
+              copy_in_words(kernels, part, place);
             } else {
               kernels.elementwise(
                   part, {t.post_ops.steps, std::span(operands).first(t.post_ops.operands.size())},

@@ -91,7 +91,32 @@ Tensor as_one_row(const Tensor& images) {
   return Tensor::wrap(images.raw_data(), images.dtype(), shape, images.strides());
 }
 
+/// Undefined unless every four codes along this axis are an aligned word.
+Tensor as_words(const Tensor& codes, int axis) {
+  constexpr int64_t kWord = sizeof(float);
+  Shape shape = codes.shape();
+  Strides strides = codes.strides();
+  if (codes.dtype() != DType::uint8 || strides[axis] != 1 ||
+      reinterpret_cast<uintptr_t>(codes.raw_data()) % kWord != 0)
+    return {};
+  for (int i = 0; i < shape.rank(); ++i) {
+    int64_t& bytes = i == axis ? shape[i] : strides[i];
+    if (bytes % kWord != 0 && (i == axis || shape[i] > 1)) return {};
+    bytes /= kWord;
+  }
+  return Tensor::wrap(codes.raw_data(), DType::float32, shape, strides);
+}
+
 }  // namespace
+
+void copy_in_words(const LayerKernels& kernels, const Tensor& from, const Tensor& to) {
+  for (int axis = 0; axis < to.rank() && to.dtype() == DType::uint8; ++axis) {
+    const Tensor from_words = as_words(from, axis);
+    const Tensor to_words = as_words(to, axis);
+    if (from_words.defined() && to_words.defined()) return kernels.copy(from_words, to_words);
+  }
+  kernels.copy(from, to);
+}
 
 IntegerConvProblem with_cache(IntegerConvProblem problem, const KernelOptions& options) {
   // Layers that share their weights may differ in their zero points, which packing may take in.
@@ -247,8 +272,9 @@ struct Rules<Repeat> : WithoutWeights, WithoutGradient {
                 to_strides.push_back(to.strides()[axis]);
                 to_strides[axis] *= op.times[axis];
               }
-              kernels.copy(Tensor::wrap(from.raw_data(), from.dtype(), shape, from_strides),
-                           Tensor::wrap(to.raw_data(), to.dtype(), shape, to_strides));
+              copy_in_words(kernels,
+                            Tensor::wrap(from.raw_data(), from.dtype(), shape, from_strides),
+                            Tensor::wrap(to.raw_data(), to.dtype(), shape, to_strides));
             }};
   }
 };

@@ -1,0 +1,85 @@
+"""`transom quantize`, whose files ONNX Runtime must run and fuse."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from graphs import oracle, parse, random
+
+BODY = """a = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(a, g, b, b, v) r = Relu(n)
+    c = Conv(r, p, b) s = Add(c, r) t = Relu(s) m = MaxPool<kernel_shape=[2,2]>(t)
+    e = GlobalAveragePool(m) f = Flatten(e) y = Gemm<transB=1>(f, d, o)"""
+
+
+def save_model(folder, samples, opset=19, **changed):
+    weights = {"w": (8, 3, 3, 3), "g": (8,), "b": (8,), "v": random(8) + 2, "p": (8, 8, 1, 1)}
+    weights |= {"d": (4, 8), "o": (4,)} | changed
+    model = parse("(float[N,3,8,8] x) => (float[N,4] y)", BODY, opset, **weights)
+    onnx.save(model, folder / "float.onnx")
+    np.save(folder / "samples.npy", samples)
+    return model
+
+
+def relative_error(ours, exact):
+    return np.linalg.norm(ours - exact) / np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("opset", [11, 19])
+def test_the_file_is_near_the_float_model_in_both_runtimes(command, run, tmp_path, opset):
+    model = save_model(tmp_path, x := random(40, 3, 8, 8), opset)
+    report = command("quantize", "float.onnx", "samples.npy", "-o", "int8.onnx", "--samples", 30)
+    assert "on 10 other pictures" in report.stdout
+    onnx.checker.check_model(path := tmp_path / "int8.onnx", full_check=True)
+    (exact,), (theirs,) = oracle(model, {"x": x}), oracle(path, {"x": x})
+    assert relative_error(theirs, exact) < 0.02
+    assert relative_error(run(path, {"x": x})[0], theirs) < 0.002
+
+
+def test_onnx_runtime_fuses_every_layer(command, tmp_path):
+    save_model(tmp_path, random(8, 3, 8, 8))
+    command("quantize", "float.onnx", "samples.npy", "-o", "int8.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(tmp_path / "int8.onnx", options)
+    fused = [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
+    assert " ".join(fused) == (
+        "QuantizeLinear QLinearConv QLinearConv QLinearAdd MaxPool QLinearGlobalAveragePool "
+        "DequantizeLinear Flatten QuantizeLinear QGemm"
+    )
+
+
+def test_an_odd_sample_does_not_stretch_the_ranges(command, tmp_path):
+    x = random(41, 3, 8, 8)
+    x[0] *= 1000
+    model = save_model(tmp_path, x)
+    command("quantize", "float.onnx", "samples.npy", "-o", "int8.onnx")
+    usual = {"x": x[1:]}
+    assert relative_error(oracle(tmp_path / "int8.onnx", usual)[0], oracle(model, usual)[0]) < 0.02
+
+
+def test_the_layer_that_loses_most_comes_first(command, tmp_path):
+    # One huge weight on a channel of zeros leaves the others of each filter no steps.
+    w = random(8, 3, 3, 3)
+    w[:, 0, 0, 0] = 200
+    x = random(8, 3, 8, 8)
+    x[:, 0] = 0
+    save_model(tmp_path, x, w=w)
+    report = command("quantize", "float.onnx", "samples.npy", "-o", "int8.onnx").stdout
+    assert report.split("alone\n")[1].split()[1] == "n"
+
+
+def test_refusals(command, tmp_path):
+    save_model(tmp_path, random(2, 3, 8, 8))
+    before = (tmp_path / "float.onnx").read_bytes()
+    command("quantize", "float.onnx", "samples.npy", "-o", "./float.onnx", status=1)
+    assert (tmp_path / "float.onnx").read_bytes() == before
+    assert "real" in command("quantize", "float.onnx", "1x3x8x8", "-o", "a.onnx", status=1).stderr
+    command("quantize", "float.onnx", "samples.npy", "-o", "a.onnx")
+    again = command("quantize", "a.onnx", "samples.npy", "-o", "b.onnx", status=1)
+    assert "quantised already" in again.stderr
+    save_model(tmp_path, np.full((2, 3, 8, 8), np.nan, np.float32))
+    assert (
+        "NaN" in command("quantize", "float.onnx", "samples.npy", "-o", "b.onnx", status=1).stderr
+    )
+    assert not (tmp_path / "b.onnx").exists()
