@@ -154,3 +154,14 @@ def test_a_layer_whose_sums_could_overflow_runs_in_float(run):
     model = parse("(float[1,40000] x) => (float[1,1] y)", body, w=w, one=np.float32(1))
     (y,) = run(model, {"x": np.full((1, 40000), 255, np.float32)})
     np.testing.assert_allclose(y, [[255.0 * 255 * 40000]], rtol=1e-4)
+
+
+def test_a_dead_channel_whose_bias_fills_32_bits_stays_on_codes(run, command, tmp_path):
+    body = """c = QuantizeLinear(x, one) d = DequantizeLinear(c, one) v = DequantizeLinear(w, tiny)
+        e = DequantizeLinear(b, tiny) y = Gemm(d, v, e)"""
+    constants = {"one": np.float32(1), "tiny": np.float32(1e-9), "w": np.full((64, 2), 127, "i1")}
+    bias = np.int32([2**31 - 1, -(2**31)])
+    model = parse("(float[1,64] x) => (float[1,2] y)", body, b=bias, **constants)
+    inputs = {"x": np.full((1, 64), 255, np.float32)}
+    np.testing.assert_allclose(run(model, inputs)[0][0], 1e-9 * (bias + 64.0 * 127 * 255), 2**-16)
+    assert "IntegerConv" in operators(command, tmp_path / "model.onnx", inputs)

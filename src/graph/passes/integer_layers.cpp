@@ -4,11 +4,17 @@
 
 #include "graph/operators/convolution.hpp"
 #include "graph/operators/integers.hpp"
+#include "kernels/cpu/integer/weight_survey.hpp"
 #include "ops/images.hpp"
 #include "tensor/strides.hpp"
 
 namespace transom::graph {
 namespace {
+
+// ONNX Runtime gives a dead channel, whose weights are next to nothing, a bias that all but fills
+// 32 bits. Such a bias is lowered until the products fit beside it, and the factor makes up for
+// that. With products up to this size, the result moves by less than 2^-16 of itself.
+constexpr double kSlack = 1 << 22;
 
 struct QuantisedWeights {
   /// int16, less their zero points.
@@ -45,15 +51,18 @@ std::optional<IntegerConvolution> with_integers(const Convolution& convolution,
                              .weights = filters_view(weights.values, WeightLayout::oihw),
                              .input_zero_point = input.zero_point,
                              .result = DType::float32};
+  const auto survey = cpu::WeightSurvey::of(with_cache(problem, options));
   for (int64_t i = 0; i < (convolution.transposed ? g.in_channels : g.out_channels); ++i) {
     const float factor = input.scale * scales[i % scales.size()];
     const double sum = biases.empty() ? 0 : std::nearbyint(double{biases[i]} / factor);
-    if (!std::isnormal(factor) || !(std::abs(sum) <= std::numeric_limits<int32_t>::max()))
-      return std::nullopt;
-    problem.factors.push_back(factor);
-    if (!biases.empty()) problem.bias.push_back(static_cast<int32_t>(sum));
+    const double products = survey->largest_sum(i, input.zero_point);
+    const double room = std::numeric_limits<int32_t>::max() - products;
+    const bool fits = std::abs(sum) <= room;
+    const bool nearly_fits = products <= kSlack && std::abs(sum) <= room + 2 * kSlack;
+    if (!std::isnormal(factor) || !(fits || nearly_fits)) return std::nullopt;
+    problem.factors.push_back(fits ? factor : static_cast<float>(factor * (std::abs(sum) / room)));
+    if (!biases.empty()) problem.bias.push_back(static_cast<int32_t>(std::clamp(sum, -room, room)));
   }
-  if (!sums_fit(with_cache(problem, options))) return std::nullopt;
   return IntegerConvolution{convolution, std::make_shared<IntegerConvProblem>(std::move(problem))};
 }
 
@@ -105,6 +114,14 @@ bool take_step(Node& earlier, const CodeStep& step, ValueId operand) {
 bool fuse_step(Rewriter& graph, const Node& node) {
   const auto* map = node.as<CodeMap>();
   if (!map) return false;
+  // A table may as well come before a reshaping.
+  if (const Node* reshape = graph.plain_producer<layers::Reshape>(node.inputs[0]);
+      reshape && !map->step->has_operand() && graph.readers(node.inputs[0]) == 1 &&
+      graph.readers(reshape->inputs[0]) == 1) {
+    Node* earlier = graph.producer(reshape->inputs[0]);
+    return earlier && take_step(*earlier, *map->step, kNoValue) &&
+           graph.absorb(*graph.producer(node.inputs[0]), node);
+  }
   std::vector<std::pair<Node*, size_t>> candidates;
   for (size_t side = 0; side < node.inputs.size(); ++side) {
     const ValueId id = node.inputs[side];

@@ -136,7 +136,8 @@ Symbols resize(const Lowering& op) {
   });
   std::sort(axes.begin(), axes.end(),
             [](const ResizedAxis& a, const ResizedAxis& b) { return a.axis < b.axis; });
-  Symbol x = op.floats();
+  const DType dtype = op.floats_or_bytes().dtype;
+  Symbol x = op.cast(op.input(), DType::float32);
   // A node takes neighbouring axes at once. The taps of a depth multiply with those of a height, so
   // wide filters leave it to a node of its own.
   const bool is_narrow = resize.filter != Resize::Filter::cubic && !resize.antialias;
@@ -155,7 +156,13 @@ Symbols resize(const Lowering& op) {
     x = op.graph.add(resize, {x});
     resize.axes.clear();
   }
-  return {x};
+  if (dtype != DType::float32 && resize.filter != Resize::Filter::nearest) {
+    using Kind = layers::Activation::Kind;
+    const float least = dtype == DType::int8 ? -128 : 0;
+    x = op.map({Kind::clip, least, least + 255}, op.map({Kind::round}, x));
+  }
+  x.dtype = dtype;
+  return {x.is_known() ? Symbol::of(x.known.to(dtype)) : x};
 }
 
 std::string unless_mode_is_known(const NodeProto& node, std::span<const StaticInfo> /*inputs*/) {

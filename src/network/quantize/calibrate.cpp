@@ -8,9 +8,10 @@
 namespace transom::onnx {
 namespace {
 
-// A range holds all the values of this share of the samples. A few odd pictures then cannot stretch
-// it, and of the others only single values are clipped.
-constexpr double kCoveredShare = 0.95;
+// A sample is odd, and is left out of a range, if it reaches twice as far as most samples do. So it
+// costs one bit at most, while the usual ones are not clipped at all.
+constexpr double kUsualShare = 0.9;
+constexpr float kOddFactor = 2;
 
 /// One for each sample. Neither is negative, since a range must hold zero.
 struct Extremes {
@@ -19,9 +20,10 @@ struct Extremes {
 };
 
 float covering(std::vector<float> extremes) {
-  const auto place = extremes.begin() + std::lround(kCoveredShare * (extremes.size() - 1.0));
-  std::nth_element(extremes.begin(), place, extremes.end());
-  return *place;
+  std::ranges::sort(extremes);
+  const float usual = extremes[std::lround(kUsualShare * (extremes.size() - 1.0))];
+  // What is zero for most samples, as a rare feature is, has no usual reach.
+  return usual == 0 ? extremes.back() : std::ranges::upper_bound(extremes, kOddFactor * usual)[-1];
 }
 
 Quantisation quantisation_of(const Extremes& extremes) {
