@@ -32,6 +32,7 @@ def onnx_runtime_result(job: Job, *, fused: bool) -> Floats:
     """Each node by its definition, or fused into integer kernels that do not saturate."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads
+    options.log_severity_level = 3  # It warns of each constant that quantisation left unread.
     if fused:
         options.add_session_config_entry("session.x64quantprecision", "1")
     else:

@@ -92,10 +92,19 @@ std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
   constexpr double kLargestField = 0x1p62;
   std::vector<NetworkRow> rows;
   std::vector<Field> fields(graph.values.size());
+  std::vector<bool> are_weights(graph.values.size());
   const int count = spatial_axes_of(graph).count;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const graph::Node& node = graph.nodes[index];
     const graph::NodeRef ref{graph, node};
+    // Quantised weights reach their layer through nodes, which are no layers themselves.
+    const graph::ValueId first = node.input(0);
+    if (first != graph::kNoValue &&
+        (are_weights[first] ||
+         (ref.input().dtype == DType::int16 && ref.output().dtype == DType::float32))) {
+      are_weights[node.outputs[0]] = true;
+      continue;
+    }
     const Field field = field_after(ref, widest_field(node, fields), count);
     for (const graph::ValueId output : node.outputs) fields[output] = field;
     if (rows.empty() || rows.back().origin != node.origin) {
@@ -106,6 +115,8 @@ std::vector<NetworkRow> rows_of(const graph::Graph& graph) {
     }
     NetworkRow& row = rows.back();
     row.cost = row.cost + cost_of(ref);
+    if (node.as<layers::Dense>() && are_weights[node.inputs[1]])
+      row.cost.weights += ref.elements(1);
     row.end_node = index + 1;
     row.value = node.outputs[0];
     row.output = ref.output().shape;

@@ -10,6 +10,7 @@
 #include "graph/weight_cache.hpp"
 #include "io/messages.hpp"
 #include "network/checkpoint.hpp"
+#include "network/onnx/quantisation.hpp"
 #include "network/weights.hpp"
 #include "ops/checks.hpp"
 #include "runtime/memory_limit.hpp"
@@ -276,6 +277,8 @@ Model::Model(const Network& network)
       input.dtype != DType::float32 || network.outputs()[0].dtype != DType::float32) {
     fail("only a network with one float32 input and one float32 output can be trained");
   }
+  if (onnx::is_quantised(network.definition().graph))
+    fail("a quantised model cannot be trained: train the float model, and quantise that");
   if (!input.shape || input.shape->rank() == 0 || (*input.shape)[0] <= 0) return;
   state_->network = training::with_free_batch(network);
   state_->size_hint = ". The model declares a fixed batch size: export it with a free one";

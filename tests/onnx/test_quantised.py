@@ -165,3 +165,10 @@ def test_a_dead_channel_whose_bias_fills_32_bits_stays_on_codes(run, command, tm
     inputs = {"x": np.full((1, 64), 255, np.float32)}
     np.testing.assert_allclose(run(model, inputs)[0][0], 1e-9 * (bias + 64.0 * 127 * 255), 2**-16)
     assert "IntegerConv" in operators(command, tmp_path / "model.onnx", inputs)
+
+
+def test_other_commands(command, tmp_path):
+    model, _ = quantised("residual", tmp_path)
+    weights = sum(np.prod(shape) for shape in NETWORKS["residual"][2].values())
+    assert f"parameters     {weights} " in command("explain", model, "1x8x12x12").stdout
+    assert "Quantise" in command("port", model, "1x8x12x12", "--to", "torch", status=1).stderr

@@ -9,6 +9,9 @@ namespace transom::onnx {
 /// nodes must be in an order in which they can run, and stay so.
 void expand_quantised_operators(Model& model);
 
+/// Whether a written graph of any kind dequantises anything.
+bool is_quantised(const graph::Graph& written);
+
 /// For each value of a written graph, whether only layers read it, and as their weights.
 std::vector<bool> find_layer_weights(const graph::Graph& written);
 

@@ -168,6 +168,14 @@ std::span<const Operator> quantise_operators() {
   return kOperators;
 }
 
+bool is_quantised(const graph::Graph& written) {
+  return std::ranges::any_of(written.nodes, [](const graph::Node& node) {
+    const auto& form = node.as<graph::Written>()->form;
+    return std::holds_alternative<std::shared_ptr<const NodeProto>>(form) &&
+           proto_of(node).op == "DequantizeLinear";
+  });
+}
+
 std::vector<bool> find_layer_weights(const graph::Graph& written) {
   std::vector<bool> are_weights(written.values.size(), true);
   for (const graph::ValueId id : written.outputs) are_weights[id] = false;

@@ -3,6 +3,7 @@
 
 #include "io/messages.hpp"
 #include "network/onnx/editing.hpp"
+#include "network/onnx/quantisation.hpp"
 #include "network/quantize/steps.hpp"
 
 namespace transom {
@@ -12,15 +13,6 @@ Network network_of(onnx::Model model, const Network& original) {
   return {
       std::make_shared<const network::Definition>(onnx::import_model(std::move(model), "model")),
       {.exact = original.options().exact, .context = original.options().context}};
-}
-
-void check_model(const onnx::Model& model) {
-  if (model.opset < onnx::kFirstOpsetWithCodes) {
-    fail("the model has opset {}, but quantisation needs {} or later: export it again", model.opset,
-         onnx::kFirstOpsetWithCodes);
-  }
-  const auto has_codes = [](const onnx::NodeProto& node) { return node.op == "DequantizeLinear"; };
-  if (std::ranges::any_of(model.nodes, has_codes)) fail("the model is quantised already");
 }
 
 std::vector<LayerError> errors_of(const onnx::Model& model, const Network& probes,
@@ -54,12 +46,16 @@ QuantizedModel quantize(const Network& network, const Samples& samples) {
   if (network.inputs().size() > 1) fail("only a network with one input can be quantised");
   if (const DType dtype = network.inputs()[0].dtype; dtype != onnx::computed_type(dtype))
     fail("the model is in {}: quantise its float32 form", name_of(dtype));
+  if (onnx::is_quantised(network.definition().graph)) fail("the model is quantised already");
   const ContextScope scope(network.options().context);
   QuantizedModel result;
   const std::string floats = to_onnx(network, samples.get(0).shape());
   result.float_bytes = std::ssize(floats);
   onnx::Model model = onnx::parse_model(floats, {});
-  check_model(model);
+  if (model.opset < onnx::kFirstOpsetWithCodes) {
+    fail("the model has opset {}, but quantisation needs {} or later: export it again", model.opset,
+         onnx::kFirstOpsetWithCodes);
+  }
   // An ONNX model's own remarks, such as a detector's class names, go along.
   if (FileInfo info = network.file_info(); !info.producer.empty())
     model.metadata = std::move(info.metadata);
