@@ -60,7 +60,23 @@ std::string commonest_confusions(const Evaluation& result) {
   return text;
 }
 
+std::string iou_table(const Evaluation& result) {
+  std::string text = "    IoU  class\n";
+  for (size_t i = 0; i < result.class_names.size(); ++i) {
+    const std::optional<double>& iou = result.class_iou[i];
+    text += fmt::format("{:>7}  {}\n", iou ? fmt::format("{:.2f}%", 100 * *iou) : "absent",
+                        excerpt(result.class_names[i]));
+  }
+  return text;
+}
+
 std::string as_text(const Evaluation& result) {
+  if (result.iou) {
+    return fmt::format("mean IoU {:.2f}%, loss {:.4f}\n\n{}", 100 * *result.iou, result.loss,
+                       iou_table(result));
+  }
+  if (result.psnr)
+    return fmt::format("PSNR {:.2f} dB, mean squared error {:.6f}\n", *result.psnr, result.loss);
   if (!result.accuracy) return fmt::format("mean squared error {:.6f}\n", result.loss);
   return fmt::format("accuracy {:.2f}% ({} of {}), loss {:.4f}\n\n{}", 100 * *result.accuracy,
                      std::llround(*result.accuracy * result.images), result.images, result.loss,
@@ -72,6 +88,13 @@ std::string as_text(const Evaluation& result) {
 std::string as_json(const Evaluation& result) {
   using Json = nlohmann::ordered_json;
   Json json{{"accuracy", nullptr}, {"loss", result.loss}, {"images", result.images}};
+  if (result.psnr) json["psnr"] = *result.psnr;
+  if (result.iou) {
+    json["iou"] = *result.iou;
+    json["classes"] = result.class_names;
+    for (const std::optional<double>& iou : result.class_iou)
+      json["class_iou"].push_back(iou ? Json(*iou) : Json());
+  }
   if (result.accuracy) {
     json["accuracy"] = *result.accuracy;
     json["classes"] = result.class_names;
@@ -86,7 +109,8 @@ std::string as_json(const Evaluation& result) {
 
 void eval_command(const CommandOptions& options, const EvaluateOptions& evaluation) {
   const Network network = load_trained(options.subject);
-  const InputRules rules = input_rules(network);
+  InputRules rules = input_rules(network);
+  rules.pairs = pairs_for_evaluation(network);
   const InputOptions& input = options.input.options;
   ModelCard card = amended(rules.card, input.pictures);
   if (!options.labels.empty()) card.class_names = read_class_names(options.labels);

@@ -322,12 +322,13 @@ class CommandLine {
   void add_data(CLI::App& command, Size& batch_size, std::optional<Loss>& loss) {
     SubjectOptions& subject = options_.subject;
     add_text(command, "DATA", options_.input.text, "",
-             "A data set, or a folder with a sub-folder a class")
+             "A data set, a folder with a sub-folder a class, or one of pairs")
         ->required();
     add_text(command, "--weights", subject.weights, "FILE", "A state dict for a .py or .net file");
     add_number<int64_t>(command, "--batch-size", batch_size, 1, INT64_MAX,
-                        command.get_name() == "train" ? "Images at a time [64; 32 in fine-tuning]"
-                                                      : "Images at a time [64]");
+                        command.get_name() == "train"
+                            ? "Images at a time [64; 32 in fine-tuning; 8 pairs]"
+                            : "Images at a time [64]");
     add_text(command, "--labels", options_.labels, "FILE", "The outputs' class names, one a line");
     add_choice<Loss>(command, "--loss", loss,
                      {{"cross-entropy", Loss::cross_entropy}, {"mse", Loss::mean_squared_error}},

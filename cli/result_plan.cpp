@@ -25,6 +25,7 @@ std::pair<ResultKind, std::string> assumed_kind(const ImageOutput& output, const
 
 ResultRange assumed_range(const ImageOutput& output, const ModelCard& card) {
   if (!is_floating(output.dtype)) return ResultRange::bytes;
+  if (card.gives_pictures) return ResultRange::unit;
   // Training teaches an autoencoder its input as it is after the normalisation.
   const bool was_normalised =
       card.mean != ModelCard().mean || card.deviation != ModelCard().deviation;
@@ -56,8 +57,8 @@ std::string set_range(ResultPlan& plan, ResultRange range) {
 void plan_input(ResultPlan& plan, const CommandOptions& command, int64_t tile,
                 const Network& network) {
   const bool is_onnx = ending_of(command.subject.what) == ".onnx";
-  const bool tiles_unasked =
-      is_onnx && plan.output.is_fully_convolutional && network.inputs().size() == 1;
+  const bool tiles_unasked = (is_onnx || plan.rules.card.gives_pictures) &&
+                             plan.output.is_fully_convolutional && network.inputs().size() == 1;
   // A segmenter knows things at the scale that it was trained on, so it gets its own size.
   if (tile > 0 || (tiles_unasked && plan.kind == ResultKind::picture))
     plan.rules.card.image_size.reset();
@@ -138,7 +139,7 @@ ResultPlan plan_result(const CommandOptions& command, const RunOptions& options,
          output->channels);
   }
   const std::string range = set_range(plan, options.range.value_or(assumed_range(*output, card)));
-  if (!options.range) {
+  if (!options.range && !card.gives_pictures) {
     plan.note = fmt::format("took the result for a picture {}; --range says otherwise{}", range,
                             options.kind ? "" : ", and --as labels or overlay reads it as classes");
   }

@@ -43,6 +43,9 @@ class StopRequests {
 };
 
 std::string in_words(const Metrics& metrics) {
+  if (metrics.iou)
+    return fmt::format("loss {:.4f}, mean IoU {:.2f}%", metrics.loss, 100 * *metrics.iou);
+  if (metrics.psnr) return fmt::format("loss {:.6f}, PSNR {:.2f} dB", metrics.loss, *metrics.psnr);
   return fmt::format(
       "loss {:.4f}{}", metrics.loss,
       metrics.accuracy ? fmt::format(", accuracy {:.2f}%", 100 * *metrics.accuracy) : "");
@@ -125,6 +128,7 @@ class Splits {
     Dataset images = open("train", print_note);
     if (images.split() == "test") fail("{} is a test split: name the folder", data_.text);
     present_ = images.splits();
+    if (images.targets() == Targets::none) rules_.pairs.reset();
     rules_.card.image_size = images.image_size();
     rules_.card.channels = images.channels();
     return images;
@@ -153,8 +157,10 @@ void report_test(Model& model, const Splits& splits, const TrainOptions& trainin
   try {
     const Dataset test = splits.open("test", {});
     print_notes(test.notes());
+    const int64_t usual =
+        test.targets() == Targets::none ? EvaluateOptions().batch_size : kBatchSizeOfPairs;
     result = evaluate(model, readable_part(test, {}, print_note),
-                      {training.batch_size.value_or(EvaluateOptions().batch_size), training.loss,
+                      {training.batch_size.value_or(usual), training.loss,
                        /*confusion=*/false});
   } catch (const Error& error) {
     print_note(fmt::format("not tested: {}", error.what()));
@@ -179,6 +185,7 @@ void train_command(const CommandOptions& options, TrainOptions training) {
   training.seed = options.subject.seed;
   training.augmentation = options.input.options.augmentation;
   training.on_note = print_note;
+  rules.pairs = pairs_for_training(network, training);
 
   const std::string saved = (training.out / "model.safetensors").string();
   Splits splits(options.input, rules);

@@ -21,11 +21,14 @@ struct ModelCard {
   /// Pixels become (value / 255 - mean) / deviation. Each has one number, or one a channel.
   std::vector<float> mean = {0};
   std::vector<float> deviation = {1};
-  /// One for each output of a classifier, or two for a single output, which is the second's. Empty
-  /// for other networks.
+  /// One for each output of a classifier or segmenter, or two for a single output, which is the
+  /// second's. Empty for other networks.
   std::vector<std::string> class_names;
   /// As `DatasetOptions::crop`. Without it, pictures are stretched to `image_size`.
   std::optional<double> crop;
+  /// It learnt from pairs of pictures: its output goes from 0 to 1, and `image_size` is only that
+  /// of the crops that it saw.
+  bool gives_pictures = false;
 
   friend bool operator==(const ModelCard&, const ModelCard&) = default;
 };

@@ -16,6 +16,28 @@ namespace transom {
 /// "train", "test" or "val" for any usual spelling of them; else empty.
 std::string_view standard_split(std::string_view name);
 
+/// What each image is paired with, in place of a label.
+enum class Targets : uint8_t { none, masks, pictures };
+
+/// In a mask, a pixel that counts for no class.
+constexpr uint16_t kIgnoredPixel = 0xFFFF;
+
+/// What pairs must suit in a network that gives an image.
+struct PairOptions {
+  /// Of its output. Target pictures get as many, if that is 1 or 3.
+  int64_t channels = 0;
+  /// It takes heights and widths that are multiples of this.
+  int64_t size_step = 1;
+  /// It could be an autoencoder, so folders that are not plainly pairs are just pictures.
+  bool may_reconstruct = false;
+};
+
+struct Pair {
+  Tensor image;
+  /// A picture, or a mask: height x width x 1 of uint16, with a class for each pixel.
+  Tensor target;
+};
+
 struct DatasetOptions {
   /// "train", "test" or "val".
   std::string split = "train";
@@ -26,6 +48,9 @@ struct DatasetOptions {
   std::optional<double> crop;
   /// Keep the pictures that a table of labels leaves out, with the label -1: for predicting.
   bool keep_unlabelled = false;
+  /// Look for folders such as images/ and masks/ first. Pairs get a size even without `resize`, and
+  /// `crop` does not apply. Pairs of pictures are cut to that size, not shrunk.
+  std::optional<PairOptions> pairs;
 };
 
 struct DatasetSurvey;
@@ -46,6 +71,11 @@ class Dataset {
   /// number for each image, or none at all. Classes without names are called by their numbers.
   explicit Dataset(const Tensor& images, std::vector<int64_t> labels = {},
                    std::vector<std::string> class_names = {}, const DatasetOptions& options = {});
+
+  /// Shares images and a target for each, both as above. Masks are read as those in files are.
+  static Dataset of_pairs(const Tensor& images, const Tensor& targets, Targets kind,
+                          const std::vector<std::string>& class_names = {},
+                          const DatasetOptions& options = {});
 
   /// Such as "CIFAR-10".
   const std::string& name() const;
@@ -73,6 +103,14 @@ class Dataset {
   /// An index into `class_names()`, or -1 if there are none.
   int64_t label(int64_t index) const;
 
+  Targets targets() const;
+  /// Of a target. Its sides are a whole multiple of the image's.
+  ImageSize target_size() const;
+  int64_t target_channels() const;
+  /// Of pictures that are larger than `image_size()`, it has the part that the seed chooses, or
+  /// else the middle.
+  Pair pair(int64_t index, std::optional<uint64_t> crop_seed = {}) const;
+
   /// The given images, in that order: for a validation split, say. No pixels are copied.
   Dataset subset(std::vector<int64_t> indices) const;
   /// The same images in grey (1) or RGB (3).
@@ -90,6 +128,7 @@ class Dataset {
 
  private:
   int64_t source_index(int64_t index) const;
+  void choose_size_of_pairs(const DatasetOptions& options);
   void check_size(int64_t source_index, ImageSize size) const;
 
   struct Classes {

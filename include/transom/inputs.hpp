@@ -33,6 +33,8 @@ struct InputRules {
   ModelCard card;
   /// The network takes uint8 and scales it itself, so pictures and shapes give such pixels.
   bool takes_bytes = false;
+  /// For training or evaluating a network that gives an image; see `pairs_for_training`.
+  std::optional<PairOptions> pairs;
   /// With 1, a row of numbers is a signal. With 3, three axes are a volume with one channel.
   int spatial_axes = 2;
 };
@@ -67,6 +69,9 @@ Dataset open_dataset(const std::filesystem::path& path, const std::string& split
 Dataset make_dataset(const Tensor& pixels, std::vector<int64_t> labels,
                      std::vector<std::string> class_names, const InputRules& rules,
                      const PictureOptions& options = {});
+
+Dataset make_dataset(const Pair& batches, Targets kind, const std::vector<std::string>& class_names,
+                     const InputRules& rules, const NoteHandler& on_note = {});
 
 /// Reads every file once, and goes on without those that are bad. It names them to `on_note`, and
 /// tells of pictures that are stretched although `options` do not ask for it.

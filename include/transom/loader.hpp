@@ -22,7 +22,10 @@ struct LoaderOptions {
   /// Pixels from 0 to 1 become (pixel - mean) / deviation. Each has one number, or one a channel.
   std::vector<float> mean = {0};
   std::vector<float> deviation = {1};
+  /// Masks move with their images. Target pictures also change colour with them.
   Augmentation augmentation;
+  /// Cut pairs of pictures at another place each epoch, and not in the middle.
+  bool random_crops = false;
 };
 
 /// Throws, with the right figures, if these were meant for pixels from 0 to 255.
@@ -31,6 +34,9 @@ void check_normalisation(const std::vector<float>& mean, const std::vector<float
 struct Batch {
   Tensor images;  ///< float32, in the loader's layout.
   Tensor labels;  ///< int64, one an image.
+  /// Of pairs. Masks are int64, images x height x width, with -1 where a pixel is ignored. Pictures
+  /// are float32 from 0 to 1, in the loader's layout.
+  Tensor targets;
 };
 
 /// Batches of a data set. A batch depends only on the options, its index and the epoch, so it is

@@ -22,6 +22,13 @@ double cross_entropy(const Tensor& scores, const Tensor& labels, const Tensor& g
 double binary_cross_entropy(const Tensor& scores, const Tensor& targets,
                             const Tensor& gradient = {}, Scores kind = Scores::logits);
 
+/// Cross-entropy plus Dice's loss. `scores` is images x classes x height x width; one channel is
+/// the second of two classes. `masks` is int64, images x height x width, and negative where a pixel
+/// is ignored. Dice's loss is 1 - 2 sum(p t) / sum(p + t) over the batch, averaged over the classes
+/// in its masks. Here `gradient` may have any strides.
+double segmentation_loss(const Tensor& scores, const Tensor& masks, const Tensor& gradient = {},
+                         Scores kind = Scores::logits);
+
 /// The mean is over all elements, as in PyTorch.
 double mean_squared_error(const Tensor& output, const Tensor& target, const Tensor& gradient = {});
 

@@ -17,14 +17,19 @@ namespace transom {
 
 /// A network with a score for each class is a classifier, and one whose output has the shape of its
 /// input is an autoencoder. Mean squared error holds the first to one-hot labels. A single score
-/// tells two classes apart, and its cross-entropy is the binary one.
+/// tells two classes apart, and its cross-entropy is the binary one. Masks are learnt with
+/// cross-entropy, to which Dice's loss is added, and target pictures with mean squared error.
 enum class Loss : uint8_t { cross_entropy, mean_squared_error };
 
 struct Metrics {
   /// The mean over the images, without penalties.
   double loss = 0;
-  /// From 0 to 1; an autoencoder has none.
+  /// From 0 to 1; only a classifier has one.
   std::optional<double> accuracy;
+  /// For masks: the mean of intersection over union, among the classes that occur or are predicted.
+  std::optional<double> iou;
+  /// For target pictures: the mean of their peak signal-to-noise ratios, in decibels.
+  std::optional<double> psnr;
 };
 
 struct StepReport {
@@ -51,9 +56,12 @@ struct EpochReport {
 /// run has finished an epoch; until then nothing is saved.
 enum class ExistingRun : uint8_t { refuse, resume, overwrite };
 
+/// Each pair has a target for every pixel, and takes much memory.
+constexpr int64_t kBatchSizeOfPairs = 8;
+
 struct TrainOptions {
   int64_t epochs = 5;
-  /// 64, or 32 in fine-tuning.
+  /// 64, or 32 in fine-tuning, or `kBatchSizeOfPairs`.
   std::optional<int64_t> batch_size;
   /// Cross-entropy for a classifier, mean squared error for an autoencoder.
   std::optional<Loss> loss;
@@ -114,6 +122,12 @@ struct TrainResult {
 /// was.
 TrainResult train(Model& model, const Dataset& data, const TrainOptions& options = {});
 
+/// What `DatasetOptions::pairs` should be for this network. Nothing unless it gives an image, or if
+/// the run that is resumed is an autoencoder's.
+std::optional<PairOptions> pairs_for_training(const Network& network, const TrainOptions& options);
+/// The same, and nothing for a network that was trained as an autoencoder.
+std::optional<PairOptions> pairs_for_evaluation(const Network& network);
+
 struct EvaluateOptions {
   int64_t batch_size = 64;
   /// As in `TrainOptions`.
@@ -124,12 +138,14 @@ struct EvaluateOptions {
 
 struct Evaluation : Metrics {
   int64_t images = 0;
-  /// Of a classifier, one for each output that is not spare.
+  /// Of a classifier or segmenter, one for each output that is not spare.
   std::vector<std::string> class_names;
   /// int64: row `i`, column `j` counts the images of class `i` that were taken for class `j`.
   Tensor confusion;
   /// As `ClassMatch::note`.
   std::string note;
+  /// For masks, one for each class. A class that neither occurs nor is predicted has none.
+  std::vector<std::optional<double>> class_iou;
 };
 
 /// Pixels are normalised as the card says. Classes get their outputs from `match_classes`.

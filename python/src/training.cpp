@@ -96,7 +96,8 @@ PictureOptions picture_options(const Options& given) {
   return pictures;
 }
 
-/// A path as bytes, or a tuple of pixels, labels and class names.
+/// A path as bytes, or a tuple of pixels, labels and class names. Pairs have their targets in
+/// place of the labels, and a fourth item that says whether those are masks.
 Dataset open_split(nb::handle data, const std::string& split, const InputRules& rules,
                    const NoteHandler& on_note) {
   if (nb::isinstance<nb::bytes>(data)) {
@@ -105,6 +106,15 @@ Dataset open_split(nb::handle data, const std::string& split, const InputRules& 
     return open_dataset(path, split, rules, {}, on_note);
   }
   const nb::object pixels = data[0];
+  if (nb::len(data) == 4) {
+    const nb::object targets = data[1];
+    const Pair batches{Arrays("train", {{"images", pixels}}).copy(0),
+                       Arrays("train", {{"targets", targets}}).copy(0)};
+    const Targets kind = nb::cast<bool>(data[3]) ? Targets::masks : Targets::pictures;
+    const auto names = nb::cast<std::vector<std::string>>(data[2]);
+    const Unlocked unlocked;
+    return make_dataset(batches, kind, names, rules, on_note);
+  }
   return make_dataset(Arrays("train", {{"images", pixels}}).copy(0),
                       nb::cast<std::vector<int64_t>>(data[1]),
                       nb::cast<std::vector<std::string>>(data[2]), rules);
@@ -148,17 +158,20 @@ class Listener {
   std::exception_ptr raised_;
 };
 
+/// As `_training.py` takes them.
+std::vector<std::optional<double>> figures_of(const std::optional<Metrics>& metrics) {
+  if (!metrics) return std::vector<std::optional<double>>(4);
+  return {metrics->loss, metrics->accuracy, metrics->iou, metrics->psnr};
+}
+
 void listen(TrainOptions& options, Listener& listener) {
   options.on_note = [&](const std::string& note) { listener.note(note); };
   options.on_step = [&](const StepReport& step) {
-    return listener.tell("step", step.epoch, step.batch, step.batches, step.training.loss,
-                         step.training.accuracy);
+    return listener.tell("step", step.epoch, step.batch, step.batches, figures_of(step.training));
   };
   options.on_epoch = [&](const EpochReport& report) {
-    const std::optional<Metrics>& validation = report.validation;
-    listener.tell("epoch", report.epoch, report.training.loss, report.training.accuracy,
-                  validation ? std::optional(validation->loss) : std::nullopt,
-                  validation ? validation->accuracy : std::nullopt, report.seconds);
+    listener.tell("epoch", report.epoch, figures_of(report.training), figures_of(report.validation),
+                  report.seconds);
   };
 }
 
@@ -180,8 +193,13 @@ Network train_network(const Network& network, nb::handle data, nb::handle valida
   if (given.has("labels")) model.card.class_names = given.get<std::vector<std::string>>("labels");
   InputRules rules = input_rules(network);
   rules.card = model.card = amended(model.card, pictures);
+  {
+    const Unlocked unlocked;
+    rules.pairs = pairs_for_training(network, options);
+  }
   const Dataset images = open_split(data, "train", rules, options.on_note);
   if (images.split() == "test") throw Error("train: the data is a test split: name the folder");
+  if (images.targets() == Targets::none) rules.pairs.reset();
   rules.card.image_size = images.image_size();
   rules.card.channels = images.channels();
   if (!validation_data.is_none() || has_split(images, "val")) {

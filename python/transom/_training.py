@@ -12,16 +12,24 @@ from transom._loader import core
 from transom._networks import AnyModel, Model, StrPath, _encode, _state_dict, open_network
 from transom._types import Array
 
-# A data set's path, images and their labels, or images alone.
+# A data set's path, images and their labels, masks or target pictures, or images alone.
 Data: TypeAlias = StrPath | tuple[Array, Array] | Array
-_Split: TypeAlias = bytes | tuple[Array, list[int], list[str]]
+_Split: TypeAlias = (
+    bytes | tuple[Array, list[int], list[str]] | tuple[Array, Array, list[str], bool]
+)
+# The loss, accuracy, IoU and PSNR, or None for each that a task does not have.
+_Figures: TypeAlias = Sequence[Any]
 _SECONDS_BETWEEN_REPORTS = 10
 # As many as the library allows.
 _MAX_CLASSES = 1_000_000
+_IGNORED_PIXEL = 255
+# Grey bytes that stay below this, but for 255, are class numbers and no picture.
+_USUAL_MASK_CLASSES = 64
 
 
 class Epoch(NamedTuple):
-    """The means over one epoch. Accuracies go from 0 to 1, and an autoencoder has none."""
+    """The means over one epoch. A classifier has accuracies and a segmenter mean IoUs, all from 0
+    to 1. A network that learns target pictures has PSNRs, in decibels."""
 
     epoch: int
     loss: float
@@ -29,9 +37,18 @@ class Epoch(NamedTuple):
     val_loss: float | None
     val_accuracy: float | None
     seconds: float
+    iou: float | None = None
+    val_iou: float | None = None
+    psnr: float | None = None
+    val_psnr: float | None = None
 
 
-def _in_words(loss: float, accuracy: float | None) -> str:
+def _in_words(figures: _Figures) -> str:
+    loss, accuracy, iou, psnr = figures
+    if iou is not None:
+        return f"loss {loss:.4f}, mean IoU {iou:.2%}"
+    if psnr is not None:
+        return f"loss {loss:.6f}, PSNR {psnr:.2f} dB"
     return f"loss {loss:.4f}" + ("" if accuracy is None else f", accuracy {accuracy:.2%}")
 
 
@@ -51,7 +68,7 @@ class _Listener:
     def note(self, text: bytes) -> None:
         self._say(text.decode(errors="replace"))
 
-    def step(self, epoch: int, batch: int, count: int, loss: float, accuracy: float | None) -> None:
+    def step(self, epoch: int, batch: int, count: int, figures: _Figures) -> None:
         now = time.monotonic()
         if self._steps == 0:
             self._start = self._reported = now
@@ -60,16 +77,20 @@ class _Listener:
             left = (now - self._start) / self._steps * ((self._epochs - epoch + 1) * count - batch)
             self._say(
                 f"epoch {epoch}/{self._epochs}, batch {batch}/{count}: "
-                f"{_in_words(loss, accuracy)}, {left:.0f} s left"
+                f"{_in_words(figures)}, {left:.0f} s left"
             )
         self._steps += 1
 
-    def epoch(self, *fields: Any) -> None:
-        done = Epoch(*fields)
+    def epoch(self, epoch: int, training: _Figures, validation: _Figures, seconds: float) -> None:
+        loss, accuracy, iou, psnr = training
+        val_loss, val_accuracy, val_iou, val_psnr = validation
+        done = Epoch(
+            epoch, loss, accuracy, val_loss, val_accuracy, seconds, iou, val_iou, psnr, val_psnr
+        )
         self.history.append(done)
-        text = f"epoch {done.epoch}/{self._epochs}: {_in_words(done.loss, done.accuracy)}"
+        text = f"epoch {done.epoch}/{self._epochs}: {_in_words(training)}"
         if done.val_loss is not None:
-            text += f"; validation {_in_words(done.val_loss, done.val_accuracy)}"
+            text += f"; validation {_in_words(validation)}"
         self._say(f"{text} ({done.seconds:.2f} s)")
         if self._on_epoch is not None:
             self._on_epoch(done)
@@ -113,13 +134,66 @@ def _classes(labels: Array, names: Sequence[str] | None) -> tuple[list[int], lis
     return given.astype(np.int64).tolist(), list(names or ())
 
 
-def _split(data: Data, class_names: Sequence[str] | None) -> _Split:
+def _are_masks(targets: Array) -> bool:
+    import numpy as np
+
+    if targets.dtype.kind == "f":
+        is_colour = targets.ndim == 4 and 3 in (targets.shape[1], targets.shape[3])
+        is_whole = all((target % 1 == 0).all() for target in targets)
+        return is_whole and (not is_colour or _class_axis(targets) is not None)
+    if targets.dtype not in (np.uint8, np.uint16) or _class_axis(targets) is not None:
+        return True
+    is_grey = targets.ndim == 3 or 1 in (targets.shape[1], targets.shape[3])
+    return is_grey and all(
+        ((target < _USUAL_MASK_CLASSES) | (target == _IGNORED_PIXEL)).all() for target in targets
+    )
+
+
+def _class_axis(masks: Array) -> int | None:
+    """The axis along which they are one-hot, if there is one."""
+    for axis in (3, 1) if masks.ndim == 4 else ():
+        if masks.shape[axis] > 1 and all(
+            (mask.max(axis - 1) == 1).all() and ((mask != 0).sum(axis - 1) == 1).all()
+            for mask in masks
+        ):
+            return axis
+    return None
+
+
+def _mask_pixels(masks: Array) -> Array:
+    """As a file would hold them. A negative number is ignored, as PyTorch's -100 is."""
+    import numpy as np
+
+    if (axis := _class_axis(masks)) is not None:
+        masks = masks.argmax(axis)
+    if masks.dtype not in (np.uint8, np.uint16):
+        if (
+            masks.dtype.kind == "f"
+            and (masks % 1 != 0).any()
+            or masks.size
+            and masks.max() >= 2**16
+        ):
+            raise ValueError("train: masks must hold whole numbers below 65536")
+        ignored = masks < 0
+        masks = masks.astype(np.uint16)
+        masks[ignored] = _IGNORED_PIXEL
+    return _pixels(masks)
+
+
+def _split(data: Data, class_names: Sequence[str] | None, loss: str | None) -> _Split:
+    import numpy as np
+
     if isinstance(data, str | os.PathLike):
         if class_names is not None:
             raise TypeError("train: class_names is for arrays; a data set names its own classes")
         return _encode(data)
     if isinstance(data, tuple | list) and len(data) == 2:
-        return _pixels(data[0]), *_classes(data[1], class_names)
+        targets = np.asarray(data[1])
+        if targets.ndim not in (3, 4):
+            return _pixels(data[0]), *_classes(targets, class_names)
+        are_masks = loss != "mse" and bool(loss or class_names or _are_masks(targets))
+        pixels = _mask_pixels(targets) if are_masks else _pixels(targets)
+        return _pixels(data[0]), pixels, list(class_names or ()), are_masks
     return _pixels(data), [], []
 
 
@@ -189,8 +263,10 @@ def train(
     """Trains a copy of a model, and returns it with the epochs that this call finished.
 
     `model` is whatever `load` takes or returns, or the text of a .net file. `data` is a data set's
-    path, `(images, labels)`, or images alone for an autoencoder. Images are uint8, uint16 or floats
-    from 0 to 1. Labels are numbers, which `class_names` may name, one-hot rows or names. `labels`
+    path, `(images, labels)`, `(images, masks)`, `(images, target_pictures)`, or images alone for an
+    autoencoder. Images are uint8, uint16 or floats from 0 to 1. The targets' values tell masks from
+    pictures, unless `loss` is "cross-entropy" or "mse".
+    Labels are numbers, which `class_names` may name, one-hot rows or names. `labels`
     names the outputs of the model as it is given. The other options are the flags of
     `transom train`. Nothing is written without `out`. Ctrl-C saves the run there, and raises
     `KeyboardInterrupt`.
@@ -210,8 +286,11 @@ def train(
         "std": _per_channel(std),
         "labels": None if labels is None else [str(name) for name in labels],
     }
-    images = _split(data, class_names)
-    held_out = None if validation_data is None else _split(validation_data, class_names)
+    images = _split(data, class_names, loss)
+    if not isinstance(images, bytes) and len(images) == 4:
+        # The validation targets are of the same kind, whatever they look like.
+        loss = "cross-entropy" if images[3] else "mse"
+    held_out = None if validation_data is None else _split(validation_data, class_names, loss)
     listener = _Listener(epochs, verbose, on_epoch)
     network, notes = _open(model, weights, images, resize, (seed, exact, threads))
     for note in notes:

@@ -38,6 +38,8 @@ void describe(const Dataset& data, const NoteHandler& on_note) {
   if (!classes.empty() && !data.file_name(0).empty())
     on_note("classes: " + excerpt_list(classes, kMaxListedClasses));
   for (const std::string& note : data.notes()) on_note(note);
+  if (data.targets() == Targets::pictures)
+    on_note("larger pictures are cut to that size: at random in training, else in the middle");
 }
 
 Dataset open_with(const std::filesystem::path& path, const DatasetOptions& wanted,
@@ -69,6 +71,15 @@ Dataset open_dataset(const std::filesystem::path& path, const std::string& split
   DatasetOptions wanted = dataset_options(rules, options);
   wanted.split = split;
   return open_with(path, wanted, rules, options, on_note);
+}
+
+Dataset make_dataset(const Pair& batches, Targets kind, const std::vector<std::string>& class_names,
+                     const InputRules& rules, const NoteHandler& on_note) {
+  Dataset data = with_channels_for(Dataset::of_pairs(batches.image, batches.target, kind,
+                                                     class_names, dataset_options(rules, {})),
+                                   rules, {});
+  describe(data, on_note);
+  return data;
 }
 
 InputBatches::InputBatches(const std::string& argument, const InputRules& rules,

@@ -91,14 +91,14 @@ class Matcher {
         classes_(data.class_names()),
         names_(std::move(names)),
         trains_(purpose == MatchPurpose::training),
-        has_images_(classes_.size()) {
+        has_images_(classes_.size(), data.targets() == Targets::masks) {
     // A name that is missing would shift all those after it.
     if (std::ssize(names_) > outputs || (std::ssize(names_) < outputs && !is_numbering(names_))) {
       fail("there are {} class names, but the network has {} outputs", names_.size(), outputs);
     }
     is_unnamed_ = names_.empty();
     names_.resize(outputs);
-    for (int64_t image = 0; image < data.size(); ++image) {
+    for (int64_t image = 0; image < data.size() && data.targets() == Targets::none; ++image) {
       if (data.label(image) < 0) fail("{} has no label", strings::printable(data.file_name(image)));
       has_images_[data.label(image)] = true;
     }

@@ -65,7 +65,9 @@ DatasetOptions dataset_options(const InputRules& rules, const PictureOptions& op
         "`mean` and `deviation` do not apply: the network takes uint8 pixels, and scales them "
         "itself");
   const ModelCard card = amended(rules.card, options);
-  return {.resize = card.image_size, .crop = card.image_size ? card.crop : std::nullopt};
+  return {.resize = card.image_size,
+          .crop = card.image_size ? card.crop : std::nullopt,
+          .pairs = rules.pairs};
 }
 
 Dataset with_channels_for(const Dataset& data, const InputRules& rules,

@@ -50,14 +50,12 @@ Tensor turn_upright(const Tensor& stored, int orientation) {
 }
 
 /// A drawing in one ink on a transparent ground has all of its content in the alpha channel.
-/// Lossy formats let the ink vary by a few levels.
 template <class T>
-bool varies_only_in_alpha(std::span<const T> values, int channels) {
-  constexpr int kTolerance = std::numeric_limits<T>::max() / 32;
+bool varies_only_in_alpha(std::span<const T> values, int channels, int tolerance) {
   bool alpha_varies = false;
   for (size_t pixel = 0; pixel < values.size(); pixel += channels) {
     for (int channel = 0; channel + 1 < channels; ++channel) {
-      if (std::abs(values[pixel + channel] - values[channel]) > kTolerance) return false;
+      if (std::abs(values[pixel + channel] - values[channel]) > tolerance) return false;
     }
     alpha_varies = alpha_varies || values[pixel + channels - 1] != values[channels - 1];
   }
@@ -65,14 +63,16 @@ bool varies_only_in_alpha(std::span<const T> values, int channels) {
 }
 
 /// Drops the alpha, as torchvision does, unless nothing would be left: then the picture is laid on
-/// white, or on black if its ink is white.
+/// white, or on black if its ink is white. Of such a mask, the alpha alone is kept.
 template <class T>
-Tensor without_alpha(const Tensor& stored) {
+Tensor without_alpha(const Tensor& stored, bool is_mask) {
   constexpr int64_t kWhite = std::numeric_limits<T>::max();
   const int channels = stored.shape()[2];
   if (channels % 2 == 1) return stored;
   const std::span values(stored.data<T>(), stored.elements());
-  if (varies_only_in_alpha<T>(values, channels)) {
+  // Lossy formats let the ink vary by a few levels. In a mask, those would be classes.
+  if (varies_only_in_alpha<T>(values, channels, is_mask ? 0 : kWhite / 32)) {
+    if (is_mask) return stored.slice(2, channels - 1, channels).contiguous();
     const bool has_white_ink =
         *std::min_element(&values[0], &values[channels - 1]) > kWhite * 7 / 8;
     const int64_t ground = has_white_ink ? 0 : kWhite;
@@ -86,17 +86,10 @@ Tensor without_alpha(const Tensor& stored) {
   return stored.slice(2, 0, channels - 1).contiguous();
 }
 
-template <class T>
-Tensor as_shown(const StoredPicture& stored) {
-  const Tensor pixels = without_alpha<T>(stored.pixels);
-  const int orientation = stored.exif.empty() ? stored.orientation : orientation_of(stored.exif);
-  return orientation == 1 ? pixels : turn_upright<T>(pixels, orientation);
-}
-
-StoredPicture decode_stored(std::string_view bytes) {
+StoredPicture decode_stored(std::string_view bytes, bool is_mask) {
   // clang-format off
   switch (format_of(bytes)) {
-    case Format::png:  return decode_png(bytes);
+    case Format::png:  return decode_png(bytes, /*keeps_indices=*/is_mask);
     case Format::jpeg: return decode_jpeg(bytes);
     case Format::gif:  return decode_gif(bytes);
     case Format::webp: return decode_webp(bytes);
@@ -110,11 +103,25 @@ StoredPicture decode_stored(std::string_view bytes) {
 
 }  // namespace
 
-Tensor decode_image(std::string_view bytes) {
+StoredPicture decode_unturned(std::string_view bytes, bool is_mask) {
   if (bytes.empty()) fail("the file is empty");
-  const StoredPicture stored = decode_stored(bytes);
-  return stored.pixels.dtype() == DType::uint8 ? as_shown<uint8_t>(stored)
-                                               : as_shown<uint16_t>(stored);
+  StoredPicture stored = decode_stored(bytes, is_mask);
+  stored.pixels = stored.pixels.dtype() == DType::uint8
+                      ? without_alpha<uint8_t>(stored.pixels, is_mask)
+                      : without_alpha<uint16_t>(stored.pixels, is_mask);
+  if (!stored.exif.empty()) stored.orientation = orientation_of(stored.exif);
+  return stored;
+}
+
+Tensor turned_upright(const Tensor& pixels, int orientation) {
+  if (orientation == 1) return pixels;
+  return pixels.dtype() == DType::uint8 ? turn_upright<uint8_t>(pixels, orientation)
+                                        : turn_upright<uint16_t>(pixels, orientation);
+}
+
+Tensor decode_image(std::string_view bytes) {
+  const StoredPicture stored = decode_unturned(bytes);
+  return turned_upright(stored.pixels, stored.orientation);
 }
 
 Tensor read_image(const std::filesystem::path& path) {

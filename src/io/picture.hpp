@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "tensor/image_view.hpp"
 #include "transom/image.hpp"
@@ -43,9 +44,16 @@ struct StoredPicture {
   std::string exif;
   /// EXIF's code, for a format that holds it outside such a block.
   int orientation = 1;
+  /// Not empty if the pixels are one channel of indices into it.
+  std::vector<Colour> palette;
 };
 
-StoredPicture decode_png(std::string_view bytes);
+/// A file's pixels without alpha, not yet turned upright, and with `orientation` taken from EXIF.
+/// A mask keeps the indices of a PNG's palette, and is its alpha if it has nothing else.
+StoredPicture decode_unturned(std::string_view bytes, bool is_mask = false);
+Tensor turned_upright(const Tensor& pixels, int orientation);
+
+StoredPicture decode_png(std::string_view bytes, bool keeps_indices = false);
 StoredPicture decode_jpeg(std::string_view bytes);
 StoredPicture decode_gif(std::string_view bytes);
 StoredPicture decode_webp(std::string_view bytes);

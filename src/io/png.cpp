@@ -63,12 +63,14 @@ png_bytep row_of(const Tensor& picture, int64_t row) {
 
 }  // namespace
 
-StoredPicture decode_png(std::string_view bytes) {
+StoredPicture decode_png(std::string_view bytes, bool keeps_indices) {
   Png file;
   std::string_view rest = bytes;
   Shape shape;
   DType dtype = DType::uint8;
   int64_t stored_row_bytes = 0;
+  png_colorp entries = nullptr;
+  int entry_count = 0;
   file.run([&](png_structp png, png_infop info) {
     png_set_read_fn(png, &rest, take_bytes);
     // Texts and profiles are not used, and each of a thousand small ones may unpack to 8 MB.
@@ -83,16 +85,22 @@ StoredPicture decode_png(std::string_view bytes) {
     shape = {png_get_image_height(png, info), png_get_image_width(png, info),
              (colour ? 3 : 1) + (alpha ? 1 : 0)};
     if (png_get_bit_depth(png, info) == 16) dtype = DType::uint16;
+    if (keeps_indices && png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE &&
+        png_get_PLTE(png, info, &entries, &entry_count) != 0 && entry_count > 0)
+      shape[2] = 1;
     stored_row_bytes = static_cast<int64_t>(png_get_rowbytes(png, info));
   });
   check_picture_size(shape[0], shape[1]);
   check_can_hold(bytes, shape[0] * stored_row_bytes / kMaxDeflateRatio, {shape[0], shape[1]});
 
+  std::vector<Colour> palette;
+  for (const png_color& entry : std::span(entries, entry_count))
+    palette.push_back({entry.red, entry.green, entry.blue});
   const Tensor pixels = Tensor::empty(shape, dtype);
   png_bytep exif = nullptr;
   png_uint_32 exif_bytes = 0;
   file.run([&](png_structp png, png_infop info) {
-    png_set_expand(png);
+    palette.empty() ? png_set_expand(png) : png_set_packing(png);
     png_set_swap(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
@@ -103,7 +111,7 @@ StoredPicture decode_png(std::string_view bytes) {
     png_read_end(png, info);
     png_get_eXIf_1(png, info, &exif_bytes, &exif);
   });
-  return {pixels, std::string(exif, exif + exif_bytes)};
+  return {.pixels = pixels, .exif = std::string(exif, exif + exif_bytes), .palette = palette};
 }
 
 }  // namespace transom

@@ -59,6 +59,7 @@ ModelCard parse_card(const std::string& text) {
       card.crop = json["crop"].get<double>();
       if (!(card.crop > 0 && card.crop <= 1)) refuse_card("crop must be above 0 and at most 1");
     }
+    card.gives_pictures = json.value("gives_pictures", false);
     return card;
   } catch (const Json::exception& error) {
     refuse_card(strings::printable(fmt::format("{:.200}", error.what())));
@@ -126,6 +127,7 @@ NamedTensors network::checkpoint_without_weights(const Definition& network, cons
     json["width"] = card.image_size->width;
   }
   if (card.crop) json["crop"] = *card.crop;
+  if (card.gives_pictures) json["gives_pictures"] = true;
   NamedTensors named;
   named.metadata = {{"format", "pt"},
                     {kVersionKey, std::string(kVersion)},

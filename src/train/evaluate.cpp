@@ -1,7 +1,7 @@
 #include "inputs/pictures.hpp"
 #include "io/class_names.hpp"
 #include "runtime/fail.hpp"
-#include "train/objective.hpp"
+#include "train/pair_objectives.hpp"
 #include "transom/classes.hpp"
 #include "transom/train.hpp"
 
@@ -34,7 +34,8 @@ Evaluation evaluate_batches(training::Objective& objective, const Dataset& data,
       if (!name.empty()) result.class_names.emplace_back(split_class_name(name).words);
     }
     const int64_t classes = std::ssize(result.class_names);
-    if (options.confusion) result.confusion = Tensor::zeros({classes, classes}, DType::int64);
+    if (options.confusion && data.targets() == Targets::none)
+      result.confusion = Tensor::zeros({classes, classes}, DType::int64);
   }
 
   const Loader loader(match.data, settings);
@@ -49,6 +50,7 @@ Evaluation evaluate_batches(training::Objective& objective, const Dataset& data,
   }
   static_cast<Metrics&>(result) = objective.metrics(tally);
   result.images = tally.images;
+  result.class_iou = training::class_iou(tally);
   return result;
 }
 
@@ -56,8 +58,8 @@ Evaluation evaluate_batches(training::Objective& objective, const Dataset& data,
 
 Evaluation evaluate(Model& model, const Dataset& data, const EvaluateOptions& options) {
   const Shape input = first_batch_shape(data, options, model.layout());
-  const auto objective =
-      training::make_objective(input, model.make_parameters(input), data, options.loss);
+  const auto objective = training::make_objective(input, model.make_parameters(input),
+                                                  model.layout(), data, options.loss);
   const training::OutputFor preferred(*objective, model);
   return evaluate_batches(
       *objective, data, model.card, model.layout(), options,
@@ -76,8 +78,8 @@ Evaluation evaluate(const Network& network, const ModelCard& card, const Dataset
     return takes_bytes ? images.to(DType::uint8) : images;
   };
   const Shape input = first_batch_shape(data, options, network.layout());
-  const auto objective =
-      training::make_objective(input, network.output_shape(input), data, options.loss);
+  const auto objective = training::make_objective(input, network.output_shape(input),
+                                                  network.layout(), data, options.loss);
   return evaluate_batches(
       *objective, data, takes_bytes ? with_byte_pixels(card) : card, network.layout(), options,
       [&](const Tensor& images) {

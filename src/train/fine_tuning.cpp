@@ -53,6 +53,25 @@ bool replace_head_if_needed(Model& model, const Objective& objective, const Data
   return true;
 }
 
+/// Pairs say how many channels the last layer needs, even in a network that has no weights yet.
+/// Returns whether it got others.
+bool fit_head_to_pairs(Model& model, const Objective& objective, const Dataset& data,
+                       const Shape& output, const TrainOptions& options) {
+  const bool has_masks = data.targets() == Targets::masks;
+  if (has_masks && model.has_weights())
+    return replace_head_if_needed(model, objective, data, options);
+  const int64_t channels =
+      has_masks ? objective.outputs_for(std::ssize(data.class_names())) : data.target_channels();
+  if (output[model.layout() == Layout::nchw ? 1 : 3] == channels) return false;
+  if (model.final_activation() == FinalActivation::sigmoid) objective.check_classes(data);
+  const std::string layer = model.replace_head(channels);
+  model.card.class_names.clear();
+  tell(options,
+       fmt::format("the last layer, {}, is replaced by one with {}, to suit the {}", excerpt(layer),
+                   count_in_words(channels, "channel"), has_masks ? "masks" : "targets"));
+  return true;
+}
+
 void choose_settings(const Model& model, bool has_new_head, bool fine_tunes,
                      TrainOptions& options) {
   options.batch_size = options.batch_size.value_or(fine_tunes ? kFineTuningBatchSize : kBatchSize);
@@ -87,14 +106,18 @@ void choose_settings(const Model& model, bool has_new_head, bool fine_tunes,
 }  // namespace
 
 Adaptation adapt(Model& model, const Dataset& data, TrainOptions options, const Settings& resumed) {
+  const bool has_pairs = data.targets() != Targets::none;
+  if (has_pairs) options.batch_size = options.batch_size.value_or(kBatchSizeOfPairs);
   const Shape input = batch_shape(
       data, std::min(options.batch_size.value_or(kBatchSize), data.size()), model.layout());
   const auto current_objective = [&] {
-    return make_objective(input, model.make_parameters(input), data, options.loss);
+    return make_objective(input, model.make_parameters(input), model.layout(), data, options.loss);
   };
   std::unique_ptr<Objective> objective = current_objective();
   const bool may_adapt = resumed.empty() || records_fine_tuning(resumed);
-  const bool is_replaced = may_adapt && replace_head_if_needed(model, *objective, data, options);
+  const bool is_replaced =
+      has_pairs ? fit_head_to_pairs(model, *objective, data, model.make_parameters(input), options)
+                : may_adapt && replace_head_if_needed(model, *objective, data, options);
   if (is_replaced) objective = current_objective();
   objective->check_classes(data);
   if (!options.freeze.empty()) model.freeze(options.freeze);
@@ -104,7 +127,7 @@ Adaptation adapt(Model& model, const Dataset& data, TrainOptions options, const 
          std::ranges::any_of(model.variables(), &Variable::frozen) ? ", as all are frozen" : "");
   }
   // A run may be resumed from its own checkpoint, which has the new head already.
-  const bool has_new_head = is_replaced || began_with_new_head(resumed);
+  const bool has_new_head = (is_replaced && model.has_weights()) || began_with_new_head(resumed);
   const bool fine_tunes = has_new_head || (may_adapt && is_pretrained_export(model) &&
                                            !options.optimizer.learning_rate);
   choose_settings(model, has_new_head, fine_tunes, options);

@@ -45,6 +45,11 @@ void follow_head(onnx::Model& model, onnx::NodeProto& node, size_t first_input, 
       std::vector<int64_t> sizes = old.to_vector<int64_t>();
       std::replace(sizes.begin(), sizes.end(), before, outputs);
       onnx::set_input(model, node, i, Tensor::from(old.shape(), sizes));
+    } else if (node.op == "Resize") {
+      if (old.dtype() != DType::int64 || old.elements() != 4) continue;
+      std::vector<int64_t> sizes = old.to_vector<int64_t>();
+      sizes[1] = outputs;
+      onnx::set_input(model, node, i, Tensor::from(old.shape(), sizes));
     } else if (old.dtype() == DType::float32 && old.rank() > 0 && old.elements() == before) {
       Shape shape = old.shape();
       shape[static_cast<int>(std::max_element(shape.begin(), shape.end()) - shape.begin())] =
@@ -57,20 +62,25 @@ void follow_head(onnx::Model& model, onnx::NodeProto& node, size_t first_input, 
 }
 
 network::Definition with_new_node(const network::Definition& network, size_t head,
-                                  const Shape& weights, int64_t outputs, uint64_t seed) {
+                                  const Shape& weights, bool gives_image, int64_t outputs,
+                                  uint64_t seed) {
   onnx::Model model = onnx::model_of(network);
   onnx::NodeProto& layer = model.nodes[head];
-  // A larger window belongs to the body of a model that gives features.
-  const bool is_pointwise = layer.op == "Conv" && layer.integer("group", 1) == 1 &&
-                            weights.elements() == weights[0] * weights[1];
-  if (!is_pointwise && !(call::is_among(layer.op, "Gemm MatMul") && weights.rank() == 2)) {
-    refuse_head(network.origin(head),
-                "it is no dense layer or 1x1 convolution. Export the model with its classifier");
+  // In a model that gives no image, a larger window belongs to a body that gives features.
+  const bool is_convolution = layer.op == "Conv" && layer.integer("group", 1) == 1 &&
+                              (gives_image || weights.elements() == weights[0] * weights[1]);
+  if (!is_convolution && !(call::is_among(layer.op, "Gemm MatMul") && weights.rank() == 2)) {
+    refuse_head(
+        network.origin(head),
+        gives_image
+            ? "it is no plain convolution"
+            : "it is no dense layer or 1x1 convolution. Export the model with its classifier");
   }
   onnx::untie_weights(model);
-  const int axis = is_pointwise || layer.integer("transB", 0) != 0 ? 0 : 1;
+  const int axis = is_convolution || layer.integer("transB", 0) != 0 ? 0 : 1;
   // PyTorch's initialiser. The bias starts from 0.
-  const double bound = 1 / std::sqrt(static_cast<double>(weights[1 - axis]));
+  const double bound =
+      1 / std::sqrt(static_cast<double>(weights.elements()) / static_cast<double>(weights[axis]));
   Parameter drawn{.shape = weights, .low = -bound, .high = bound};
   drawn.shape[axis] = outputs;
   onnx::set_input(model, layer, 1, network::initial_values(drawn, "head", seed));
@@ -91,7 +101,10 @@ network::Definition with_new_head(const network::Definition& network, const grap
   if (head == nullptr)
     fail("the data needs other outputs, but the network has no layer with weights to replace");
   if (!network.holds_weights()) return with_new_call(network, head->origin, outputs);
-  return with_new_node(network, head->origin, lowered.values[head->inputs[1]].shape, outputs, seed);
+  const Shape& output = lowered.values[lowered.outputs[0]].shape;
+  const bool gives_image = output.rank() == 4 && output[2] > 1;
+  return with_new_node(network, head->origin, lowered.values[head->inputs[1]].shape, gives_image,
+                       outputs, seed);
 }
 
 }  // namespace transom::training

@@ -4,6 +4,7 @@
 
 #include "geometry/layout.hpp"
 #include "io/messages.hpp"
+#include "train/pair_objectives.hpp"
 
 namespace transom::training {
 namespace {
@@ -126,8 +127,10 @@ double Objective::score(const Scoring& scoring, Tally& tally) {
   return loss;
 }
 
-std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& output,
+std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& output, Layout layout,
                                           const Dataset& data, std::optional<Loss> given) {
+  if (data.targets() != Targets::none)
+    return make_pair_objective(input, output, layout, data, given);
   const bool reconstructs = output == input;
   const Loss loss = given.value_or(reconstructs ? Loss::mean_squared_error : Loss::cross_entropy);
   if (reconstructs && loss == Loss::mean_squared_error) return std::make_unique<Reconstruction>();
@@ -139,10 +142,11 @@ std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& outpu
   if (!has_batch || outputs * output[0] != output.elements()) {
     fail(
         "the network turns {} into {}, which is neither a score for each class{}: end it with "
-        "Flatten() and Linear({})",
+        "Flatten() and Linear({}){}",
         to_string(input), to_string(output),
         reconstructs ? " nor fit for cross-entropy" : " nor the input's shape",
-        std::max<int64_t>(std::ssize(data.class_names()), 2));
+        std::max<int64_t>(std::ssize(data.class_names()), 2),
+        output.rank() == 4 ? ", or give it pairs in folders such as images/ and masks/" : "");
   }
   if (outputs == 1) return std::make_unique<BinaryClassification>(loss);
   return std::make_unique<Classification>(loss, outputs);

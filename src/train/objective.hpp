@@ -17,6 +17,9 @@ struct Tally {
   double loss = 0;
   int64_t correct = 0;
   int64_t images = 0;
+  /// For masks, two counts a class: the pixels in both the masks and the results, and in either.
+  std::vector<int64_t> overlaps;
+  double psnr = 0;
 };
 
 /// A network's output for one batch, and what is to be made of it.
@@ -60,8 +63,9 @@ class Objective {
   Loss loss_;
 };
 
-/// Throws unless the shapes are those of a classifier or of an autoencoder.
-std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& output,
+/// Throws unless the shapes are those of a classifier or of an autoencoder, or suit the data's
+/// targets.
+std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& output, Layout layout,
                                           const Dataset& data, std::optional<Loss> loss);
 
 /// While it lives, the model gives its output as the objective prefers it.

@@ -43,6 +43,10 @@ Dataset by_position(const Dataset& data, int64_t outputs) {
 /// Nothing, with a note, if the data's own validation images cannot judge this network.
 std::optional<Dataset> own_validation(const Dataset& all, int64_t outputs,
                                       const TrainOptions& options) {
+  if (options.validation_data && options.validation_data->targets() != all.targets()) {
+    tell(options.on_note, "the validation split is not used, as its targets are of another kind");
+    return std::nullopt;
+  }
   if (!options.validation_data || outputs == 0) return options.validation_data;
   try {
     const ClassMatch match = match_classes(*options.validation_data, all.class_names(), outputs,

@@ -25,6 +25,9 @@ constexpr const char* kBodyRateKey = "body learning rate";
 constexpr const char* kHeadKey = "last layer";
 constexpr const char* kFrozenKey = "frozen weights";
 constexpr const char* kCropKey = "crop";
+constexpr const char* kTargetsKey = "targets";
+constexpr const char* kOverlapsKey = "progress/overlaps";
+constexpr const char* kPsnrKey = "progress/psnr";
 constexpr const char* kCountsKey = "progress/counts";
 constexpr const char* kLossesKey = "progress/losses";
 
@@ -40,7 +43,9 @@ std::string describe(const Dataset& data) {
   for (int64_t i = 0; i < data.size(); ++i) hash = random_bits(hash, data.label(i));
   for (int64_t i = 0; i < data.size(); i += 1 + data.size() / kSampledImages) {
     try {
-      hash = fingerprint(bytes_of(data.image(i).contiguous()), hash);
+      const Pair pair = data.targets() == Targets::none ? Pair{data.image(i)} : data.pair(i);
+      hash = fingerprint(bytes_of(pair.image.contiguous()), hash);
+      if (pair.target.defined()) hash = fingerprint(bytes_of(pair.target.contiguous()), hash);
     } catch (const Error&) {
       // The run goes on without this file.
     }
@@ -120,6 +125,14 @@ Progress progress_in(const NamedTensors& state, int64_t batches_per_epoch) {
       progress.best_epoch > progress.epochs) {
     fail("{} is damaged", kCountsKey);
   }
+  if (const auto found = state.tensors.find(kOverlapsKey); found != state.tensors.end()) {
+    progress.tally.overlaps = found->second.to_vector<int64_t>();
+    for (const int64_t count : progress.tally.overlaps) {
+      if (count < 0 || count > kMaxSteps) fail("{} is damaged", kOverlapsKey);
+    }
+  }
+  if (state.tensors.contains(kPsnrKey))
+    progress.tally.psnr = numbers_at<double>(state, kPsnrKey, 1)[0];
   return progress;
 }
 
@@ -143,12 +156,14 @@ NamedTensors best_in(const NamedTensors& state, const Model& model) {
 Settings settings_of(const Model& model, const RunData& data, const TrainOptions& options,
                      bool has_new_head) {
   constexpr std::array kOptimizers{"sgd", "adam", "adamw"};
+  constexpr std::array kTargets{"none", "masks", "pictures"};
   const auto text = [](auto value) { return fmt::format("{}", value); };
   const OptimizerOptions& optimizer = options.optimizer;
   const Augmentation& a = options.augmentation;
   return {
       {"network", fmt::format("{:08x}", fingerprint(model.layer_text()) >> 32)},
       {"data", describe(data.all)},
+      {kTargetsKey, kTargets.at(static_cast<size_t>(data.all.targets()))},
       {"validation data", data.has_own_validation ? describe(*data.validation) : "none"},
       {"unreadable files", text(data.unreadable)},
       {kClassOrderKey, data.by_position ? "by position" : kByName},
@@ -193,6 +208,10 @@ bool began_with_new_head(const Settings& saved) {
   return records_fine_tuning(saved) && saved.at(kHeadKey) == "new";
 }
 
+bool learns_from_pairs(const Settings& saved) {
+  return saved.contains(kTargetsKey) && saved.at(kTargetsKey) != "none";
+}
+
 bool records_fine_tuning(const Settings& saved) {
   return saved.contains(kHeadKey);
 }
@@ -208,6 +227,9 @@ NamedTensors pack_state(const Settings& settings, const Progress& progress, cons
   state.tensors[kCountsKey] = Tensor::from<int64_t>(
       {5}, {progress.epochs, progress.batches, tally.correct, tally.images, progress.best_epoch});
   state.tensors[kLossesKey] = Tensor::from<double>({2}, {tally.loss, progress.best_loss});
+  if (!tally.overlaps.empty())
+    state.tensors[kOverlapsKey] = Tensor::from({std::ssize(tally.overlaps)}, tally.overlaps);
+  if (tally.psnr != 0) state.tensors[kPsnrKey] = Tensor::from<double>({1}, {tally.psnr});
   return state;
 }
 

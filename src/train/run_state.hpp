@@ -23,6 +23,7 @@ Settings settings_of(const Model& model, const RunData& data, const TrainOptions
 bool matched_by_position(const Settings& saved);
 bool held_out_a_share(const Settings& saved);
 bool began_with_new_head(const Settings& saved);
+bool learns_from_pairs(const Settings& saved);
 /// False for a run that began when every model kept its head and learnt at one rate.
 bool records_fine_tuning(const Settings& saved);
 

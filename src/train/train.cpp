@@ -108,13 +108,16 @@ class Run {
                                    .layout = model_.layout(),
                                    .mean = model_.card.mean,
                                    .deviation = model_.card.deviation,
-                                   .augmentation = options_.augmentation});
+                                   .augmentation = options_.augmentation,
+                                   .random_crops = true});
   }
 
   void fill_card() {
     ModelCard& card = model_.card;
     card.image_size = data_.all.image_size();
     card.channels = data_.all.channels();
+    card.gives_pictures = data_.all.targets() == Targets::pictures;
+    if (data_.all.targets() != Targets::none) card.crop.reset();
     card.class_names =
         objective_.classes() > 0 ? data_.all.class_names() : std::vector<std::string>();
     objective_.name_classes(card.class_names);
@@ -190,11 +193,15 @@ class Run {
     progress_.tally = {};
     if (board_) {
       board_->add_epoch(report);
-      const Loader pictured(data_.training, {.batch_size = kPicturedImages,
-                                             .layout = model_.layout(),
-                                             .mean = model_.card.mean,
-                                             .deviation = model_.card.deviation});
-      board_->add_pictures(report.epoch, model_, pictured.batch(0).images);
+      const bool has_pairs = data_.all.targets() != Targets::none;
+      const Loader pictured(
+          has_pairs ? data_.validation.value_or(data_.training) : data_.training,
+          {.batch_size =
+               has_pairs ? std::min(*options_.batch_size, kBatchSizeOfPairs) : kPicturedImages,
+           .layout = model_.layout(),
+           .mean = model_.card.mean,
+           .deviation = model_.card.deviation});
+      board_->add_pictures(report.epoch, model_, pictured.batch(0));
     }
     save();
     history_.push_back(report);

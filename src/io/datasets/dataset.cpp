@@ -1,12 +1,16 @@
 #include "transom/dataset.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
+#include "io/datasets/nearest.hpp"
 #include "io/datasets/source.hpp"
 #include "io/messages.hpp"
 #include "io/picture.hpp"
 #include "io/resample.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/random.hpp"
 
 namespace transom {
 namespace {
@@ -53,8 +57,7 @@ std::pair<ImageSize, int64_t> first_size(const Dataset::Source& source) {
 
 Dataset::Source source_in_memory(const Tensor& images, std::vector<int64_t> labels,
                                  std::vector<std::string> class_names) {
-  const Tensor batch =
-      checked_batch(images, images.dtype() == DType::uint8 || images.dtype() == DType::uint16);
+  const Tensor batch = checked_pixels(images);
   if (labels.empty() && class_names.empty()) {
     labels.assign(batch.shape()[0], -1);
   } else {
@@ -67,7 +70,36 @@ Dataset::Source source_in_memory(const Tensor& images, std::vector<int64_t> labe
           .parts = {batch}};
 }
 
+bool covers(ImageSize picture, ImageSize part) {
+  return picture.height >= part.height && picture.width >= part.width;
+}
+
+/// A picture that is too small is enlarged first, and keeps its proportions.
+Pair cut_to_size(Pair pair, ImageSize size, int64_t scale, std::optional<uint64_t> seed) {
+  ImageSize whole = size_of_picture(pair.image);
+  if (!covers(whole, size)) {
+    whole = {std::max(size.height, whole.height * size.width / whole.width),
+             std::max(size.width, whole.width * size.height / whole.height)};
+    check_picture_size(scale * whole.height, scale * whole.width);
+    pair = {resize_picture(pair.image, whole),
+            resize_picture(pair.target, {scale * whole.height, scale * whole.width})};
+  }
+  for (const int axis : {0, 1}) {
+    const int64_t side = axis == 0 ? size.height : size.width;
+    const int64_t room = pair.image.shape()[axis] - side;
+    const int64_t start =
+        seed ? static_cast<int64_t>(random_bits(*seed, axis) % (room + 1)) : room / 2;
+    pair = {pair.image.slice(axis, start, start + side),
+            pair.target.slice(axis, scale * start, scale * (start + side))};
+  }
+  return pair;
+}
+
 }  // namespace
+
+Tensor checked_pixels(const Tensor& images) {
+  return checked_batch(images, images.dtype() == DType::uint8 || images.dtype() == DType::uint16);
+}
 
 Tensor checked_images(const Tensor& images) {
   return checked_batch(images, images.dtype() == DType::uint8);
@@ -108,10 +140,60 @@ Dataset::Dataset(Source source, const DatasetOptions& options)
       crop_(options.crop) {
   std::tie(image_size_, sized_by_) =
       resizes_ ? std::pair(*options.resize, int64_t{0}) : first_size(*source_);
+  if (targets() != Targets::none) choose_size_of_pairs(options);
   check_picture_size(image_size_.height, image_size_.width);
   if (crop_ && !(resizes_ && *crop_ > 0 && *crop_ <= 1)) {
     fail("crop needs resize, and must be above 0 and at most 1, but is {}", *crop_);
   }
+}
+
+void Dataset::choose_size_of_pairs(const DatasetOptions& options) {
+  // A U-Net's step on a batch of these takes about a gigabyte.
+  constexpr double kLongestSideWithMasks = 384;
+  // The usual patch of denoisers and upscalers.
+  constexpr int64_t kLongestCrop = 128;
+  crop_.reset();
+  if (std::exchange(resizes_, true)) return;
+  const int64_t step = std::max<int64_t>(options.pairs ? options.pairs->size_step : 1, 1);
+  const double shrinking =
+      std::min(1.0, kLongestSideWithMasks /
+                        static_cast<double>(std::max(image_size_.height, image_size_.width)));
+  for (int64_t* side : {&image_size_.height, &image_size_.width}) {
+    const int64_t steps =
+        targets() == Targets::masks
+            ? std::llround(static_cast<double>(*side) * shrinking / static_cast<double>(step))
+            : std::min(*side, kLongestCrop) / step;
+    *side = std::max<int64_t>(steps, 1) * step;
+  }
+}
+
+Targets Dataset::targets() const {
+  return source_->targets;
+}
+
+ImageSize Dataset::target_size() const {
+  return {source_->target_scale * image_size_.height, source_->target_scale * image_size_.width};
+}
+
+int64_t Dataset::target_channels() const {
+  return source_->target_channels;
+}
+
+Pair Dataset::pair(int64_t index, std::optional<uint64_t> crop_seed) const {
+  if (targets() == Targets::none) fail("{} has no masks or target pictures", name());
+  const Pair stored = source_->read_pair(source_index(index));
+  if (targets() == Targets::pictures) {
+    const Pair part = cut_to_size(stored, image_size_, source_->target_scale, crop_seed);
+    return {transom::with_channels(part.image, channels_),
+            transom::with_channels(part.target, target_channels())};
+  }
+  const Tensor mask = resize_nearest<uint16_t>(stored.target, image_size_);
+  if (classes_) {
+    for (uint16_t& label : std::span(mask.data<uint16_t>(), mask.elements())) {
+      if (label != kIgnoredPixel) label = static_cast<uint16_t>(classes_->numbers[label]);
+    }
+  }
+  return {transom::with_channels(resize_picture(stored.image, image_size_), channels_), mask};
 }
 
 const std::string& Dataset::name() const {
@@ -155,6 +237,7 @@ void Dataset::check_size(int64_t source_index, ImageSize size) const {
 }
 
 Tensor Dataset::image(int64_t index) const {
+  if (targets() != Targets::none) return pair(index).image;
   index = source_index(index);
   const Tensor stored = stored_image(*source_, index);
   check_size(index, size_of_picture(stored));
@@ -230,11 +313,13 @@ DatasetSurvey Dataset::survey() const {
     if (!faults[index].empty()) continue;
     check_size(source_index(index), sizes[index]);
     good.push_back(index);
-    if (sizes[index] != image_size_ && !crop_) stretched.push_back(index);
+    const bool is_cut = targets() == Targets::pictures && covers(sizes[index], image_size_);
+    if (sizes[index] != image_size_ && !crop_ && !is_cut) stretched.push_back(index);
   }
   if (!found.faults.empty()) {
-    found.faults = fmt::format("{} of {} cannot be read:{}", sizes.size() - good.size(),
-                               count_in_words(size(), "picture"), found.faults);
+    found.faults = fmt::format(
+        "{} of {} cannot be read:{}", sizes.size() - good.size(),
+        count_in_words(size(), targets() == Targets::none ? "picture" : "pair"), found.faults);
     if (good.empty()) fail("{}", found.faults);
     found.readable = subset(std::move(good));
   }

@@ -9,6 +9,7 @@
 #include "io/messages.hpp"
 #include "io/strings.hpp"
 #include "runtime/random.hpp"
+#include "transom/dataset.hpp"
 
 namespace transom {
 namespace {
@@ -133,25 +134,33 @@ std::array<float, 3> sample(const Planes& image, double y, double x) {
   return colour;
 }
 
-/// Follows each new pixel back through the shift, the turn, the zoom and the flip.
-void resample(const Planes& image, const Distortion& change, ImageView<float> to) {
+/// Follows each new pixel back through the shift, the turn, the zoom and the flip, and calls
+/// `visit(row, column, y, x)` with the place that it comes from.
+template <class Visit>
+void trace_back(const Distortion& change, int64_t rows, int64_t columns, const Visit& visit) {
   const double angle = change.degrees * std::numbers::pi / 180;
   const double cosine = std::cos(angle) / change.magnification;
   const double sine = std::sin(angle) / change.magnification;
-  const double middle_row = static_cast<double>(to.rows - 1) / 2;
-  const double middle_column = static_cast<double>(to.columns - 1) / 2;
-  for (int64_t row = 0; row < to.rows; ++row) {
+  const double middle_row = static_cast<double>(rows - 1) / 2;
+  const double middle_column = static_cast<double>(columns - 1) / 2;
+  for (int64_t row = 0; row < rows; ++row) {
     const double down = static_cast<double>(row - change.shift_rows) - middle_row;
-    for (int64_t column = 0; column < to.columns; ++column) {
+    for (int64_t column = 0; column < columns; ++column) {
       const double right = static_cast<double>(column - change.shift_columns) - middle_column;
       const double across = cosine * right + sine * down;
-      const std::array<float, 3> colour = sample(image, middle_row + cosine * down - sine * right,
-                                                 middle_column + (change.flip ? -across : across));
-      for (int64_t channel = 0; channel < to.channels; ++channel) {
-        *to.at(0, row, column, channel) = colour[channel];
-      }
+      visit(row, column, middle_row + cosine * down - sine * right,
+            middle_column + (change.flip ? -across : across));
     }
   }
+}
+
+void resample(const Planes& image, const Distortion& change, ImageView<float> to) {
+  trace_back(change, to.rows, to.columns, [&](int64_t row, int64_t column, double y, double x) {
+    const std::array<float, 3> colour = sample(image, y, x);
+    for (int64_t channel = 0; channel < to.channels; ++channel) {
+      *to.at(0, row, column, channel) = colour[channel];
+    }
+  });
 }
 
 }  // namespace
@@ -233,6 +242,16 @@ void Distortion::apply(ImageView<const T> from, ImageView<float> to,
   if (saturation != 1 && image.channels == 3) change_saturation(image, saturation);
   if (hue != 0 && image.channels == 3) change_hue(image, hue);
   (degrees == 0 && magnification == 1 ? move_pixels : resample)(image, *this, to);
+}
+
+void Distortion::move_mask(ImageView<const uint16_t> from, ImageView<int64_t> to) const {
+  trace_back(*this, to.rows, to.columns, [&](int64_t row, int64_t column, double y, double x) {
+    const auto top = static_cast<int64_t>(std::floor(y + 0.5));
+    const auto left = static_cast<int64_t>(std::floor(x + 0.5));
+    const bool inside = top >= 0 && top < from.rows && left >= 0 && left < from.columns;
+    const uint16_t label = inside ? *from.at(0, top, left) : kIgnoredPixel;
+    *to.at(0, row, column) = label == kIgnoredPixel ? -1 : label;
+  });
 }
 
 template void Distortion::apply(ImageView<const uint8_t>, ImageView<float>, std::span<float>) const;

@@ -31,6 +31,8 @@ struct Distortion {
   /// T is uint8_t or uint16_t.
   template <class T>
   void apply(ImageView<const T> from, ImageView<float> to, std::span<float> scratch) const;
+  /// Moves a mask as `apply` moves its image. Pixels that are ignored or come from outside get -1.
+  void move_mask(ImageView<const uint16_t> from, ImageView<int64_t> to) const;
 };
 
 }  // namespace transom

@@ -82,6 +82,46 @@ void renew_unless_fitting(Tensor& tensor, const Shape& shape, DType dtype) {
   }
 }
 
+/// Returns the batch with its channels last.
+Tensor renew_pictures(Tensor& batch, int64_t count, ImageSize size, int64_t channels,
+                      Layout layout) {
+  const bool nhwc = layout == Layout::nhwc;
+  renew_unless_fitting(batch,
+                       nhwc ? Shape{count, size.height, size.width, channels}
+                            : Shape{count, channels, size.height, size.width},
+                       DType::float32);
+  return nhwc ? batch : batch.permute({0, 2, 3, 1});
+}
+
+/// Returns them with four axes, the channels last.
+Tensor renew_targets(Tensor& targets, int64_t count, const Dataset& data, Layout layout) {
+  if (data.targets() == Targets::none) return targets = Tensor();
+  const ImageSize size = data.target_size();
+  if (data.targets() == Targets::pictures)
+    return renew_pictures(targets, count, size, data.target_channels(), layout);
+  renew_unless_fitting(targets, {count, size.height, size.width}, DType::int64);
+  return targets.reshape({count, size.height, size.width, 1});
+}
+
+void distort(const Tensor& picture, const Distortion& change, ImageView<float> to,
+             std::vector<float>& scratch) {
+  scratch.resize(picture.elements());
+  picture.dtype() == DType::uint16
+      ? change.apply(picture_view<const uint16_t>(picture), to, scratch)
+      : change.apply(picture_view<const uint8_t>(picture), to, scratch);
+}
+
+/// `to` is a batch of one.
+void distort_target(const Pair& pair, Distortion change, const Tensor& to,
+                    std::vector<float>& scratch) {
+  if (to.dtype() == DType::int64)
+    return change.move_mask(picture_view<const uint16_t>(pair.target), image_view<int64_t>(to));
+  const int64_t scale = pair.target.shape()[0] / pair.image.shape()[0];
+  change.shift_rows *= scale;
+  change.shift_columns *= scale;
+  distort(pair.target, change, image_view<float>(to), scratch);
+}
+
 }  // namespace
 
 void check_normalisation(const std::vector<float>& mean, const std::vector<float>& deviation) {
@@ -146,13 +186,10 @@ void Loader::fill(Batch& batch, int64_t index, int64_t epoch) const {
   const int64_t count = std::min(options_.batch_size, dataset_.size() - first);
   const ImageSize size = dataset_.image_size();
   const int64_t channels = dataset_.channels();
-  const bool nhwc = options_.layout == Layout::nhwc;
-  renew_unless_fitting(batch.images,
-                       nhwc ? Shape{count, size.height, size.width, channels}
-                            : Shape{count, channels, size.height, size.width},
-                       DType::float32);
+  const auto images =
+      image_view<float>(renew_pictures(batch.images, count, size, channels, options_.layout));
+  const Tensor targets = renew_targets(batch.targets, count, dataset_, options_.layout);
   renew_unless_fitting(batch.labels, {count}, DType::int64);
-  const auto images = image_view<float>(nhwc ? batch.images : batch.images.permute({0, 2, 3, 1}));
   int64_t* labels = batch.labels.data<int64_t>();
 
   const uint64_t change_seed = random_bits(options_.seed, 2 * static_cast<uint64_t>(epoch) + 1);
@@ -161,18 +198,20 @@ void Loader::fill(Batch& batch, int64_t index, int64_t epoch) const {
   const auto load = [&](int64_t slot, std::vector<float>& scratch) {
     const int64_t sample = image_at(first + slot, epoch);
     labels[slot * batch.labels.strides()[0]] = dataset_.label(sample);
-    const Tensor picture = dataset_.image(sample);
+    const uint64_t seed = random_bits(change_seed, sample);
+    // A stream of its own: a distortion's amounts are numbered from 0.
+    const auto crop_seed =
+        options_.random_crops ? std::optional(random_bits(seed, UINT64_MAX)) : std::nullopt;
+    const Pair pair =
+        targets.defined() ? dataset_.pair(sample, crop_seed) : Pair{dataset_.image(sample)};
+    const Distortion change =
+        augments ? Distortion::draw(options_.augmentation, seed) : Distortion();
+    if (targets.defined()) distort_target(pair, change, targets.slice(0, slot, slot + 1), scratch);
     ImageView<float> image = images;
     image.data = images.at(slot, 0, 0);
-    const bool is_deep = picture.dtype() == DType::uint16;
-    if (!augments && !is_deep)
-      return look_up(picture_view<const uint8_t>(picture), levels_.data(), image);
-    const Distortion change =
-        augments ? Distortion::draw(options_.augmentation, random_bits(change_seed, sample))
-                 : Distortion();
-    scratch.resize(values);
-    is_deep ? change.apply(picture_view<const uint16_t>(picture), image, scratch)
-            : change.apply(picture_view<const uint8_t>(picture), image, scratch);
+    if (!augments && pair.image.dtype() == DType::uint8)
+      return look_up(picture_view<const uint8_t>(pair.image), levels_.data(), image);
+    distort(pair.image, change, image, scratch);
     normalise(image, options_);
   };
 

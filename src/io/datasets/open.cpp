@@ -6,6 +6,7 @@
 
 #include "io/archive.hpp"
 #include "io/datasets/label_tables.hpp"
+#include "io/datasets/mask_classes.hpp"
 #include "io/datasets/readers.hpp"
 #include "io/formats.hpp"
 #include "io/messages.hpp"
@@ -191,6 +192,9 @@ Dataset::Source read_candidate(const FileTree& tree, Candidate candidate,
 
 Dataset::Source open_tree(FileTree files, const DatasetOptions& options) {
   const auto tree = std::make_shared<const FileTree>(std::move(files));
+  if (options.pairs) {
+    if (auto pairs = read_pair_folders(tree, options)) return std::move(*pairs);
+  }
   Files images;
   for (const FileTree::File& file : tree->files()) {
     if (role_of(file.name).family == Family::image) images.push_back(&file);
@@ -239,7 +243,7 @@ Dataset::Source open_path(const fs::path& path, const DatasetOptions& options) {
   }
   const auto wanted = [&](const std::string& member) {
     const Role role = role_of(member);
-    if (role.family == Family::none) return may_hold_labels(member);
+    if (role.family == Family::none) return may_hold_labels(member) || names_mask_classes(member);
     return role.split.empty() || role.split == split;
   };
   return open_tree(FileTree::of_archive(path, wanted), options);

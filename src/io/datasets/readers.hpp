@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -48,6 +49,10 @@ Dataset::Source read_cifar(const FileTree& tree, const Files& files, Family fami
 /// `options.split` is a standard name.
 Dataset::Source read_image_folder(const std::shared_ptr<const FileTree>& tree,
                                   const DatasetOptions& options);
+
+/// Nothing if the tree has no folders of pairs.
+std::optional<Dataset::Source> read_pair_folders(const std::shared_ptr<const FileTree>& tree,
+                                                 const DatasetOptions& options);
 
 /// The numbers of an integer tensor with one for each image.
 std::vector<int64_t> labels_in(const Tensor& tensor);

@@ -23,7 +23,17 @@ struct Dataset::Source {
   /// Or, if there are no parts, images in files.
   std::function<Tensor(int64_t)> decode;
   std::function<std::string(int64_t)> file_name;
+
+  Targets targets = Targets::none;
+  /// In their stored sizes. Throws unless the target's is `target_scale` times the image's.
+  std::function<Pair(int64_t)> read_pair;
+  int64_t target_scale = 1;
+  int64_t target_channels = 1;
 };
+
+/// Throws unless the tensor is a batch of uint8 or uint16 with 1 or 3 channels last. Adds an absent
+/// channel axis.
+Tensor checked_pixels(const Tensor& images);
 
 /// Throws unless `images` is a uint8 batch with 1 or 3 channels last. Adds an absent channel axis.
 Tensor checked_images(const Tensor& images);
