@@ -99,7 +99,10 @@ void report_survey(const DatasetSurvey& survey, const PictureOptions& options,
                    const NoteHandler& on_note) {
   if (!on_note) return;
   if (!survey.faults.empty()) on_note(survey.faults + "\ngoing on with the rest");
-  if (!survey.stretching.empty() && !options.resize) {
+  if (survey.stretching.empty()) return;
+  if (survey.readable.targets() == Targets::pictures) {
+    on_note(survey.stretching + ", by enlarging and cutting; a smaller `resize` avoids that");
+  } else if (!options.resize) {
     on_note(survey.stretching + ", to fit the model; proportions are not kept");
   }
 }

@@ -146,7 +146,9 @@ std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& outpu
         to_string(input), to_string(output),
         reconstructs ? " nor fit for cross-entropy" : " nor the input's shape",
         std::max<int64_t>(std::ssize(data.class_names()), 2),
-        output.rank() == 4 ? ", or give it pairs in folders such as images/ and masks/" : "");
+        output.rank() == 4 ? ". To learn from folders such as images/ and masks/, it must keep the "
+                             "height and width"
+                           : "");
   }
   if (outputs == 1) return std::make_unique<BinaryClassification>(loss);
   return std::make_unique<Classification>(loss, outputs);

@@ -10,8 +10,12 @@ namespace {
 
 // For a network that names no size. Every usual stride divides it.
 constexpr int64_t kTrialSide = 256;
-// What shrinks a picture further may be a classifier, whose output is 1x1 on its own pictures.
-constexpr int64_t kMostShrinking = 4;
+
+/// What loses a picture's edges, or shrinks it more than four times, may be a classifier whose
+/// output is 1x1 on its own pictures.
+bool keeps_whole_picture(int64_t trial_height) {
+  return trial_height % (kTrialSide / 4) == 0;
+}
 
 /// As images, channels, height and width. Nothing if the layers refuse the input or give no image.
 std::optional<Shape> image_from(const Network& network, ImageSize size, int64_t channels) {
@@ -45,7 +49,7 @@ std::optional<PairOptions> pairs_for(const Network& network) {
     const std::optional<Shape> output = image_from(network, size, channels);
     if (!output) continue;
     const int64_t height = (*output)[2];
-    if (card.image_size ? height * (*output)[3] == 1 : height * kMostShrinking < size.height) break;
+    if (card.image_size ? height * (*output)[3] == 1 : !keeps_whole_picture(height)) break;
     const int64_t outputs = (*output)[1];
     return PairOptions{.channels = outputs,
                        .size_step = card.image_size ? 1 : size_step_of(network, channels, height),

@@ -126,3 +126,30 @@ def test_initialisers_have_kerass_distributions(initializer):
     np.testing.assert_allclose(
         np.quantile(ours, shares), np.quantile(theirs, shares), atol=0.08 * theirs.std()
     )
+
+
+def test_masks_in_any_form_give_the_same_segmenter(data):
+    images = data[0]
+    masks = (images[..., 0] > 80).astype(np.int64) + (images[..., 0] > 160)
+    net = "Conv2d(8, 1)\nReLU()\nConv2d(2, 1)"
+    forms = masks, masks.astype(np.uint8)[:, None], np.eye(3, dtype="f")[masks]
+    options = {"lr": 0.1, "epochs": 10, "mean": 0.4, "std": 0.1}
+    runs = [train(net, (images, form), validation_data=(images, form), **options) for form in forms]
+    assert len({history[-1].loss for _, history in runs}) == 1
+    model, history = runs[0]
+    guessed = model(model.prepare(images)).argmax(1)
+    ious = [
+        ((guessed == c) & (masks == c)).sum() / ((guessed == c) | (masks == c)).sum()
+        for c in range(3)
+    ]
+    assert history[-1].val_iou == pytest.approx(np.mean(ious), abs=1e-3)
+    assert history[-1].val_iou > 0.9
+
+
+def test_target_pictures_are_learnt(data):
+    pairs = data[0], 255 - data[0]
+    model, history = train("Conv2d(1, 1)\n", pairs, validation_data=pairs, lr=0.1, epochs=15)
+    errors = (model(model.prepare(pairs[0])).clip(0, 1)[:, 0] - pairs[1][..., 0] / 255) ** 2
+    psnr = np.mean(-10 * np.log10(errors.mean((1, 2))))
+    assert history[-1].val_psnr == pytest.approx(psnr, abs=0.01)
+    assert psnr > 25

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -207,3 +208,49 @@ def test_the_kept_checkpoint_gives_what_the_cpp_test_expects():
     )
     model.load_state_dict(load_file(HERE / "version1.safetensors"))
     assert model.eval()(ramp)[0].tolist() == pytest.approx([-1.961173, 1.433498], abs=1e-5)
+
+
+def cross_entropy_with_dice(logits, masks):
+    counted = masks != 255
+    if logits.shape[1] == 1:
+        scores = logits[:, 0][counted]
+        entropy = functional.binary_cross_entropy_with_logits(scores, masks[counted].float())
+        guessed = torch.stack([1 - scores.sigmoid(), scores.sigmoid()], 1)
+    else:
+        entropy = functional.cross_entropy(logits, masks, ignore_index=255)
+        guessed = logits.softmax(1).permute(0, 2, 3, 1)[counted]
+    truth = functional.one_hot(masks[counted], guessed.shape[1])
+    dice = 2 * (guessed * truth).sum(0) / (guessed + truth).sum(0)
+    return entropy + (1 - dice)[truth.sum(0) > 0].mean()
+
+
+@pytest.mark.parametrize(
+    ("channels", "ending", "stride"),
+    [(4, "Identity()", 1), (4, "Softmax(1)", 1), (1, "Sigmoid()", 1), (4, "Identity()", 2)],
+)
+def test_segmentation_follows_pytorch(channels, ending, stride, command, tmp_path):
+    random = np.random.default_rng(0)
+    images = random.integers(0, 256, (4, 40, 36, 3), np.uint8)
+    # Of four classes, one occurs nowhere.
+    masks = random.choice([0, 0, 1, 255] + [3] * (channels > 1), images.shape[:3]).astype(np.uint8)
+    for folder, pictures in {"images": images, "masks": masks}.items():
+        (tmp_path / "data" / folder).mkdir(parents=True)
+        for index, picture in enumerate(pictures):
+            Image.fromarray(picture).save(tmp_path / "data" / folder / f"{index}.png")
+    text = f"Conv2d({channels}, 3, stride={stride}, padding=1)"
+    model = sequential(text, as_input(images))
+    start = {name: value.clone() for name, value in model.state_dict().items()}
+    save_file(start, tmp_path / "start.safetensors")
+    flags = ["--weights", "start.safetensors", "--optimizer", "sgd", "--lr", 0.5, "--epochs", 3]
+    command("train", f"{text}; {ending}", "data", "--out", "run", *flags)
+    targets = functional.interpolate(
+        torch.tensor(masks)[:, None], scale_factor=1 / stride, mode="nearest-exact"
+    )
+    optimizer = torch.optim.SGD(model.parameters(), 0.5, momentum=0.9)
+    batches = [(as_input(images), targets[:, 0].long())] * 3
+    expected = follow(model, optimizer, batches, cross_entropy_with_dice)
+    events = EventAccumulator(str(tmp_path / "run/logs")).Reload()
+    losses = [event.value for event in events.Scalars("batch/loss")]
+    assert losses == pytest.approx(expected, rel=1e-5)
+    assert_same_moves(start, load_file(tmp_path / "run/model.safetensors"), model)
+    assert {"images/input", "images/output", "images/target"} <= set(events.Tags()["images"])

@@ -78,9 +78,11 @@ bool is_heading(const MaskClass& first, const MaskClass& second) {
 
 bool names_mask_classes(std::string_view file_name) {
   constexpr auto kStems = std::to_array<std::string_view>(
-      {"classes", "classnames", "classdict", "labelmap", "labelnames", "labelcolors", "labels"});
+      {"classes", "classnames", "classdict", "labelmap", "labelnames", "labelcolors"});
   std::string name = strings::lower(file_name);
   std::erase_if(name, [](char letter) { return letter == '_' || letter == '-' || letter == ' '; });
+  // A labels.csv usually has a row for each picture.
+  if (name == "labels.txt") return true;
   return (name.ends_with(".txt") || name.ends_with(".csv") || name.ends_with(".tsv")) &&
          std::ranges::count(kStems, name.substr(0, name.size() - 4)) > 0;
 }

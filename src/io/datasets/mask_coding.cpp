@@ -21,6 +21,8 @@ constexpr size_t kMaxClasses = 1024;
 // Without a list of classes, more values than these are taken for blur or for a photo.
 constexpr size_t kMaxUnlistedColours = 64;
 constexpr size_t kMaxUnlistedNumbers = 200;
+// Sets with numbers up to this are common, and a part of one may use few of them.
+constexpr size_t kMaxSparseNumber = 150;
 // Grey levels that are all this far apart were chosen to be seen, and count nothing.
 constexpr uint32_t kVisibleGap = 22;
 // JPEG moves a level by less than this, except at the very edge of a shape.
@@ -88,6 +90,8 @@ struct Findings {
   /// Pixels nearer to white than to black, and pixels amid an area that is far from both.
   int64_t bright = 0;
   int64_t grey = 0;
+  /// Whether some mask has 255 as well as another number above 0.
+  bool has_white_beside_class = false;
 
   void add(const StoredMask& mask, int64_t index) {
     const Pixels pixels(mask.picture);
@@ -97,6 +101,8 @@ struct Findings {
              std::abs(pixels.green(pixel) - 128) < 128 - kJpegError;
     };
     const int64_t down = pixels.width();
+    bool has_white = false;
+    bool has_class = false;
     std::pair<uint32_t, uint32_t> last{UINT32_MAX, 0};
     for (int64_t at = 0; at < pixels.count(); ++at) {
       bright += pixels.green(at) >= 128 ? 1 : 0;
@@ -106,6 +112,8 @@ struct Findings {
       const std::pair value{pixels.number(at), pixels.colour(at)};
       if (value == last) continue;
       last = value;
+      (value.first == kWhite ? has_white : has_class) |= value.first > 0;
+      has_white_beside_class |= has_white && has_class;
       add_value(numbers, value.first, index);
       add_value(colours, value.second, index);
       if (mask.picture.palette.empty()) {
@@ -124,6 +132,7 @@ struct Findings {
     most_chroma = std::max(most_chroma, other.most_chroma);
     bright += other.bright;
     grey += other.grey;
+    has_white_beside_class |= other.has_white_beside_class;
   }
 };
 
@@ -181,8 +190,8 @@ class Interpreter {
 
  private:
   bool is_blurred_black_and_white() const {
-    // Blur leaves many levels between the two, but no area of them.
-    constexpr int64_t kLevelsOfBlur = 4;
+    // Blur leaves several levels between the two, but no area of them.
+    constexpr int64_t kLevelsOfBlur = 2;
     constexpr int64_t kBrightPerGrey = 50;
     const Values& numbers = found_.numbers;
     const bool is_blurred =
@@ -287,15 +296,22 @@ class Interpreter {
                                : "the masks hold class numbers";
     if (!listed_.empty() && listed_[0].number) {
       take_listed_numbers();
+    } else if (largest <= 1 && numbers.contains(kWhite) && !found_.has_white_beside_class) {
+      fail(
+          "{} has only 0 and 255, so 255 could be a class as well as ignored: give every mask the "
+          "same numbers, or list each class with its number in a classes.txt",
+          masks_.name(numbers.at(kWhite)));
     } else if (!are_indices && numbers.size() > 1 && are_far_apart() && largest > listed_.size()) {
       take_levels();
     } else if (!listed_.empty()) {
       take_names_in_order(largest);
     } else {
       check_few(numbers, kMaxUnlistedNumbers, "grey levels");
-      if (largest >= kMaxClasses) {
-        fail("{} has pixels of {}, which is past the limit of {} classes",
-             masks_.name(numbers.at(largest)), largest, kMaxClasses);
+      if (largest >= std::min(kMaxClasses, kMaxSparseNumber + numbers.size())) {
+        fail(
+            "{} has pixels of {}, but the masks have only {} values, so these may be no class "
+            "numbers: list each class with its number in a classes.txt",
+            masks_.name(numbers.at(largest)), largest, numbers.size());
       }
       for (uint32_t number = 0; number <= largest; ++number)
         add_class(number, std::to_string(number));
