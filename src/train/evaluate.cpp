@@ -23,6 +23,10 @@ Evaluation evaluate_batches(training::Objective& objective, const Dataset& data,
                                .layout = layout,
                                .mean = card.mean,
                                .deviation = card.deviation};
+  if (data.targets() == Targets::masks && card.gives_pictures)
+    fail("the model has learnt target pictures, but the data has masks");
+  if (data.targets() == Targets::pictures && !card.class_names.empty())
+    fail("the model has learnt classes, but the data has target pictures");
   Evaluation result;
   ClassMatch match{data};
   if (objective.classes() > 0) {

@@ -96,7 +96,11 @@ def test_usual_layouts_pair_each_image_with_its_own_mask(image, mask, write, eva
         ),
         (lambda mask: mask, "red\nblue\n", ["background", "red", "blue"]),
         (lambda mask: mask + 1, "sky\nred\nblue\n", ["sky", "red", "blue"]),
-        (lambda mask: mask, "Pixel Value, Class\n2, blue\n0, sky\n1, red", ["sky", "red", "blue"]),
+        (
+            lambda mask: mask,
+            "Pixel Value, Class\n2, blue, seen\n0, sky\n1.0, red",
+            ["sky", "red", "blue"],
+        ),
         (
             lambda mask: np.array([0, 128, 255], np.uint8)[mask],
             None,

@@ -15,7 +15,10 @@ using Cells = std::vector<std::string_view>;
 constexpr std::string_view kAround = " \t\"'()[]";
 
 std::optional<uint32_t> number_in(std::string_view cell) {
-  return strings::to_number<uint32_t>(strings::trim(cell, kAround));
+  cell = strings::trim(cell, kAround);
+  // As a table of floats writes a whole number.
+  if (cell.ends_with(".0")) cell.remove_suffix(2);
+  return strings::to_number<uint32_t>(cell);
 }
 
 std::optional<uint32_t> hex_colour_in(std::string_view cell) {
@@ -47,6 +50,8 @@ MaskClass class_in(std::string_view line) {
   Cells cells;
   for (const std::string_view cell : strings::words(line, ",;:=|\t"))
     take_cell(strings::trim(cell, " \"'"), names, cells);
+  // In a table, further columns of text are no part of the name.
+  if (!cells.empty() && !names.empty()) names.resize(1);
   MaskClass found{strings::join(names)};
   std::vector<uint32_t> numbers;
   for (const std::string_view cell : cells) {
