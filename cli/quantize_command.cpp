@@ -87,7 +87,7 @@ void quantize_command(const CommandOptions& options, const std::string& file, in
   written.open().commit();
   print_message("wrote {}, calibrated on {}\n", file, counted(samples, "picture"));
 
-  print_result("size       {:.2f} MB, from {:.2f} MB\n",
+  print_result("size       {:.3g} MB, from {:.3g} MB\n",
                1e-6 * static_cast<double>(model.onnx.size()),
                1e-6 * static_cast<double>(model.float_bytes));
   const Tensor picture = pictures.get(0);

@@ -67,6 +67,8 @@ class Examiner {
     const onnx::NodeProto& node = host.proto;
     const onnx::Operator* op = onnx::find_operator(node.op);
     if (op == nullptr || op->needs == Needs::condition) return false;
+    // Codes stay with ONNX Runtime, and its integer kernels need their weights as they are.
+    if (is_among(node.op, "QuantizeLinear DequantizeLinear DynamicQuantizeLinear")) return false;
     const bool gives_known =
         op->needs == Needs::shape_alone ||
         std::ranges::all_of(node.inputs, [&](const std::string& name) { return is_known(name); });

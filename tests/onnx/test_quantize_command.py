@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from graphs import oracle, parse, random
+from PIL import Image
 
 BODY = """a = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(a, g, b, b, v) r = Relu(n)
     c = Conv(r, p, b) s = Add(c, r) t = Relu(s) m = MaxPool<kernel_shape=[2,2]>(t)
@@ -83,3 +84,14 @@ def test_refusals(command, tmp_path):
         "NaN" in command("quantize", "float.onnx", "samples.npy", "-o", "b.onnx", status=1).stderr
     )
     assert not (tmp_path / "b.onnx").exists()
+
+
+def test_tiles_give_the_bits_of_the_whole_picture(command, tmp_path):
+    body = "a = Conv<pads=[1,1,1,1]>(x, w) r = Relu(a) y = Conv<pads=[1,1,1,1]>(r, v)"
+    model = parse("(float[N,3,H,W] x) => (float[N,3,H,W] y)", body, w=(8, 3, 3, 3), v=(3, 8, 3, 3))
+    onnx.save(model, tmp_path / "float.onnx")
+    Image.fromarray(np.uint8(127 * random(150, 170, 3) + 127)).save(tmp_path / "a.png")
+    command("quantize", "float.onnx", "a.png", "-o", "int8.onnx")
+    command("run", "int8.onnx", "a.png", "-o", "whole.png")
+    assert "exact" in command("run", "int8.onnx", "a.png", "-o", "tiles.png", "--tile", 64).stderr
+    assert (tmp_path / "whole.png").read_bytes() == (tmp_path / "tiles.png").read_bytes()

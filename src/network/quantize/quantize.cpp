@@ -35,7 +35,7 @@ std::vector<LayerError> errors_of(const onnx::Model& model, const Network& probe
     layers.push_back({strings::printable(node.name.empty() ? node.outputs[0] : node.name),
                       signal > 0 ? std::sqrt(error / signal) : 0});
   }
-  std::ranges::stable_sort(layers, std::greater(), &LayerError::error);
+  std::ranges::sort(layers, std::greater(), &LayerError::error);
   return layers;
 }
 

@@ -111,7 +111,8 @@ MaybeCourse course_through(graph::NodeRef ref, int axis) {
 bool lines_up_inputs(const graph::Node& node) {
   return graph::as_post_op(node.op) || node.as<graph::Arithmetic>() ||
          node.as<graph::IntegerArithmetic>() || node.as<graph::Narrow>() ||
-         node.as<graph::Copy>() || node.as<graph::Broadcast>() || node.as<graph::Concat>();
+         node.as<graph::Quantise>() || node.as<graph::Dequantise>() || node.as<graph::Copy>() ||
+         node.as<graph::Broadcast>() || node.as<graph::Concat>();
 }
 
 /// Fills in one direction of a node that reads the image through its input `first`, at least.

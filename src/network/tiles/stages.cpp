@@ -69,6 +69,8 @@ class StagePlanner {
     std::array<std::vector<ValueId>, 2> forks_and_others;
     for (const graph::Node& node : graph.nodes) {
       const ValueId id = node.inputs[0];
+      // A quantised layer must meet its codes in its own stage, or it would run in float.
+      if (node.as<graph::Dequantise>()) is_listed[node.outputs[0]] = true;
       if (!node.as<Convolution>() && !node.as<Pooling>() && !node.as<layers::Resize>()) continue;
       const graph::Value& value = graph.values[id];
       if (is_listed[id] || !whole_.is_image(id) || value.role == graph::Role::input ||
