@@ -148,7 +148,7 @@ Dataset::Dataset(Source source, const DatasetOptions& options)
 }
 
 void Dataset::choose_size_of_pairs(const DatasetOptions& options) {
-  // A U-Net's step on a batch of these takes about a gigabyte.
+  // A U-Net's step on a batch of these takes 1.4 GB.
   constexpr double kLongestSideWithMasks = 384;
   // The usual patch of denoisers and upscalers.
   constexpr int64_t kLongestCrop = 128;

@@ -240,9 +240,10 @@ class Interpreter {
   void take_two(Key key, uint32_t second, std::string_view what) {
     coding_.key = key;
     std::vector<MaskClass> listed = listed_;
-    std::ranges::stable_sort(listed, {}, [](const MaskClass& each) {
+    const auto value = [](const MaskClass& each) {
       return each.colour.value_or(each.number.value_or(0));
-    });
+    };
+    if (listed.size() == 2 && value(listed[0]) > value(listed[1])) std::swap(listed[0], listed[1]);
     add_class(0, listed.size() == 2 ? listed[0].name : "background");
     add_class(second, listed.empty() ? "foreground" : listed.back().name);
     coding_.note = fmt::format("the masks hold {}", what);
