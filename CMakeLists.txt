@@ -35,6 +35,7 @@ target_link_libraries(transom_ops PRIVATE fmt::fmt hwy::hwy Threads::Threads)
 target_compile_definitions(transom_ops PRIVATE TRANSOM_VERSION="${PROJECT_VERSION}")
 transom_add_sources(transom_ops src/runtime src/geometry src/tensor src/kernels/reference
   src/kernels/cpu src/ops src/dialects)
+transom_optimise_for_size(src/dialects/call/*.cpp)
 add_subdirectory(src/kernels/cuda)
 
 if(NOT TRANSOM_OPS_ONLY)
@@ -43,6 +44,9 @@ if(NOT TRANSOM_OPS_ONLY)
   target_link_libraries(transom PUBLIC transom_ops PRIVATE fmt::fmt ${TRANSOM_MODEL_LIBRARIES})
   transom_add_sources(transom src/graph src/network)
   transom_compile_quickly(transom)
+  transom_optimise_for_size(src/network/source/*.cpp src/network/checkpoint.cpp
+    src/network/graph_json.cpp src/network/net_file.cpp src/network/weight_names.cpp
+    src/io/safetensors.cpp)
   include(cmake/Networks.cmake)
   if(TRANSOM_RUNNER_ONLY)
     include(cmake/RunnerSources.cmake)

@@ -10,11 +10,10 @@ find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(TRANSOM_EXIF QUIET IMPORTED_TARGET libexif)
   pkg_check_modules(TRANSOM_WEBP QUIET IMPORTED_TARGET libwebpdemux libwebp)
-  pkg_check_modules(TRANSOM_LEPTONICA QUIET IMPORTED_TARGET lept)
 endif()
 
 set(TRANSOM_FORMAT_LIBRARIES
-  PNG::PNG JPEG::JPEG TIFF::TIFF GIF::GIF PkgConfig::TRANSOM_WEBP PkgConfig::TRANSOM_LEPTONICA
+  PNG::PNG JPEG::JPEG TIFF::TIFF GIF::GIF PkgConfig::TRANSOM_WEBP
   PkgConfig::TRANSOM_EXIF ZLIB::ZLIB LibArchive::LibArchive)
 
 set(transom_missing)
@@ -28,8 +27,8 @@ if(transom_missing)
   string(APPEND transom_NOT_FOUND_MESSAGE
     "Transom's pictures and archives need libraries that were not found: ${transom_missing}.\n"
     "  Debian, Ubuntu: apt install pkg-config libpng-dev libjpeg-dev libexif-dev zlib1g-dev"
-    " libtiff-dev libgif-dev libwebp-dev libleptonica-dev libarchive-dev\n"
+    " libtiff-dev libgif-dev libwebp-dev libarchive-dev\n"
     "  conda-forge:    conda install pkg-config libpng libjpeg-turbo libexif zlib"
-    " libtiff giflib libwebp-base leptonica libarchive\n"
+    " libtiff giflib libwebp-base libarchive\n"
     "Running models needs none of them: build Transom with -DTRANSOM_RUNNER_ONLY=ON.\n")
 endif()

@@ -18,7 +18,7 @@ if(TARGET transom::transom)
 endif()
 
 # With pictures, data sets and training.
-if(transom_formats_FOUND OR TARGET transom_cli)
+if(transom_formats_FOUND OR TARGET transom_command)
   add_executable(transom_first first.cpp)
   target_link_libraries(transom_first PRIVATE transom::transom)
 

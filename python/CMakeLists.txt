@@ -24,7 +24,7 @@ if(SKBUILD)
   # The command is part of the extension, so that the wheel holds the library once.
   target_sources(_core PRIVATE command/python_host.cpp)
   target_compile_definitions(_core PRIVATE TRANSOM_WITH_COMMAND)
-  target_link_libraries(_core PRIVATE transom_cli)
+  target_link_libraries(_core PRIVATE transom_command)
   # Libraries from outside the system's folders, such as conda's, must still be found when installed.
   set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
