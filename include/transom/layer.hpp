@@ -116,7 +116,7 @@ struct Padding {
   double value = 0;
 };
 
-/// Samples one axis, or two neighbouring ones, at new positions. The choices are ONNX's.
+/// Samples up to three neighbouring axes at new positions. The choices are ONNX's.
 struct Resize {
   enum class Filter : uint8_t { nearest, linear, cubic };
   /// Where in the input an output lies.
