@@ -13,6 +13,7 @@ list(FILTER sources EXCLUDE REGEX "/native_host[.]cpp$")
 add_library(transom_command OBJECT ${sources})
 transom_configure(transom_command PUBLIC_HEADERS_ONLY)
 transom_compile_quickly(transom_command)
+transom_compile_together(transom_command cli EXCEPT main native_host)
 target_link_libraries(transom_command PRIVATE
   transom::transom fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
 # It only reads arguments, and CLI11 takes three times as long to compile when optimised.

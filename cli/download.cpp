@@ -15,9 +15,9 @@ namespace {
 constexpr int64_t kMaxBytes = int64_t{1} << 30;
 
 /// Redrawn in place on a terminal. A log gets only its last state.
-class ProgressBar {
+class DownloadProgress {
  public:
-  explicit ProgressBar(std::string name) : name_(std::move(name)) {}
+  explicit DownloadProgress(std::string name) : name_(std::move(name)) {}
 
   void update(int64_t bytes, int64_t total) {
     constexpr int64_t kWidth = 30;
@@ -50,7 +50,7 @@ void download_file(const std::string& address, std::string_view md5,
   if (error) fail("cannot make the folder {}: {}", path.parent_path().string(), error.message());
 
   PendingFile file(path);
-  ProgressBar progress(path.filename().string());
+  DownloadProgress progress(path.filename().string());
   int64_t bytes = 0;
   try {
     fetch(address, [&](std::string_view piece, int64_t total) {

@@ -50,6 +50,40 @@ function(transom_optimise_for_size)
   endif()
 endfunction()
 
+# Compiles a folder's files as one, in a third of the time: most of it goes to the headers and
+# templates that they share. Their private names must differ, or the files be listed after EXCEPT.
+function(transom_compile_together target folder)
+  cmake_parse_arguments(arg FOR_SIZE "" EXCEPT ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  if(arg_FOR_SIZE)
+    transom_optimise_for_size(${sources})
+  endif()
+  if(NOT TRANSOM_UNITY)
+    return()
+  endif()
+  if(arg_EXCEPT)
+    list(JOIN arg_EXCEPT "|" names)
+    list(FILTER sources EXCLUDE REGEX "/(${names})[.]cpp$")
+  endif()
+  set_property(SOURCE ${sources} PROPERTY HEADER_FILE_ONLY ON)
+  set(text "")
+  foreach(source IN LISTS sources)
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+    string(APPEND text "#include \"${name}\"\n")
+  endforeach()
+  set(whole ${CMAKE_CURRENT_BINARY_DIR}/together/${folder}/all.cpp)
+  file(CONFIGURE OUTPUT ${whole} CONTENT "${text}")
+  target_sources(${target} PRIVATE ${whole})
+  set_property(SOURCE ${whole} PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR})
+  # GCC takes the files for headers. With a section for each function, the linker can still leave
+  # out what a program does not call.
+  set_property(SOURCE ${whole} PROPERTY COMPILE_OPTIONS -ffunction-sections -fdata-sections
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  if(arg_FOR_SIZE)
+    transom_optimise_for_size(${whole})
+  endif()
+endfunction()
+
 # Adds every .cpp file below the given folders.
 function(transom_add_sources target)
   foreach(folder IN LISTS ARGN)

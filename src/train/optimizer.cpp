@@ -12,12 +12,12 @@
 namespace transom {
 namespace {
 
-constexpr std::string_view kOp = "optimizer";
+constexpr std::string_view kOptimizerOp = "optimizer";
 constexpr const char* kStepsKey = "step";
 
 void check_range(std::string_view name, double value, double limit = HUGE_VAL) {
   if (value >= 0 && value < limit) return;
-  fail("{}: {} must be 0 or more{}, but is {}", kOp, name,
+  fail("{}: {} must be 0 or more{}, but is {}", kOptimizerOp, name,
        std::isinf(limit) ? "" : fmt::format(" and below {}", limit), value);
 }
 
@@ -51,15 +51,16 @@ cpu::Update factors_for(const OptimizerOptions& options, int64_t steps, double r
 void check_variable(const Variable& variable) {
   const Tensor& value = variable.value;
   const Expected floats{"an optimizer", DType::float32, Device::cpu()};
-  check_tensor(kOp, variable.name, value, value.shape(), floats);
-  check_tensor(kOp, "its gradient", variable.gradient, value.shape(), floats);
-  check_writable(kOp, variable.name, value);
+  check_tensor(kOptimizerOp, variable.name, value, value.shape(), floats);
+  check_tensor(kOptimizerOp, "its gradient", variable.gradient, value.shape(), floats);
+  check_writable(kOptimizerOp, variable.name, value);
   int64_t span = 1;
   for (int axis = 0; axis < value.rank(); ++axis) {
     span += (value.shape()[axis] - 1) * std::max<int64_t>(value.strides()[axis], 0);
   }
   if (value.strides() != variable.gradient.strides() || span != value.elements()) {
-    fail("{}: {} and its gradient must have the same strides, without gaps", kOp, variable.name);
+    fail("{}: {} and its gradient must have the same strides, without gaps", kOptimizerOp,
+         variable.name);
   }
 }
 
@@ -85,7 +86,7 @@ const Tensor& Optimizer::moment(const Variable& variable, std::string_view name)
     moment = Tensor::zeros(permuted(variable.value.shape(), order)).permute(inverse(order));
   }
   if (moment.shape() != variable.value.shape() || moment.strides() != variable.value.strides()) {
-    fail("{}: {} was {} in an earlier step, and is now {}", kOp, variable.name,
+    fail("{}: {} was {} in an earlier step, and is now {}", kOptimizerOp, variable.name,
          to_string(moment.shape()), to_string(variable.value.shape()));
   }
   return moment;
@@ -124,14 +125,14 @@ void Optimizer::load_state_dict(const NamedTensors& state, std::span<const Varia
   const auto find = [&](const std::string& name, const Shape& shape) -> const Tensor& {
     const auto found = state.tensors.find(name);
     if (found == state.tensors.end() || found->second.shape() != shape) {
-      fail("{}: the state has no {} of the shape {}", kOp, name, to_string(shape));
+      fail("{}: the state has no {} of the shape {}", kOptimizerOp, name, to_string(shape));
     }
     return found->second;
   };
   const int64_t steps = find(kStepsKey, {}).to_vector<int64_t>()[0];
   if (steps < 0 || steps > training::kMaxSteps) {
-    fail("{}: the state's {} must be from 0 to {}, but is {}", kOp, kStepsKey, training::kMaxSteps,
-         steps);
+    fail("{}: the state's {} must be from 0 to {}, but is {}", kOptimizerOp, kStepsKey,
+         training::kMaxSteps, steps);
   }
   steps_ = steps;
   if (steps_ == 0) {

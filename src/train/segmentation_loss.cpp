@@ -10,14 +10,14 @@
 namespace transom {
 namespace {
 
-constexpr std::string_view kOp = "segmentation_loss";
+constexpr std::string_view kSegmentationOp = "segmentation_loss";
 // Sums are taken over blocks of rows with about this many pixels, and then added in order. So they
 // do not depend on the threads.
 constexpr int64_t kBlockPixels = 2048;
 // Mostly for an exponential.
 constexpr double kCyclesPerScore = 25;
 // Keeps a logarithm and its gradient finite where a probability has underflowed.
-constexpr float kMinProbability = 1e-30F;
+constexpr float kLeastPixelProbability = 1e-30F;
 // A float cannot come much nearer to 1. Keras keeps the same margin.
 constexpr float kSigmoidMargin = 1e-7F;
 
@@ -99,7 +99,7 @@ class PixelLoss {
 
   float bounded(float probability) const {
     return scores_.channels == 1 ? std::clamp(probability, kSigmoidMargin, 1 - kSigmoidMargin)
-                                 : std::max(probability, kMinProbability);
+                                 : std::max(probability, kLeastPixelProbability);
   }
 
   /// Writes each class's probability, and returns the pixel's cross-entropy.
@@ -128,7 +128,8 @@ class PixelLoss {
     for_each_pixel([&](const Pixel& pixel, float* probabilities) {
       if (pixel.label < 0) return;
       if (pixel.label >= classes_)
-        fail("{}: masks must be below {}, but a pixel is {}", kOp, classes_, pixel.label);
+        fail("{}: masks must be below {}, but a pixel is {}", kSegmentationOp, classes_,
+             pixel.label);
       Sums& sums = blocks[pixel.block];
       sums.cross_entropy += softmax(pixel, probabilities);
       for (int64_t i = 0; i < classes_; ++i) sums.predicted[i] += probabilities[i];
@@ -182,15 +183,16 @@ double segmentation_loss(const Tensor& scores, const Tensor& masks, const Tensor
                          Scores kind) {
   const Expected floats{"a loss", DType::float32, Device::cpu()};
   const Shape& shape = scores.shape();
-  check_tensor(kOp, "scores", scores, shape, floats);
+  check_tensor(kSegmentationOp, "scores", scores, shape, floats);
   if (shape.rank() != 4 || shape.elements() == 0)
-    fail("{}: scores must be images x classes x height x width, but is {}", kOp, to_string(shape));
-  check_tensor(kOp, "masks", masks, {shape[0], shape[2], shape[3]},
+    fail("{}: scores must be images x classes x height x width, but is {}", kSegmentationOp,
+         to_string(shape));
+  check_tensor(kSegmentationOp, "masks", masks, {shape[0], shape[2], shape[3]},
                {"a mask", DType::int64, Device::cpu()});
   if (gradient.defined()) {
-    check_tensor(kOp, "gradient", gradient, shape, floats);
-    check_writable(kOp, "gradient", gradient);
-    check_disjoint(kOp, "gradient", gradient, "scores", scores);
+    check_tensor(kSegmentationOp, "gradient", gradient, shape, floats);
+    check_writable(kSegmentationOp, "gradient", gradient);
+    check_disjoint(kSegmentationOp, "gradient", gradient, "scores", scores);
   }
   return PixelLoss(scores, masks, kind).run(gradient);
 }

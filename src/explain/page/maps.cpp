@@ -21,7 +21,7 @@ constexpr int64_t kLargestPictureSide = 448;
 constexpr int64_t kMostPlanes = 8;
 constexpr int64_t kLargestPlaneSide = 64;
 // More maps than this are no longer taken in at a glance.
-constexpr int64_t kMostChannels = 64;
+constexpr int64_t kMostMapChannels = 64;
 // Maps are made coarser until there is room for this many.
 constexpr int64_t kFewestChannels = 8;
 
@@ -85,7 +85,7 @@ MapPlan plan_maps(const Shape& shape, int64_t bytes, int64_t extra_bytes) {
     plan.rows = ceil_div(height, plan.row_step);
     plan.columns = ceil_div(width, plan.column_step);
     const int64_t fitting = bytes / (plan.cells() + extra_bytes);
-    plan.channels = std::min({shape[0], kMostChannels, std::max<int64_t>(fitting, 1)});
+    plan.channels = std::min({shape[0], kMostMapChannels, std::max<int64_t>(fitting, 1)});
     constexpr int64_t kSmallestSide = 16;  // Coarser maps show nothing, so fewer are shown instead.
     if (fitting >= std::min(shape[0], kFewestChannels) || side <= kSmallestSide) return plan;
   }

@@ -44,7 +44,7 @@ Symbols range(const Lowering& op) {
   return {Symbol::of(values.to(op.input().dtype))};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kConstantOperators[] = {
     {"Shape", shape, "end start", {1, 1}, Needs::shape_alone},
     {"Size", size, "", {1, 1}, Needs::shape_alone},
     {"ConstantOfShape", constant_of_shape, "value", {1, 1}, Needs::everything},
@@ -54,7 +54,7 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> constant_operators() {
-  return kOperators;
+  return kConstantOperators;
 }
 
 }  // namespace transom::onnx

@@ -191,7 +191,7 @@ std::string unless_sized(const NodeProto& /*node*/, std::span<const StaticInfo> 
   return inputs.size() < 3 || inputs[2].is_known ? "" : "with sizes that depend on the data";
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexOperators[] = {
     {"Gather", gather, "axis", {2, 2}},
     {"GatherElements", gather_elements, "axis", {2, 2}},
     {"GatherND", gather_nd, "batch_dims", {2, 2}},
@@ -209,7 +209,7 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> index_operators() {
-  return kOperators;
+  return kIndexOperators;
 }
 
 }  // namespace transom::onnx

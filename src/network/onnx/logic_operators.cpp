@@ -109,9 +109,7 @@ std::string unless_decided(const NodeProto& /*node*/, std::span<const StaticInfo
   return inputs[0].is_known ? "" : "on a condition that depends on the data";
 }
 
-constexpr size_t kAny = Operator::kAny;
-
-constexpr Operator kOperators[] = {
+constexpr Operator kLogicOperators[] = {
     {"Cast", cast, "round_mode saturate to", {1, 1}, Needs::nothing, 1, unless_held},
     {"CastLike", cast_like, "round_mode saturate", {2, 2}},
     {"Equal", equal, "", {2, 2}},
@@ -128,13 +126,19 @@ constexpr Operator kOperators[] = {
     {"Sign", sign},
     {"Where", where, "", {3, 3}},
     {kGate, gate, "open_on", {2, 2}},
-    {"If", choose_branch, "", {3, kAny}, Needs::condition, kAny, unless_decided},
+    {"If",
+     choose_branch,
+     "",
+     {3, Operator::kAny},
+     Needs::condition,
+     Operator::kAny,
+     unless_decided},
 };
 
 }  // namespace
 
 std::span<const Operator> logic_operators() {
-  return kOperators;
+  return kLogicOperators;
 }
 
 }  // namespace transom::onnx

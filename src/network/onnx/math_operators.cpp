@@ -226,9 +226,7 @@ Symbols gemm(const Lowering& op) {
   return {op.combine(Binary::add, product, op.graph.broadcast(c, product.shape))};
 }
 
-constexpr size_t kAny = Operator::kAny;
-
-constexpr Operator kOperators[] = {
+constexpr Operator kMathOperators[] = {
     {"Relu", activation},
     {"LeakyRelu", activation, "alpha"},
     {"Elu", activation, "alpha"},
@@ -263,10 +261,10 @@ constexpr Operator kOperators[] = {
     {"Div", binary<Binary::divide>, "", {2, 2}},
     {"Pow", power, "", {2, 2}},
     {"Mod", remainder, "fmod", {2, 2}},
-    {"Sum", variadic<Binary::add>, "", {1, kAny}},
-    {"Min", variadic<Binary::minimum>, "", {1, kAny}},
-    {"Max", variadic<Binary::maximum>, "", {1, kAny}},
-    {"Mean", mean, "", {1, kAny}},
+    {"Sum", variadic<Binary::add>, "", {1, Operator::kAny}},
+    {"Min", variadic<Binary::minimum>, "", {1, Operator::kAny}},
+    {"Max", variadic<Binary::maximum>, "", {1, Operator::kAny}},
+    {"Mean", mean, "", {1, Operator::kAny}},
     {"MatMul", matmul, "", {2, 2}},
     {"Gemm", gemm, "alpha beta transA transB", {2, 3}},
     {"LayerNormalization",
@@ -289,7 +287,7 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> math_operators() {
-  return kOperators;
+  return kMathOperators;
 }
 
 }  // namespace transom::onnx

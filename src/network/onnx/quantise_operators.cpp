@@ -75,7 +75,7 @@ Symbol to_codes(const Lowering& op, const Symbol& scaled, const Symbol& zero_poi
   return op.cast(op.map({Kind::clip, least, least + count - 1}, codes), dtype);
 }
 
-std::string unless_held(const NodeProto& node, std::span<const StaticInfo> /*inputs*/) {
+std::string unless_codes_are_held(const NodeProto& node, std::span<const StaticInfo> /*inputs*/) {
   const int64_t type = node.integer("output_dtype", 0);
   return type == 0 || dtype_from(type) ? "" : fmt::format("to {}", type_name(type));
 }
@@ -144,28 +144,28 @@ const NodeProto& proto_of(const graph::Node& node) {
   return *std::get<std::shared_ptr<const NodeProto>>(node.as<graph::Written>()->form);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantiseOperators[] = {
     {"QuantizeLinear",
      quantize,
      "axis block_size output_dtype precision saturate",
      {2, 3},
      Needs::weights,
      1,
-     unless_held},
+     unless_codes_are_held},
     {"DequantizeLinear",
      dequantize,
      "axis block_size output_dtype",
      {2, 3},
      Needs::weights,
      1,
-     unless_held},
+     unless_codes_are_held},
     {"DynamicQuantizeLinear", quantize_dynamically, "", {1, 1}, Needs::nothing, 3},
 };
 
 }  // namespace
 
 std::span<const Operator> quantise_operators() {
-  return kOperators;
+  return kQuantiseOperators;
 }
 
 bool is_quantised(const graph::Graph& written) {

@@ -173,7 +173,7 @@ constexpr Operator reduction(std::string_view name) {
       name, reduce_axes<kReducer>, "axes keepdims noop_with_empty_axes", {1, 2}, Needs::settings};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReduceOperators[] = {
     {"GlobalAveragePool", global_pool<mean>},
     {"GlobalMaxPool", global_pool<kMax>},
     {"GlobalLpPool", global_pool<lp_norm>, "p"},
@@ -197,7 +197,7 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> reduce_operators() {
-  return kOperators;
+  return kReduceOperators;
 }
 
 }  // namespace transom::onnx

@@ -172,7 +172,7 @@ std::string unless_mode_is_known(const NodeProto& node, std::span<const StaticIn
   return is_known ? "" : fmt::format("in {} mode", excerpt(mode));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kResizeOperators[] = {
     {"Resize",
      resize,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
@@ -187,7 +187,7 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> resize_operators() {
-  return kOperators;
+  return kResizeOperators;
 }
 
 }  // namespace transom::onnx

@@ -262,9 +262,7 @@ Symbols pad(const Lowering& op) {
   return {shape == x.shape ? x : op.graph.add(padding, {x})};
 }
 
-constexpr size_t kAny = Operator::kAny;
-
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeOperators[] = {
     {"Identity", identity},
     {"Dropout", dropout, "ratio seed", {1, 3}, Needs::nothing, 2, unless_idle},
     {"Flatten", flatten, "axis"},
@@ -276,8 +274,8 @@ constexpr Operator kOperators[] = {
     {"SpaceToDepth", space_to_depth, "blocksize mode"},
     {"Expand", expand, "", {2, 2}, Needs::settings},
     {"Tile", tile, "", {2, 2}, Needs::settings},
-    {"Concat", concat, "axis", {1, kAny}},
-    {"Split", split, "axis num_outputs split", {1, 2}, Needs::settings, kAny},
+    {"Concat", concat, "axis", {1, Operator::kAny}},
+    {"Split", split, "axis num_outputs split", {1, 2}, Needs::settings, Operator::kAny},
     {"Slice", slice, "axes ends starts", {1, 5}, Needs::settings},
     {"Pad", pad, "mode pads value", {1, 4}, Needs::settings},
 };
@@ -285,7 +283,7 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> shape_operators() {
-  return kOperators;
+  return kShapeOperators;
 }
 
 }  // namespace transom::onnx

@@ -111,7 +111,7 @@ Symbols local_response_norm(const Lowering& op) {
   return {op.combine(Binary::divide, x, op.raise(base, op.node.real("beta", 0.75F)))};
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kWindowOperators[] = {
     {"Conv",
      convolve<resolve_conv>,
      "auto_pad dilations group kernel_shape pads strides",
@@ -153,7 +153,7 @@ constexpr Operator kOperators[] = {
 }  // namespace
 
 std::span<const Operator> window_operators() {
-  return kOperators;
+  return kWindowOperators;
 }
 
 }  // namespace transom::onnx
