@@ -20,7 +20,7 @@ constexpr std::string_view kPadSame = R"py(def pad_same(x, extent, stride, value
 )py";
 
 /// In F.pad's order.
-std::string sides(const Axes& axes) {
+std::string torch_sides(const Axes& axes) {
   Shape all;
   for (int i = axes.size(); i-- > 0;) {
     all.push_back(axes[i].pad_before);
@@ -100,7 +100,7 @@ class TorchWindows : TorchLayers {
   std::string padded(std::string_view input, const Windows& windows, std::string_view arguments) {
     const Axes& axes = windows.axes;
     if (source_.is_call || !source_.grows || !windows.padding_varies())
-      return fmt::format("F.pad({}, {}{})", input, sides(windows.padded(script_)), arguments);
+      return fmt::format("F.pad({}, {}{})", input, torch_sides(windows.padded(script_)), arguments);
     script_.require(kPadSame);
     Shape extents;
     for (const Axis& axis : axes) extents.push_back(axis.extent());
@@ -215,7 +215,7 @@ class TorchWindows : TorchLayers {
     }
     if (pooling.divisor == Divisor::padded_taps) {
       if (windows.padding_varies()) script_.every_size = false;
-      return script_.apply("{}(F.pad($, {}), {}{})", function, sides(windows.axes), window,
+      return script_.apply("{}(F.pad($, {}), {}{})", function, torch_sides(windows.axes), window,
                            windows.rule == SizeRule::ceil ? ", ceil_mode=True" : "");
     }
     // The divisor leaves out the padding. avg_pool1d cannot sum, but two means have the same ratio.

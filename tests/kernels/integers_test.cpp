@@ -71,8 +71,9 @@ Tensor result_of(const IntegerKernels& kernels, const IntegerConvProblem& proble
                  const Convolution& layer, const Tensor& input, const std::vector<Tensor>& operands,
                  Dice& dice) {
   const auto conv = kernels.plan_conv(problem);
-  if (&kernels != &reference::integer_kernels() && !layer.transposed)
+  if (&kernels != &reference::integer_kernels() && !layer.transposed) {
     EXPECT_THAT(conv->algorithm(), testing::StartsWith(problem.algorithm));
+  }
   Tensor output = fenced_pixels(Tensor::full(layer.output_shape(), 77, problem.result), dice);
   Workspace workspace;
   conv->run(input, output, operands, workspace);

@@ -192,7 +192,7 @@ Symbols slice(const Lowering& op) {
   const std::vector<int64_t> starts = op.list("starts", 1);
   const std::vector<int64_t> ends = op.list("ends", 2);
   Shape axes = checked_axes(op.list("axes", 3), x.shape.rank());
-  if (axes.rank() == 0) axes = all_axes(std::min<int64_t>(std::ssize(starts), x.shape.rank()));
+  if (axes.rank() == 0) axes = all_axes(std::min(static_cast<int>(starts.size()), x.shape.rank()));
   const std::vector<int64_t> steps =
       op.has(4) ? op.integers(4) : std::vector<int64_t>(starts.size(), 1);
   if (std::ssize(starts) != axes.rank() || ends.size() != starts.size() ||
