@@ -41,7 +41,7 @@ function(transom_compile_quickly target)
   endif()
 endfunction()
 
-# For code that only reads text, which then takes two thirds of the room. A program that runs models
+# For code that only reads models, which then takes two thirds of the room. A program that runs models
 # must stay under 5 MiB. The arguments are patterns of files.
 function(transom_optimise_for_size)
   if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT TRANSOM_QUICK_COMPILE)

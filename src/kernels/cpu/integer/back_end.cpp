@@ -132,6 +132,7 @@ class CodeAverage {
 class VectorIntegerKernels final : public IntegerKernels {
  public:
   std::shared_ptr<const IntegerConv> plan_conv(const IntegerConvProblem& problem) const override {
+    if (!sums_fit(problem)) fail("the sums of this quantised layer could pass 32 bits");
     const ConvProblem shape = shape_of(problem);
     if (has_too_many_phases(shape)) return reference::integer_kernels().plan_conv(problem);
     return std::make_shared<BlockedIntegerConv>(problem, shape);

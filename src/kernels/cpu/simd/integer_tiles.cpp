@@ -33,6 +33,23 @@ constexpr int kPrefetchWords = 512;
 
 using Codes = hn::Rebind<uint8_t, Words>;
 
+/// The first `count` lanes, or all.
+template <class V, class D, class T>
+HWY_INLINE void store_some(V values, D d, int64_t count, T* to) {
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    hn::BlendedStore(values, hn::FirstN(d, std::min<int64_t>(count, kLanes)), d, to);
+  } else if (HWY_LIKELY(count >= kLanes)) {
+    hn::StoreU(values, d, to);
+  } else {
+    // A picture's three channels are not worth a call of memcpy.
+    T lanes[kLanes];
+    hn::StoreU(values, d, lanes);
+    TRANSOM_UNROLL for (int i = 0; i + 1 < kLanes; ++i) {
+      if (i < count) to[i] = lanes[i];
+    }
+  }
+}
+
 /// Turns vectors of sums into results.
 class Finisher {
  public:
@@ -54,18 +71,6 @@ class Finisher {
   }
 
  private:
-  template <class V, class D, class T>
-  static HWY_INLINE void store_some(V values, D d, int64_t count, T* to) {
-    if (HWY_LIKELY(count >= kLanes)) return hn::StoreU(values, d, to);
-    if constexpr (HWY_TARGET == HWY_AVX3) {
-      hn::BlendedStore(values, hn::FirstN(d, count), d, to);
-    } else {
-      T lanes[kLanes];
-      hn::StoreU(values, d, lanes);
-      std::memcpy(to, lanes, count * sizeof(T));
-    }
-  }
-
   Requantisation r_;
   CodeMaker codes_;
 };
@@ -87,7 +92,7 @@ HWY_NOINLINE void finish_sums(const SumRows<Sum>& all, const Requantisation& req
   }
 }
 
-/// The way out of a tile for all but whole vectors of codes.
+/// The way out of a tile for results that are not codes.
 HWY_NOINLINE void finish_spilled(const int32_t* sums, const IntegerProduct& p, int64_t pixel) {
   finish_sums<int32_t>({sums, 0, 1, p.channels, p.output + p.output_offsets[pixel], 0},
                        p.requantisation);
@@ -101,7 +106,6 @@ void integer_tiles(const IntegerProduct& product, int64_t first, int64_t tiles) 
   const Requantisation& r = p.requantisation;
   const CodeMaker codes(r.range);
   const int in_last_vector = p.channels - (kVectors - 1) * kLanes;
-  constexpr bool kMasks = HWY_TARGET == HWY_AVX3;
   // Each tile fetches its share of the next panel.
   constexpr int64_t kRowBytes = sizeof(WordVector) * kVectors;
   const int64_t share = p.next_weights != nullptr ? (kRowBytes << 8) / p.pixels : 0;
@@ -150,16 +154,15 @@ void integer_tiles(const IntegerProduct& product, int64_t first, int64_t tiles) 
         TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v)
             hn::StoreU(sums[i][v], d, output + v * kLanes);
       }
-    } else if (HWY_LIKELY(r.result == DType::uint8 && (kMasks || in_last_vector == kLanes))) {
+    } else if (HWY_LIKELY(r.result == DType::uint8)) {
       TRANSOM_UNROLL for (int i = 0; i < kPixels; ++i) {
         auto* output = reinterpret_cast<uint8_t*>(p.output + p.output_offsets[pixel(i)]);
         TRANSOM_UNROLL for (int v = 0; v < kVectors; ++v) {
           const Vector factors = hn::LoadU(Floats(), r.factors + v * kLanes);
           const auto results =
               codes(Floats(), hn::Mul(hn::ConvertTo(Floats(), sums[i][v]), factors));
-          if (kMasks && v == kVectors - 1) {
-            hn::BlendedStore(results, hn::FirstN(Codes(), in_last_vector), Codes(),
-                             output + v * kLanes);
+          if (v == kVectors - 1) {
+            store_some(results, Codes(), in_last_vector, output + v * kLanes);
           } else {
             hn::StoreU(results, Codes(), output + v * kLanes);
           }
