@@ -16,6 +16,7 @@ CARD = {"channels": 3, "mean": [0.5], "std": [0.25], "classes": ["cat", "dög"]}
 
 @pytest.fixture
 def block(tmp_path, weight):
+    pytest.importorskip("onnx.parser")  # "onnx" alone would find the folder tests/onnx.
     onnx = pytest.importorskip("onnx")
     model = onnx.parser.parse_model("""
     <ir_version: 9, opset_import: ["" : 19]>

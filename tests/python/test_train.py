@@ -1,5 +1,7 @@
 """`transom.train` on arrays and folders. Keras is the judge of its own layers' settings."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -50,8 +52,10 @@ def test_a_loaded_model_is_fine_tuned_as_a_copy(data):
     assert (len(before["3.bias"]), len(after["3.bias"])) == (3, 2)
 
 
-def test_ctrl_c_saves_a_run_that_resumes(data, tmp_path):
-    import signal
+def test_ctrl_c_saves_a_run_that_resumes(data, tmp_path, request):
+    # A job in the background begins with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def press(_):
         signal.raise_signal(signal.SIGINT)
