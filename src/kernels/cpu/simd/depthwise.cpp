@@ -53,7 +53,7 @@ struct CodeElements {
   HWY_INLINE void store(Floats d, Vector sums, int64_t channel, std::byte* to) const {
     codes.store(d, hn::Mul(sums, hn::LoadU(d, factors + channel)), reinterpret_cast<uint8_t*>(to));
   }
-  static constexpr int64_t kBytes = 1;
+  [[maybe_unused]] static constexpr int64_t kBytes = 1;
 
   int32_t zero_point;
   const float* factors;
