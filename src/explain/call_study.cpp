@@ -47,6 +47,7 @@ void check_cell(const CallStudy& study, const OutputCell& cell) {
       size.batch == 0) {
     const Shape sizes = size.spatial(study.spatial_axes());
     std::vector<std::string> ranges;
+    ranges.reserve(sizes.rank() + 1);
     for (int i = 0; i < sizes.rank(); ++i)
       ranges.push_back(fmt::format("{}s {}0 to {}", cell_name(i, sizes.rank()),
                                    i == 0 ? "are " : "", sizes[i] - 1));

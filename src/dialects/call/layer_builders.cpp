@@ -17,6 +17,7 @@ void check_new_sizes(const Bound& call, const Shape& input, const std::vector<do
     return;
   constexpr std::array kCells{"planes", "rows", "columns"};
   std::vector<std::string> counts;
+  counts.reserve(sizes.size());
   for (size_t i = 0; i < sizes.size(); ++i)
     counts.push_back(fmt::format(
         "{} {}", sizes[i], sizes.size() == 1 ? "cells" : kCells[kCells.size() - sizes.size() + i]));

@@ -57,7 +57,8 @@ void panel_tiles(const PixelProduct& product, int64_t first, int64_t tiles) {
   const int64_t bytes_per_pixel = p.next_weights != nullptr ? (kRowBytes << 8) / p.pixels : 0;
   const int64_t ahead_step = std::min<int64_t>((bytes_per_pixel * kPixels + 255) >> 8, 64);
   const char* ahead = reinterpret_cast<const char*>(p.next_weights);
-  const char* also_ahead = reinterpret_cast<const char*>(p.next_inputs);
+  const char* also_ahead =
+      p.next_inputs != nullptr ? reinterpret_cast<const char*>(p.next_inputs) : ahead;
   if (ahead != nullptr) ahead += first * bytes_per_pixel * p.runs * p.run_length >> 8;
   if (also_ahead != nullptr) also_ahead += first * bytes_per_pixel * p.runs * p.run_length >> 8;
   for (; tiles > 0; --tiles, first += kPixels) {
