@@ -101,6 +101,9 @@ class CommandLine {
       std::ostringstream help;
       const int status = app_.exit(error, help);
       print_result(help.str());
+      if (status != 0 && options_.input.text.empty() &&
+          app_.get_subcommand("train")->count("--freeze") > 0)
+        print_message("--freeze takes the word after it for a layer's name: put it after DATA\n");
       return status == 0 ? 0 : kBadUsage;
     }
     if (!action_) {

@@ -1,6 +1,7 @@
 #include "output_predictions.hpp"
 
 #include <bit>
+#include <fstream>
 
 #include "flag_values.hpp"
 #include "output.hpp"
@@ -62,6 +63,20 @@ std::string csv_field(const std::string& text, std::string_view guard) {
   return quoted + '"';
 }
 
+/// Labels that were typed in cannot be made again, as predictions can.
+void check_holds_no_other_table(const std::string& path) {
+  std::error_code absent;
+  if (ending_of(path).empty() || !std::filesystem::is_regular_file(path, absent)) return;
+  // Enough for the headings, or for a first row with the longest path.
+  std::string start(8192, ' ');
+  std::ifstream file(path, std::ios::binary);
+  file.read(start.data(), std::ssize(start));
+  if (ending_of(path) == ".csv") start = start.substr(0, start.find('\n'));
+  const auto has = [&](const char* word) { return start.find(word) != std::string::npos; };
+  if (file.gcount() == 0 || (has("file") && has("label") && has("probability"))) return;
+  fail("{} holds something other than predictions: name another file, or delete it first", path);
+}
+
 }  // namespace
 
 void check_has_weights(const Subject& subject) {
@@ -77,7 +92,9 @@ Predictions::Predictions(const RunOptions& options, std::vector<std::string> nam
       is_single_(is_single),
       is_json_(ending_of(path_) == ".json"),
       top_(options.top) {
-  if (!path_.empty()) file_.emplace(claim_output(path_, {".csv", ".json", ""}));
+  if (path_.empty()) return;
+  file_.emplace(claim_output(path_, {".csv", ".json", ""}));
+  check_holds_no_other_table(path_);
 }
 
 void Predictions::add(const Subject& subject, const Tensor& scores,

@@ -45,6 +45,19 @@ void save(const Result& result, const std::string& path) {
   file.open().commit();
 }
 
+/// Whether a stride or an enlargement accounts for the result's size, so that it spans the input.
+bool spans_input(ImageSize result, ImageSize input) {
+  const bool is_larger = result.height > input.height;
+  const ImageSize small = is_larger ? input : result;
+  const ImageSize large = is_larger ? result : input;
+  for (int64_t factor = 1; factor <= std::max(large.height, large.width); ++factor) {
+    if (std::abs(large.height - factor * small.height) < factor &&
+        std::abs(large.width - factor * small.width) < factor)
+      return true;
+  }
+  return false;
+}
+
 class Converter {
  public:
   Converter(const PhotoJob& job, const ResultPlan& plan, bool into_folder)
@@ -78,8 +91,8 @@ class Converter {
         [this](int64_t index, const Photo& photo) { take(index, photo); });
     if (saving_.valid()) saving_.get();
     if (into_folder_ && written_ > 0) {
-      print_message("wrote {} to {}{}\n", counted(written_, "picture"), job_.options.output,
-                    clipping());
+      print_message("wrote {} to {}{}{}\n", counted(written_, "picture"), job_.options.output,
+                    replaced_ > 0 ? ", replacing " + counted(replaced_, "file") : "", clipping());
     }
     tally_.finish(job_.input.skip_bad_files, plan_.advice_on_resizing);
   }
@@ -131,6 +144,7 @@ class Converter {
     // A failed write ends the run, as the disk is likely to be full for the others too.
     if (saving_.valid()) saving_.get();
     std::error_code error;
+    replaced_ += std::filesystem::exists(path, error) ? 1 : 0;
     std::filesystem::create_directories(std::filesystem::path(path).parent_path(), error);
     if (error) fail("cannot write {}: {}", path, error.message());
     saving_ = std::async(launch_policy(), save, std::move(result), path);
@@ -147,6 +161,14 @@ class Converter {
       return {as_picture(maps.to(Device::cpu()), rules_.layout, /*clips=*/false).first};
     }
     const Pending pending = plan_.may_tile ? in_tiles(photo.resized) : whole(photo.resized);
+    if (const ImageSize input = size_of_picture(photo.resized);
+        plan_.kind != ResultKind::picture && plan_.output.is_fully_convolutional &&
+        !spans_input(pending.size, input)) {
+      fail(
+          "the network gives {}x{} for {}x{}, as one without padding does, so its classes cannot "
+          "be placed on the photo: pad its convolutions, or give --as maps or -o FILE.npy",
+          pending.size.height, pending.size.width, input.height, input.width);
+    }
     Result result =
         plan_.kind == ResultKind::picture ? picture_of(pending) : classes_of(pending, photo.pixels);
     result.remark += pending.remark;
@@ -282,6 +304,7 @@ class Converter {
   ValueRange found_{INFINITY, -INFINITY};
   std::string legend_;
   int64_t written_ = 0;
+  int64_t replaced_ = 0;
   std::future<void> saving_;
 };
 

@@ -25,7 +25,9 @@ void Tally::show_progress(double done) {
 void Tally::pass_over(const std::string& fault) {
   if (total_ == 1) throw Error(fault);
   ++bad_;
-  print_note("passed over " + printable(fault));
+  // Other faults begin with the file's name.
+  constexpr std::string_view kLead = "cannot read ";
+  print_note("passed over " + printable(fault.substr(fault.starts_with(kLead) ? kLead.size() : 0)));
 }
 
 void Tally::count_stretched(const std::string& path, ImageSize from, ImageSize to) {

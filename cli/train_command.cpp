@@ -129,6 +129,7 @@ class Splits {
     if (images.split() == "test") fail("{} is a test split: name the folder", data_.text);
     present_ = images.splits();
     if (images.targets() == Targets::none) rules_.pairs.reset();
+    if (rules_.pairs) rules_.pairs->class_names = images.class_names();
     rules_.card.image_size = images.image_size();
     rules_.card.channels = images.channels();
     return images;

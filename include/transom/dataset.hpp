@@ -30,6 +30,8 @@ struct PairOptions {
   int64_t size_step = 1;
   /// It could be an autoencoder, so folders that are not plainly pairs are just pictures.
   bool may_reconstruct = false;
+  /// Those that it has learnt, if it is only to be scored. The masks may then lack some of them.
+  std::vector<std::string> class_names;
 };
 
 struct Pair {
@@ -72,7 +74,8 @@ class Dataset {
   explicit Dataset(const Tensor& images, std::vector<int64_t> labels = {},
                    std::vector<std::string> class_names = {}, const DatasetOptions& options = {});
 
-  /// Shares images and a target for each, both as above. Masks are read as those in files are.
+  /// Shares images and a target for each, both as above. Masks are read as those in files are,
+  /// but `kIgnoredPixel` is always ignored.
   static Dataset of_pairs(const Tensor& images, const Tensor& targets, Targets kind,
                           const std::vector<std::string>& class_names = {},
                           const DatasetOptions& options = {});

@@ -12,6 +12,7 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "transom/error.hpp"
+#include "transom/files.hpp"
 #include "transom/inputs.hpp"
 #include "transom/train.hpp"
 
@@ -200,6 +201,7 @@ Network train_network(const Network& network, nb::handle data, nb::handle valida
   const Dataset images = open_split(data, "train", rules, options.on_note);
   if (images.split() == "test") throw Error("train: the data is a test split: name the folder");
   if (images.targets() == Targets::none) rules.pairs.reset();
+  if (rules.pairs) rules.pairs->class_names = images.class_names();
   rules.card.image_size = images.image_size();
   rules.card.channels = images.channels();
   if (!validation_data.is_none() || has_split(images, "val")) {
@@ -215,9 +217,27 @@ Network train_network(const Network& network, nb::handle data, nb::handle valida
   return model.network();
 }
 
+void save_network(const Network& network, const nb::bytes& path, nb::handle input_shape) {
+  const Shape shape(Reader{"save"}.ints("input_shape", input_shape));
+  const std::string file = path.c_str();
+  const Unlocked unlocked;
+  Model model(network);
+  model.make_parameters(shape);
+  model.save(file);
+}
+
+void export_network(const Network& network, const nb::bytes& path, nb::handle input_shape) {
+  const Shape shape(Reader{"export"}.ints("input_shape", input_shape));
+  const std::string file = path.c_str();
+  const Unlocked unlocked;
+  write_file(file, to_onnx(network, shape));
+}
+
 }  // namespace
 
 void bind_training(nb::module_& module) {
+  module.def("save", save_network);
+  module.def("export", export_network);
   module.def("train", train_network, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 

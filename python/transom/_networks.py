@@ -172,6 +172,26 @@ class Model:
         """Copies of the parameters that run for this input shape, as NumPy arrays."""
         return self._network.state_dict(input_shape)
 
+    def save(self, path: StrPath, input_shape: Sequence[SupportsIndex] | None = None) -> None:
+        """Writes a checkpoint, which `load` and the command read. A trained model knows its
+        `input_shape`."""
+        core.save(*self._to_write("save", ".safetensors", path, input_shape))
+
+    def export(self, path: StrPath, input_shape: Sequence[SupportsIndex] | None = None) -> None:
+        """Writes an ONNX model for any batch size, as `transom export` does."""
+        core.export(*self._to_write("export", ".onnx", path, input_shape))
+
+    def _to_write(
+        self, use: str, ending: str, path: StrPath, input_shape: Sequence[SupportsIndex] | None
+    ) -> tuple["_core.Network", bytes, Sequence[SupportsIndex]]:
+        if not os.fspath(path).lower().endswith(ending):
+            raise ValueError(f"{use}: the file's name must end in {ending}, but is {path}")
+        network = self._loaded(use)
+        shape = network.known_input_shape() if input_shape is None else input_shape
+        if shape is None:
+            raise ValueError(f"{use}: the model does not know its input: give input_shape")
+        return network, _encode(path), shape
+
 
 class _ExportedModel(Model):
     """A live model that has to be exported, which takes the shapes of its first inputs."""

@@ -71,6 +71,9 @@ def prepare_pixels(
     if not hasattr(pixels, "shape"):  # Such as Pillow's images.
         import numpy as np
 
+        # These hold indices into a palette, bits, or channels that are not red, green and blue.
+        if getattr(pixels, "mode", "") in ("P", "PA", "1", "LA", "CMYK", "YCbCr", "HSV"):
+            pixels = pixels.convert("RGB")
         pixels = np.asarray(pixels)
     if len(pixels.shape) == 2:
         pixels = pixels[..., None]

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from transom import provider
 from transom._native_session import ModelMetadata, NativeSession, NodeArg, RefusedError, host
 from transom._networks import Port, open_network
+from transom._replaced_weights import replaces_weights
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 ProviderOptions: TypeAlias = Sequence[Mapping[Any, Any]]
@@ -138,6 +139,9 @@ class InferenceSession:
             self._session = self._host_session(plugged_in=False)
         elif getattr(options, "enable_profiling", False):
             self._session = self._host_session()
+        elif replaces_weights(options, self._model):
+            # The plug-in would read the file's own weights too.
+            self._session = self._host_session(plugged_in=False)
         else:
             self._session = self._native_session(load_options) or self._host_session()
 
@@ -238,10 +242,17 @@ class InferenceSession:
     _providers = property(get_providers)
     _provider_options = property(get_provider_options)
 
+    @property
+    def _sess(self) -> Any:
+        """`onnxruntime.IOBinding(session)` reads this."""
+        return self._in_onnxruntime()._sess
+
+    def _in_onnxruntime(self) -> Any:
+        return self._host_session() if isinstance(self._session, NativeSession) else self._session
+
     def __getattr__(self, name: str) -> Any:
         """The other methods, such as `io_binding` and `run_async`, are ONNX Runtime's own."""
         if name.startswith("_") or not host() or not hasattr(host().Session, name):
             hint = "" if name.startswith("_") or host() else " without ONNX Runtime"
             raise AttributeError(f"InferenceSession has no attribute {name!r}{hint}")
-        is_native = isinstance(self._session, NativeSession)
-        return getattr(self._host_session() if is_native else self._session, name)
+        return getattr(self._in_onnxruntime(), name)

@@ -22,7 +22,9 @@ _Figures: TypeAlias = Sequence[Any]
 _SECONDS_BETWEEN_REPORTS = 10
 # As many as the library allows.
 _MAX_CLASSES = 1_000_000
-_IGNORED_PIXEL = 255
+_WHITE = 255
+# The library's `kIgnoredPixel`.
+_IGNORED_PIXEL = 0xFFFF
 # Grey bytes that stay below this, but for 255, are class numbers and no picture.
 _USUAL_MASK_CLASSES = 64
 
@@ -128,7 +130,12 @@ def _classes(labels: Array, names: Sequence[str] | None) -> tuple[list[int], lis
         raise ValueError(f"train: each image needs one label, but the labels are {given.shape}")
     if given.dtype.kind in "USO":
         words, numbers = np.unique(given.astype(str), return_inverse=True)
-        return numbers.tolist(), words.tolist()
+        if names is None:
+            return numbers.tolist(), words.tolist()
+        places = {name: place for place, name in enumerate(names)}
+        if unknown := [word for word in words.tolist() if word not in places]:
+            raise ValueError(f"train: class_names lacks the labels {unknown!r:.200}")
+        return [places[word] for word in words[numbers]], list(names)
     if not ((given >= 0) & (given < _MAX_CLASSES)).all() or (given % 1 != 0).any():
         raise ValueError(f"train: labels must be names, or whole numbers below {_MAX_CLASSES}")
     return given.astype(np.int64).tolist(), list(names or ())
@@ -145,7 +152,7 @@ def _are_masks(targets: Array) -> bool:
         return True
     is_grey = targets.ndim == 3 or 1 in (targets.shape[1], targets.shape[3])
     return is_grey and all(
-        ((target < _USUAL_MASK_CLASSES) | (target == _IGNORED_PIXEL)).all() for target in targets
+        ((target < _USUAL_MASK_CLASSES) | (target == _WHITE)).all() for target in targets
     )
 
 
@@ -166,7 +173,7 @@ def _mask_pixels(masks: Array) -> Array:
 
     if (axis := _class_axis(masks)) is not None:
         masks = masks.argmax(axis)
-    if masks.dtype not in (np.uint8, np.uint16):
+    if masks.dtype != np.uint8:
         if (
             masks.dtype.kind == "f"
             and (masks % 1 != 0).any()
@@ -176,6 +183,8 @@ def _mask_pixels(masks: Array) -> Array:
             raise ValueError("train: masks must hold whole numbers below 65536")
         ignored = masks < 0
         masks = masks.astype(np.uint16)
+        # The white of 16 bits, which may be a class.
+        masks[masks == _IGNORED_PIXEL] = _WHITE
         masks[ignored] = _IGNORED_PIXEL
     return _pixels(masks)
 
@@ -235,8 +244,8 @@ def train(
     momentum: float = 0.9,
     weight_decay: float | None = None,
     schedule: str = "constant",
-    step_size: int = 10,
-    gamma: float = 0.1,
+    step_size: int | None = None,
+    gamma: float | None = None,
     l1: float = 0,
     l2: float = 0,
     freeze: bool | str | Sequence[str] = False,
@@ -266,7 +275,8 @@ def train(
     path, `(images, labels)`, `(images, masks)`, `(images, target_pictures)`, or images alone for an
     autoencoder. Images are uint8, uint16 or floats from 0 to 1. The targets' values tell masks from
     pictures, unless `loss` is "cross-entropy" or "mse".
-    Labels are numbers, which `class_names` may name, one-hot rows or names. `labels`
+    Labels are numbers, which `class_names` may name, one-hot rows, or names, which it may put in
+    order. `labels`
     names the outputs of the model as it is given. The other options are the flags of
     `transom train`. Nothing is written without `out`. Ctrl-C saves the run there, and raises
     `KeyboardInterrupt`.
@@ -276,6 +286,8 @@ def train(
         raise ValueError("train: give one of `resume` and `overwrite`, and `out` with it")
     if isinstance(labels, str) or isinstance(class_names, str):
         raise TypeError("train: labels and class_names must be lists of names, not one string")
+    if schedule != "step" and (step_size, gamma) != (None, None):
+        raise ValueError('train: step_size and gamma are for schedule="step"')
     if out is not None and not resume:
         _check_unread(out, model, weights)
     options |= {

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "io/datasets/folder_layout.hpp"
+#include "io/datasets/split_names.hpp"
 #include "io/formats.hpp"
 #include "io/messages.hpp"
 
@@ -42,6 +43,11 @@ bool holds_other_data(const FileTree& tree) {
   });
 }
 
+/// Such as "driving test", with nothing but photos in it.
+bool may_be_album(const Folder* folder) {
+  return folder->pictured.empty() && split_named_by(folder->name).kind == SplitName::Kind::mention;
+}
+
 /// Nothing if the folder has no splits, though one is asked for.
 std::optional<Files> pictures_in(const FileTree& tree, const std::string& split,
                                  const NoteHandler& on_note) {
@@ -49,7 +55,9 @@ std::optional<Files> pictures_in(const FileTree& tree, const std::string& split,
   const SplitLayout layout = find_splits(root);
   const auto found = layout.splits.find(split.empty() ? "test" : standard_split(split));
   if (found == layout.splits.end() && !split.empty()) return std::nullopt;
-  const Folders folders = found == layout.splits.end() ? Folders{&root} : found->second;
+  const bool takes_all = found == layout.splits.end() ||
+                         (split.empty() && std::ranges::all_of(found->second, may_be_album));
+  const Folders folders = takes_all ? Folders{&root} : found->second;
   Files pictures;
   Files others;
   for (const Folder* folder : folders) {

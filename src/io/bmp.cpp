@@ -74,7 +74,7 @@ bool is_grey(const Palette& palette) {
 
 }  // namespace
 
-StoredPicture decode_bmp(std::string_view bytes) {
+StoredPicture decode_bmp(std::string_view bytes, bool keeps_indices) {
   if (bytes.size() < kMasks) fail("cannot decode the BMP: the file is cut short");
   const int bits = little_endian<uint16_t>(bytes.substr(kBits));
   check_packing(bytes, bits);
@@ -85,7 +85,15 @@ StoredPicture decode_bmp(std::string_view bytes) {
   check_can_hold(bytes, field(bytes, kPixelsAt) + size.height * row_bytes, size);
 
   const bool has_palette = bits <= 8;
-  const Palette palette = has_palette ? palette_of(bytes, bits, size) : Palette{};
+  Palette palette = has_palette ? palette_of(bytes, bits, size) : Palette{};
+  // The format has no grey or black-and-white pictures but those with such a palette.
+  const bool is_plain_grey = is_grey(palette) && (bits == 1 || palette[1][0] == 1);
+  std::vector<Colour> kept;
+  for (size_t index = 0; keeps_indices && has_palette && !is_plain_grey && index < palette.size();
+       ++index) {
+    kept.push_back({palette[index][2], palette[index][1], palette[index][0]});
+    palette[index].fill(static_cast<uint8_t>(index));
+  }
   const int channels = has_palette && is_grey(palette) ? 1 : has_alpha(bytes) ? 4 : 3;
   const Tensor pixels = Tensor::empty({size.height, size.width, channels}, DType::uint8);
   const auto* stored = reinterpret_cast<const uint8_t*>(&bytes[field(bytes, kPixelsAt)]);
@@ -100,7 +108,7 @@ StoredPicture decode_bmp(std::string_view bytes) {
       if (channels == 4) *to++ = colour[3];
     }
   }
-  return {pixels};
+  return {.pixels = pixels, .palette = kept};
 }
 
 }  // namespace transom

@@ -93,8 +93,8 @@ StoredPicture decode_stored(std::string_view bytes, bool is_mask) {
     case Format::jpeg: return decode_jpeg(bytes);
     case Format::gif:  return decode_gif(bytes);
     case Format::webp: return decode_webp(bytes);
-    case Format::tiff: return decode_tiff(bytes);
-    case Format::bmp:  return decode_bmp(bytes);
+    case Format::tiff: return decode_tiff(bytes, is_mask);
+    case Format::bmp:  return decode_bmp(bytes, is_mask);
     case Format::pnm:  return decode_pnm(bytes);
     default:           fail("this is no {} picture", kPictureFormats);
   }

@@ -49,7 +49,8 @@ struct StoredPicture {
 };
 
 /// A file's pixels without alpha, not yet turned upright, and with `orientation` taken from EXIF.
-/// A mask keeps the indices of a PNG's palette, and is its alpha if it has nothing else.
+/// A mask keeps the indices of the palette of a PNG, TIFF or BMP, and is its alpha if it has
+/// nothing else.
 StoredPicture decode_unturned(std::string_view bytes, bool is_mask = false);
 Tensor turned_upright(const Tensor& pixels, int orientation);
 
@@ -57,8 +58,8 @@ StoredPicture decode_png(std::string_view bytes, bool keeps_indices = false);
 StoredPicture decode_jpeg(std::string_view bytes);
 StoredPicture decode_gif(std::string_view bytes);
 StoredPicture decode_webp(std::string_view bytes);
-StoredPicture decode_tiff(std::string_view bytes);
-StoredPicture decode_bmp(std::string_view bytes);
+StoredPicture decode_tiff(std::string_view bytes, bool keeps_indices = false);
+StoredPicture decode_bmp(std::string_view bytes, bool keeps_indices = false);
 StoredPicture decode_pnm(std::string_view bytes);
 
 }  // namespace transom

@@ -1,5 +1,6 @@
 #include <tiffio.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <memory>
@@ -111,9 +112,30 @@ void read_samples(const Tiff& file, const Tensor& pixels) {
   }
 }
 
+/// Returns the palette, and leaves a grey ramp in its place, so that libtiff's colours are indices.
+std::vector<Colour> take_palette(const Tiff& file, int64_t bits) {
+  uint16_t* red = nullptr;
+  uint16_t* green = nullptr;
+  uint16_t* blue = nullptr;
+  file.check(TIFFGetField(file.get(), TIFFTAG_COLORMAP, &red, &green, &blue) != 0);
+  std::vector<Colour> palette(size_t{1} << bits);
+  const std::array channels{red, green, blue};
+  // Some writers store 8 bits where the format has 16.
+  const bool is_deep = std::ranges::any_of(channels, [&](const uint16_t* values) {
+    return *std::max_element(values, values + palette.size()) > UINT8_MAX;
+  });
+  for (size_t index = 0; index < palette.size(); ++index) {
+    for (size_t channel = 0; channel < channels.size(); ++channel) {
+      palette[index][channel] = static_cast<uint8_t>(channels[channel][index] >> (is_deep ? 8 : 0));
+      channels[channel][index] = static_cast<uint16_t>(index * 0x101);
+    }
+  }
+  return palette;
+}
+
 }  // namespace
 
-StoredPicture decode_tiff(std::string_view bytes) {
+StoredPicture decode_tiff(std::string_view bytes, bool keeps_indices) {
   const Tiff file(bytes);
   const int64_t height = file.field<uint32_t>(TIFFTAG_IMAGELENGTH);
   const int64_t width = file.field<uint32_t>(TIFFTAG_IMAGEWIDTH);
@@ -147,14 +169,18 @@ StoredPicture decode_tiff(std::string_view bytes) {
     return {.pixels = pixels, .orientation = orientation};
   }
   if (bits == 16 && is_grey) fail("the TIFF has 16 bits with 0 as white: save it as PNG");
+  const bool gives_indices = keeps_indices && colours == PHOTOMETRIC_PALETTE && bits <= 8;
+  const std::vector<Colour> palette =
+      gives_indices ? take_palette(file, bits) : std::vector<Colour>();
   // libtiff converts the other kinds to 8-bit RGBA. Asked for the file's own orientation, it
   // leaves the rows as they are stored.
   const Tensor pixels = Tensor::empty({height, width, 4}, DType::uint8);
   file.check(TIFFReadRGBAImageOriented(file.get(), width, height,
                                        static_cast<uint32_t*>(pixels.raw_data()), orientation,
                                        /*stop=*/1) != 0);
-  return {.pixels = is_grey ? pixels.slice(2, 0, 1).contiguous() : pixels,
-          .orientation = orientation};
+  return {.pixels = is_grey || gives_indices ? pixels.slice(2, 0, 1).contiguous() : pixels,
+          .orientation = orientation,
+          .palette = palette};
 }
 
 }  // namespace transom

@@ -27,6 +27,7 @@ Evaluation evaluate_batches(training::Objective& objective, const Dataset& data,
     fail("the model has learnt target pictures, but the data has masks");
   if (data.targets() == Targets::pictures && !card.class_names.empty())
     fail("the model has learnt classes, but the data has target pictures");
+  training::check_keeps_its_task(objective, card, data);
   Evaluation result;
   ClassMatch match{data};
   if (objective.classes() > 0) {

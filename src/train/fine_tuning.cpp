@@ -72,6 +72,12 @@ bool fit_head_to_pairs(Model& model, const Objective& objective, const Dataset& 
   return true;
 }
 
+bool body_learns(const Model& model) {
+  return std::ranges::any_of(model.variables(), [](const Variable& variable) {
+    return variable.gradient.defined() && !variable.in_head;
+  });
+}
+
 void choose_settings(const Model& model, bool has_new_head, bool fine_tunes,
                      TrainOptions& options) {
   options.batch_size = options.batch_size.value_or(fine_tunes ? kFineTuningBatchSize : kBatchSize);
@@ -85,15 +91,11 @@ void choose_settings(const Model& model, bool has_new_head, bool fine_tunes,
   options.body_learning_rate =
       options.body_learning_rate.value_or(fine_tunes ? std::min(rate, body) : rate);
   if (!fine_tunes) return;
-  const auto learns_in_body = [](const Variable& variable) {
-    return variable.gradient.defined() && !variable.in_head;
-  };
   tell(options,
        fmt::format("fine-tuning in batches of {}: the last layer learns at a rate of {:g}, and {}",
                    *options.batch_size, rate,
-                   std::ranges::any_of(model.variables(), learns_in_body)
-                       ? fmt::format("the body at {:g}", *options.body_learning_rate)
-                       : "the body is frozen"));
+                   body_learns(model) ? fmt::format("the body at {:g}", *options.body_learning_rate)
+                                      : "the body is frozen"));
   const ModelCard plain;
   if (has_new_head && model.text().empty() && model.card.channels == 0 &&
       model.card.mean == plain.mean && model.card.deviation == plain.deviation) {
@@ -114,6 +116,11 @@ Adaptation adapt(Model& model, const Dataset& data, TrainOptions options, const 
     return make_objective(input, model.make_parameters(input), model.layout(), data, options.loss);
   };
   std::unique_ptr<Objective> objective = current_objective();
+  check_keeps_its_task(*objective, model.card, data);
+  if (!has_pairs && objective->classes() == 0 && data.class_names().size() >= 2) {
+    tell(options,
+         "the labels are not used: the output has the input's shape, so this is an autoencoder");
+  }
   const bool may_adapt = resumed.empty() || records_fine_tuning(resumed);
   const bool is_replaced =
       has_pairs ? fit_head_to_pairs(model, *objective, data, model.make_parameters(input), options)
@@ -126,6 +133,8 @@ Adaptation adapt(Model& model, const Dataset& data, TrainOptions options, const 
     fail("train: the network has no parameters to learn{}",
          std::ranges::any_of(model.variables(), &Variable::frozen) ? ", as all are frozen" : "");
   }
+  if (options.body_learning_rate && !options.freeze.empty() && !body_learns(model))
+    fail("train: `freeze` holds the whole body, so `body_lr` would do nothing: give one of them");
   // A run may be resumed from its own checkpoint, which has the new head already.
   const bool has_new_head = (is_replaced && model.has_weights()) || began_with_new_head(resumed);
   const bool fine_tunes = has_new_head || (may_adapt && is_pretrained_export(model) &&

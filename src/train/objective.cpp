@@ -1,6 +1,9 @@
 #include "train/objective.hpp"
 
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <span>
 
 #include "geometry/layout.hpp"
 #include "io/messages.hpp"
@@ -25,6 +28,8 @@ class Classification : public Objective {
   Classification(Loss loss, int64_t outputs) : Objective(loss), outputs_(outputs) {}
 
   int64_t classes() const override { return outputs_; }
+  /// A sigmoid rounds to 1 from a logit of 17, and then passes no gradient back.
+  bool prefers_logits() const override { return loss() == Loss::cross_entropy; }
   void name_classes(const std::vector<std::string>& names) override {
     named_.clear();
     for (int64_t i = 0; i < std::ssize(names); ++i) {
@@ -40,9 +45,10 @@ class Classification : public Objective {
   virtual double loss_of(const Tensor& scores, FinalActivation ending, const Tensor& labels,
                          const Tensor& gradient) const {
     if (loss() == Loss::cross_entropy) {
-      // The outputs of several sigmoids do not add up to 1, so they are logits to this loss.
+      // Several sigmoids do not add up to 1. Training leaves them out, and so must evaluation.
+      const bool has_sigmoids = ending == FinalActivation::sigmoid && !gradient.defined();
       return cross_entropy(
-          scores, labels, gradient,
+          has_sigmoids ? logits_of(scores) : scores, labels, gradient,
           ending == FinalActivation::softmax ? Scores::probabilities : Scores::logits);
     }
     const Tensor one_hot = Tensor::zeros(scores.shape());
@@ -88,8 +94,6 @@ class BinaryClassification final : public Classification {
 
   int64_t classes() const override { return 2; }
   int64_t outputs_for(int64_t classes) const override { return classes == 2 ? 1 : classes; }
-  /// A sigmoid rounds to 1 from a logit of 17, and then passes no gradient back.
-  bool prefers_logits() const override { return loss() == Loss::cross_entropy; }
   void check_classes(const Dataset& data) const override {
     const std::vector<std::string>& names = data.class_names();
     if (names.size() <= 2) return;
@@ -140,6 +144,19 @@ std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& outpu
   const int64_t outputs =
       output.rank() >= 2 ? *std::max_element(output.begin() + 1, output.end()) : 1;
   if (!has_batch || outputs * output[0] != output.elements()) {
+    if (output.rank() == 4 && !reconstructs && data.class_names().size() < 2) {
+      fail(
+          "the network turns {} into the image {}, but {} has no masks or target pictures. They "
+          "need folders of their own, such as images/ and masks/, and a network that keeps the "
+          "height and width. A classifier would end in Flatten() and Linear()",
+          to_string(input), to_string(output), data.name());
+    }
+    if (output.rank() == 3) {
+      fail(
+          "the network turns {} into {}, which is neither a score for each class nor an image. "
+          "Detectors and models of sequences cannot be trained or evaluated",
+          to_string(input), to_string(output));
+    }
     fail(
         "the network turns {} into {}, which is neither a score for each class{}: end it with "
         "Flatten() and Linear({}){}",
@@ -152,6 +169,24 @@ std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& outpu
   }
   if (outputs == 1) return std::make_unique<BinaryClassification>(loss);
   return std::make_unique<Classification>(loss, outputs);
+}
+
+void check_keeps_its_task(const Objective& objective, const ModelCard& card, const Dataset& data) {
+  if (objective.classes() > 0 || data.targets() != Targets::none || card.class_names.empty())
+    return;
+  fail(
+      "the model gives each pixel one of the classes {}, so it needs a mask for each image, but {} "
+      "has none: give folders such as images/ and masks/",
+      excerpt_list(card.class_names), data.name());
+}
+
+Tensor logits_of(const Tensor& sigmoids) {
+  Tensor logits = sigmoids.clone();
+  for (float& value : std::span(logits.data<float>(), logits.elements())) {
+    const float p = std::clamp(value, FLT_MIN, 1 - FLT_EPSILON / 2);
+    value = std::log(p / (1 - p));
+  }
+  return logits;
 }
 
 Shape batch_shape(const Dataset& data, int64_t images, Layout layout) {

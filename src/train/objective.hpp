@@ -68,6 +68,9 @@ class Objective {
 std::unique_ptr<Objective> make_objective(const Shape& input, const Shape& output, Layout layout,
                                           const Dataset& data, std::optional<Loss> loss);
 
+/// Throws if a model that has learnt classes would be held to its own input.
+void check_keeps_its_task(const Objective& objective, const ModelCard& card, const Dataset& data);
+
 /// While it lives, the model gives its output as the objective prefers it.
 class OutputFor {
  public:
@@ -81,6 +84,9 @@ class OutputFor {
   Model& model_;
   bool skipped_before_;
 };
+
+/// What went into these sigmoids, as far as their rounding lets it be told.
+Tensor logits_of(const Tensor& sigmoids);
 
 /// The shape of a batch of the data.
 Shape batch_shape(const Dataset& data, int64_t images, Layout layout);

@@ -60,16 +60,6 @@ class Segmentation final : public Objective {
                                                                 : Scores::probabilities);
   }
 
-  static Tensor logits_of(const Tensor& sigmoids) {
-    constexpr float kMargin = 1e-7F;
-    Tensor logits = sigmoids.clone();
-    for (float& value : std::span(logits.data<float>(), logits.elements())) {
-      const float p = std::clamp(value, kMargin, 1 - kMargin);
-      value = std::log(p / (1 - p));
-    }
-    return logits;
-  }
-
   /// Some networks give their scores at a fraction of the input's size.
   static Tensor in_size_of(const Tensor& scores, const Tensor& masks) {
     const ImageSize size{scores.shape()[2], scores.shape()[3]};

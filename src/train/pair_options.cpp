@@ -73,7 +73,8 @@ std::optional<PairOptions> pairs_for_training(const Network& network, const Trai
 }
 
 std::optional<PairOptions> pairs_for_evaluation(const Network& network) {
-  const std::optional<PairOptions> pairs = pairs_for(network);
+  std::optional<PairOptions> pairs = pairs_for(network);
+  if (pairs) pairs->class_names = card_of(network).class_names;
   const bool was_trained_here = card_of(network).channels > 0;
   return pairs && pairs->may_reconstruct && was_trained_here ? std::nullopt : pairs;
 }

@@ -31,6 +31,19 @@ void check_has_several_classes(const Dataset& data) {
       data.name(), excerpt(data.class_names()[*labels.begin()]));
 }
 
+void note_empty_classes(const Dataset& data, const NoteHandler& on_note) {
+  if (data.targets() != Targets::none) return;
+  std::vector<std::string> empty = data.class_names();
+  for (int64_t image = 0; image < data.size(); ++image) {
+    if (data.label(image) >= 0) empty[data.label(image)].clear();
+  }
+  std::erase(empty, "");
+  if (empty.empty()) return;
+  tell(on_note,
+       fmt::format("no training picture is of {}, so the model cannot learn {}",
+                   excerpt_list(empty), empty.size() == 1 ? "that class" : "those classes"));
+}
+
 /// Runs that record no class order gave class i output i, and called further outputs by number.
 Dataset by_position(const Dataset& data, int64_t outputs) {
   std::vector<std::string> names = data.class_names();
@@ -95,6 +108,7 @@ RunData plan_data(const Dataset& data, const ModelCard& card, int64_t outputs,
     check_has_several_classes(data);
     const ClassMatch match = match_classes(data, card.class_names, outputs, MatchPurpose::training);
     tell(options.on_note, match.note);
+    note_empty_classes(data, options.on_note);
     planned.all = match.data;
   }
   planned.training = planned.all;

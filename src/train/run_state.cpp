@@ -107,6 +107,12 @@ void check_settings(Settings saved, const Settings& settings) {
     // It follows the other rate unless it is set apart, and is then not worth naming twice.
     if (name == kBodyRateKey && saved.at(name) == saved[kRateKey] && value == settings.at(kRateKey))
       continue;
+    if (name == kFrozenKey) {
+      differences.emplace_back(saved.at(name) == "none" ? "no frozen weights"
+                               : value == "none"        ? "frozen weights"
+                                                        : "other frozen weights");
+      continue;
+    }
     differences.push_back(
         name == "network"
             ? "other layers"

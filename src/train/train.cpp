@@ -132,6 +132,9 @@ class Run {
       });
       resumed_.reset();
       saved_ = position();
+    } else if (options_.existing == ExistingRun::resume && options_.on_note) {
+      options_.on_note(
+          fmt::format("{} holds no run to resume, so this one starts anew", options_.out.string()));
     }
     board_.emplace(folder_->logs());
   }

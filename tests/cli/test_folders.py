@@ -214,3 +214,32 @@ def test_shuffled_predictions_name_their_files(put, perfect, command, tmp_path):
     assert len(lines) == 9
     assert lines != sorted(lines)
     assert all(re.match(r"data/(\d).png: \1 ", line) for line in lines)
+
+
+def test_classes_may_mention_a_split(put, perfect, command):
+    put(*(f"data/{name}/{i}.png" for name in ("bullet train", "test tube") for i in "12"))
+    assert command("run", perfect(2), "data", "--top", 1).stdout.count("\n") == 4
+    put("data/beaker/1.png")
+    said = command("train", "Flatten(); Linear(3)", *TRAIN[2:]).stderr
+    assert "classes: beaker, bullet train, test tube\n" in said
+
+
+def test_a_class_without_training_pictures_is_named(put, command):
+    put(*pets("train", "val"), "data/val/eel/1.png")
+    said = command("train", "Flatten(); Linear(3)", *TRAIN[2:]).stderr
+    assert "no training picture is of eel" in said
+
+
+def test_predictions_are_no_labels_and_replace_none(put, perfect, command, tmp_path):
+    put("data/a.png", "data/b.png")
+    predict = ["run", perfect(2), "data", "--top", 1, "--predictions"]
+    for _ in range(2):
+        command(*predict, "data/results.csv")
+    assert "a model's predictions" in command("eval", perfect(2), "data", status=1).stderr
+    labels = "file,label\na.png,0\nb.png,1\n"
+    (tmp_path / "data/labels.csv").write_text(labels)
+    done = command("eval", perfect(2), "data")
+    assert "accuracy 50.00%" in done.stdout
+    assert "the labels are from data/labels.csv\n" in done.stderr
+    assert "other than predictions" in command(*predict, "data/labels.csv", status=1).stderr
+    assert (tmp_path / "data/labels.csv").read_text() == labels

@@ -260,3 +260,15 @@ def test_flags_that_cannot_be_obeyed_are_refused(photo, perfect, same, onnx_file
         (["ReLU()", "a.png", "--tile", 4], "for a network"),
     ]:
         assert cause in command("run", *arguments, status=1).stderr, arguments
+
+
+def test_a_label_map_must_span_its_photo(photo, onnx_file, command, read):
+    photo("a.png", 21, 30)
+    unpadded = onnx_file("unpadded.onnx", FREE, "y = Conv(x, w)", w=FILTERS)
+    said = command("run", unpadded, "a.png", "-o", "b.png", status=1).stderr
+    assert "gives 19x28 for 21x30" in said
+    body = "y = Conv<pads=[1,1,1,1], strides=[4,4]>(x, w)"
+    strided = ["run", onnx_file("strided.onnx", FREE, body, w=FILTERS), "a.png", "-o", "out/"]
+    assert "replacing" not in command(*strided).stderr
+    assert read("out/a.png").shape == (21, 30)
+    assert "replacing 1 file" in command(*strided).stderr

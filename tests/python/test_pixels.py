@@ -152,3 +152,10 @@ def test_other_arrays_are_refused():
         transom.prepare_pixels(np.zeros((4, 4, 3), np.float32))
     with pytest.raises(ValueError, match="but these are 3x8x8"):
         transom.prepare_pixels(np.zeros((3, 8, 8), np.uint8))
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK", "1"])
+def test_pillows_other_modes_give_their_colours(mode):
+    picture = pytest.importorskip("PIL.Image").fromarray(noise(6, 5)).convert(mode)
+    prepared = transom.prepare_pixels(picture, size=(6, 5))
+    np.testing.assert_array_equal(levels(prepared), picture.convert("RGB"))

@@ -248,3 +248,36 @@ def test_without_onnx_runtime(tmp_path, run_python):
             transom.InferenceSession("late").run(None, {{"x": x}})
     """)
     assert said == f"['{OURS}'] [array([False,  True])]"
+
+
+@pytest.mark.parametrize("model", [NATIVE, MIXED], ids=["native", "mixed"])
+def test_weights_from_the_options_are_used(model, tmp_path):
+    other = ort.OrtValue.ortvalue_from_numpy(2 * WEIGHTS)
+    options = ort.SessionOptions()
+    options.add_initializer("w", other)
+    feed = FEED if model is NATIVE else {"x": X}
+    (tmp_path / "a.onnx").write_bytes(model)
+    ours = transom.InferenceSession(tmp_path / "a.onnx", options)
+    assert ours.get_providers() == [CPU]
+    assert_same(ours.run(None, feed), ort.InferenceSession(model, options).run(None, feed))
+    assert transom.InferenceSession(NATIVE, ort.SessionOptions()).get_providers() == [OURS]
+
+
+def test_external_weights_from_the_options_are_used(tmp_path):
+    path = tmp_path / "a.onnx"
+    onnx.save(onnx.load_from_string(NATIVE), path, save_as_external_data=True)
+    other = ort.OrtValue.ortvalue_from_numpy(2 * WEIGHTS)
+    options = ort.SessionOptions()
+    options.add_external_initializers(["w"], [other])
+    (ours,) = transom.InferenceSession(path, options).run(["y"], FEED)
+    assert_allclose(ours, 2 * ort.InferenceSession(NATIVE).run(["y"], FEED)[0], atol=1e-5)
+
+
+def test_a_binding_may_be_made_from_the_session():
+    session = transom.InferenceSession(NATIVE)
+    binding = ort.IOBinding(session)
+    for name, value in FEED.items():
+        binding.bind_cpu_input(name, value)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), ort.InferenceSession(NATIVE).run(["y"], FEED))

@@ -157,3 +157,53 @@ def test_target_pictures_are_learnt(data):
     psnr = np.mean(-10 * np.log10(errors.mean((1, 2))))
     assert history[-1].val_psnr == pytest.approx(psnr, abs=0.01)
     assert psnr > 25
+
+
+def test_a_trained_model_is_saved_and_exported(data, tmp_path):
+    net = "Conv2d(4, 3)\nBatchNorm2d()\nFlatten()\nLinear(3)"
+    model, _ = train(net, data, epochs=1, mean=0.3, class_names=["a", "b", "c"])
+    x = model.prepare(data[0])
+    model.save(tmp_path / "a.safetensors")
+    saved = transom.load(tmp_path / "a.safetensors")
+    assert saved.card == model.card
+    np.testing.assert_array_equal(saved(x), model(x))
+    with pytest.raises(ValueError, match=r"must end in \.safetensors"):
+        model.save(tmp_path / "a.onnx")
+    model.export(tmp_path / "a.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "a.onnx")
+    (theirs,) = session.run(None, {session.get_inputs()[0].name: x})
+    np.testing.assert_allclose(theirs, model(x), atol=1e-5)
+
+
+def test_no_option_is_ignored(data):
+    images, labels = data
+    names = ["top", "middle", "bottom"]
+    named = images, np.array(names)[labels]
+    assert train(NET, named, class_names=names, epochs=1)[0].card.class_names == tuple(names)
+    with pytest.raises(ValueError, match="lacks the labels"):
+        train(NET, named, class_names=["a", "b", "c"])
+    with pytest.raises(ValueError, match='for schedule="step"'):
+        train(NET, data, gamma=0.5)
+    with pytest.raises(ValueError, match="would do nothing"):
+        train(NET, data, freeze=True, body_lr=0.1)
+
+
+def test_negative_pixels_are_never_a_class(data):
+    images = data[0][..., 0]
+    with pytest.raises(ValueError, match="only one class"):
+        train("Conv2d(1, 2, 1)", (images, np.where(images > 128, 0, -100)))
+    masks = (images > 128).astype(int)
+    masks[0][masks[0] == 1] = -100
+    background = images[:2], np.zeros_like(masks[:2])
+    model, history = train("Conv2d(1, 2, 1)", (images, masks), validation_data=background)
+    assert model.card.class_names == ("0", "1")
+    assert history[-1].val_iou is not None
+
+
+def test_a_segmenter_does_not_become_an_autoencoder(data, capsys):
+    images = data[0].repeat(3, 3)
+    model, _ = train("Conv2d(3, 3, 1)", (images, images[..., 0] // 90), epochs=1)
+    with pytest.raises(ValueError, match="needs a mask for each image"):
+        train(model, (images, data[1]))
+    train("Conv2d(3, 3, 1)", (images, data[1]), epochs=1, verbose=True)
+    assert "the labels are not used" in capsys.readouterr().err

@@ -1,6 +1,8 @@
 """Pretrained models on new classes: heads, frozen layers, rates, and the way back to ONNX."""
 
 import json
+import signal
+import subprocess
 
 import numpy as np
 import onnx
@@ -198,3 +200,29 @@ def test_branches_with_every_activation_and_norm_train(make_data, command, tmp_p
     weights = [name for name in start if name.endswith("weight")]
     assert len(weights) > len(layers)
     assert all((start[name] != trained[name]).any() for name in weights)
+
+
+def test_several_sigmoids_are_scored_by_what_goes_into_them(make_data, command):
+    make_data(48)
+    losses = []
+    for run, ending in enumerate(["", "; Sigmoid()"]):
+        net = "Conv2d(2, 3); Flatten(); Linear(3)" + ending
+        said = command("train", net, "data.npz", "--out", run, "--batch-size", 8).stdout
+        scored = command("eval", f"{run}/model.safetensors", "data.npz", "--json").stdout
+        losses.append([float(line.split("loss ")[1].split(",")[0]) for line in said.splitlines()])
+        losses[-1].append(json.loads(scored)["loss"])
+    assert losses[1] == pytest.approx(losses[0], abs=2e-4)
+
+
+def test_fine_tuning_survives_a_signal_amid_an_epoch(export, make_data, build, command, tmp_path):
+    export()
+    make_data(1024)
+    flags = [*TRAIN, 4, "--freeze", "stem", "--resume", "--out"]
+    assert "starts anew" in command(*flags, "whole").stderr
+    line = [build / "transom", *map(str, flags), "broken"]
+    with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"epoch 1/4")
+        process.send_signal(signal.SIGTERM)
+    command(*flags, "broken")
+    whole, broken = (tmp_path / run / "model.safetensors" for run in ("whole", "broken"))
+    assert whole.read_bytes() == broken.read_bytes()

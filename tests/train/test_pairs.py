@@ -282,3 +282,26 @@ def test_an_upscaler_learns_on_crops_and_keeps_a_photos_resolution(command, tmp_
 def test_the_networks_output_tells_classes_from_pairs(net, folders, found, write, command):
     write(*(name + "/{}.png" for name in folders))
     assert found in command("train", net, "data", "--out", "run", "--epochs", 1).stderr
+
+
+@pytest.mark.parametrize("ending", ["tif", "bmp"])
+def test_other_formats_keep_their_palettes_indices(ending, write, evaluate):
+    write(mask="masks/{}." + ending, coded=with_palette)
+    result = evaluate()
+    assert (result["classes"], result["iou"]) == (["0", "1", "2"], 1)
+
+
+def test_unreadable_masks_are_refused_with_the_reason(write, evaluate):
+    write(mask="masks/{}.tif", coded=lambda mask: mask.astype(np.int32))
+    assert "32-bit numbers" in evaluate(status=1)["notes"]
+
+
+@pytest.mark.parametrize("values", [COLOURS, np.array([0, 128, 255], np.uint8)])
+def test_masks_that_lack_a_class_are_read_as_the_model_learnt(values, write, command):
+    write("train/images/{}.png", "train/masks/{}.png", lambda mask: values[mask])
+    write("val/images/{}.png", "val/masks/{}.png", lambda mask: values[mask & 2])
+    command("train", SMALL_NET, "data", "--out", "run", "--epochs", 1)
+    evaluate = ["eval", "run/model.safetensors", "--json"]
+    alone = json.loads(command(*evaluate, "data/val").stdout)
+    assert len(alone["classes"]) == 3
+    assert alone == json.loads(command(*evaluate, "data", "--split", "val").stdout)

@@ -89,8 +89,17 @@ struct NamedFolders {
     for (const auto& [split, kind] : best) plain += kind != Kind::mention ? 1 : 0;
   }
 
+  /// As "beaker" does beside "bullet train" and "test tube", if each holds its pictures directly.
+  bool look_like_classes() const {
+    const auto are_flat = [](const Folders& folders) {
+      return std::ranges::none_of(folders, [](const Folder* own) { return own->pictures.empty(); });
+    };
+    return are_flat(others) &&
+           std::ranges::all_of(splits, [&](const auto& split) { return are_flat(split.second); });
+  }
+
   bool has_several_splits() const {
-    const size_t strays = has_classes ? kMaxStrayFolders : 1;
+    const size_t strays = has_classes ? kMaxStrayFolders : look_like_classes() ? 0 : 1;
     return splits.size() >= 2 && (plain >= 2 || others.size() <= strays);
   }
 };

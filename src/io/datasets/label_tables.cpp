@@ -82,6 +82,14 @@ std::optional<size_t> column_headed(const Row& row,
   return std::nullopt;
 }
 
+/// As `transom run` writes them.
+bool holds_predictions(const Table& table) {
+  const auto is_column = [&](std::string_view heading) {
+    return column_headed(table[0], std::array{heading}).has_value();
+  };
+  return !table.empty() && is_column("file") && is_column("label") && is_column("probability");
+}
+
 /// Pictures are often numbered, and so are rows and classes. Whole file names are surest, and the
 /// row numbers of pandas and R have no heading.
 std::optional<size_t> find_file_column(const Table& table, const PictureIndex& index) {
@@ -189,6 +197,8 @@ class TableReader {
     const Bytes bytes = tree_.read(source);
     const bool is_json = strings::lower(source.name).ends_with(".jsonl");
     const Table table = is_json ? parse_json_lines(bytes.view()) : parse_delimited(bytes.view());
+    if (holds_predictions(table))
+      fail("it holds a model's predictions: to use them as labels, delete its 'probability'");
     const std::optional<Columns> columns = find_columns(table, index_, source);
     if (!columns) return;
 
@@ -274,7 +284,13 @@ TableLabels read_label_tables(const FileTree& tree, const TableQuery& query) {
     }
   }
   const auto has_label = [](const auto& entry) { return !entry.second.label.empty(); };
-  if (std::any_of(labels.entries.begin(), labels.entries.end(), has_label)) return labels;
+  if (std::any_of(labels.entries.begin(), labels.entries.end(), has_label)) {
+    std::vector<std::string> names;
+    names.reserve(labels.used.size());
+    for (const File* table : labels.used) names.push_back(tree.path_of(*table));
+    labels.notes.insert(labels.notes.begin(), "the labels are from " + excerpt_list(names));
+    return labels;
+  }
   const File& first = *query.tables.front();
   if (labels.doubt.empty() && !query.is_for_other_split(first)) {
     labels.doubt = fmt::format(

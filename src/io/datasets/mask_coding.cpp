@@ -41,6 +41,8 @@ class Pixels {
   int64_t width() const { return tensor_.shape()[1]; }
   int64_t count() const { return tensor_.shape()[0] * width(); }
 
+  bool is_marked(int64_t pixel) const { return !is_rgb_ && values_[pixel] == kIgnoredPixel; }
+
   uint32_t number(int64_t pixel) const {
     const uint32_t value = values_[is_rgb_ ? 3 * pixel : pixel];
     return value == UINT16_MAX ? kWhite : value;
@@ -105,6 +107,7 @@ struct Findings {
     bool has_class = false;
     std::pair<uint32_t, uint32_t> last{UINT32_MAX, 0};
     for (int64_t at = 0; at < pixels.count(); ++at) {
+      if (mask.marks_ignored && pixels.is_marked(at)) continue;
       bright += pixels.green(at) >= 128 ? 1 : 0;
       if (is_grey(at) && is_grey(at - 2) && is_grey(at + 2) && is_grey(at - 2 * down) &&
           is_grey(at + 2 * down))
@@ -163,13 +166,23 @@ class Interpreter {
       : masks_(masks), listed_(masks.classes), found_(survey(masks)) {}
 
   MaskCoding interpret() {
-    if (found_.numbers.empty()) fail("no mask can be read, such as {}", masks_.name(0));
+    if (found_.numbers.empty()) {
+      const std::string fault = masks_.read(0).fault;
+      if (fault.empty()) fail("every pixel of the masks is ignored");
+      fail("no mask can be read, such as {}: {}. Masks are best saved as PNG", masks_.name(0),
+           fault);
+    }
     if (listed_.size() > kMaxClasses)
       fail("{} is past the limit of {} classes", masks_.list_name, kMaxClasses);
     const bool is_coloured = std::ranges::any_of(
         found_.colours, [](const auto& colour) { return chroma_of(colour.first) > 0; });
     const bool has_palette = !found_.palette.empty();
-    if (is_blurred_black_and_white()) {
+    if (take_learnt(is_coloured)) {
+      coding_.note = "the masks hold the model's own classes";
+      if (const auto white = coding_.classes.find(kWhite);
+          white != coding_.classes.end() && white->second == kIgnoredPixel)
+        coding_.note += "; pixels of 255 are ignored";
+    } else if (is_blurred_black_and_white()) {
       take_two(Key::brightness, 1, "black and white with blurred edges, which are cut at 128");
     } else if (found_.first_jpeg != INT64_MAX) {
       fail(
@@ -189,6 +202,39 @@ class Interpreter {
   }
 
  private:
+  /// A few masks may lack a class, and would then be read otherwise than those that the model
+  /// learnt from. The names that those were given say what each value stood for.
+  bool take_learnt(bool is_coloured) {
+    const std::vector<std::string>& learnt = masks_.learnt;
+    if (learnt.size() < 2 || !listed_.empty() || found_.first_jpeg != INT64_MAX) return false;
+    const auto take_named = [&](Key key, const Values& values, std::string_view prefix) {
+      MaskCoding coding{.key = key, .names = learnt};
+      for (const auto& [value, mask] : values) {
+        const auto name = std::ranges::find(learnt, std::string(prefix) + spelled(value, key));
+        if (name != learnt.end()) {
+          coding.classes[value] = static_cast<uint16_t>(name - learnt.begin());
+        } else if (key == Key::number && prefix.empty() && value == kWhite && learnt.size() > 2 &&
+                   values.size() > 1) {
+          coding.classes[value] = kIgnoredPixel;
+        } else {
+          return false;
+        }
+      }
+      coding_ = std::move(coding);
+      return true;
+    };
+    if (take_named(Key::colour, found_.colours, "")) return true;
+    if (found_.palette.empty() && !is_coloured &&
+        (take_named(Key::number, found_.numbers, "grey ") ||
+         take_named(Key::number, found_.numbers, "")))
+      return true;
+    // Masks of nothing but background show no coding, and need none.
+    if (found_.colours.size() > 1 || found_.numbers.rbegin()->first > 0) return false;
+    if (is_coloured && found_.palette.empty()) return false;
+    coding_ = {.classes = {{0, 0}}, .names = learnt};
+    return true;
+  }
+
   bool is_blurred_black_and_white() const {
     // Blur leaves several levels between the two, but no area of them.
     constexpr int64_t kLevelsOfBlur = 2;
@@ -371,12 +417,16 @@ class Interpreter {
 
 }  // namespace
 
-Tensor MaskCoding::classes_of(const StoredPicture& mask) const {
+Tensor MaskCoding::classes_of(const StoredPicture& mask, bool marks_ignored) const {
   const Pixels pixels(mask);
   Tensor result = Tensor::empty({mask.pixels.shape()[0], pixels.width(), 1}, DType::uint16);
   uint16_t* to = result.data<uint16_t>();
   auto found = classes.begin();
   for (int64_t at = 0; at < pixels.count(); ++at) {
+    if (marks_ignored && pixels.is_marked(at)) {
+      to[at] = kIgnoredPixel;
+      continue;
+    }
     const uint32_t value = key == Key::number   ? pixels.number(at)
                            : key == Key::colour ? pixels.colour(at)
                                                 : static_cast<uint32_t>(pixels.green(at) / 128);

@@ -16,6 +16,10 @@ struct StoredMask {
   /// Its pixels are undefined if it cannot be read.
   StoredPicture picture;
   bool is_jpeg = false;
+  /// Whether `kIgnoredPixel` means just that, as in an array. In a file it is white.
+  bool marks_ignored = false;
+  /// Why it cannot be read.
+  std::string fault;
 };
 
 struct MaskSet {
@@ -27,6 +31,8 @@ struct MaskSet {
   std::vector<MaskClass> classes;
   /// What lists them, for messages.
   std::string list_name;
+  /// The classes of the model that these masks are to score, if there is one.
+  std::vector<std::string> learnt;
 };
 
 struct MaskCoding {
@@ -41,7 +47,7 @@ struct MaskCoding {
   std::string note;
 
   /// Height x width x 1 of uint16.
-  Tensor classes_of(const StoredPicture& mask) const;
+  Tensor classes_of(const StoredPicture& mask, bool marks_ignored = false) const;
 };
 
 /// Reads every mask. Throws, with the cause, if they have no one plain meaning.

@@ -82,7 +82,8 @@ const File* find_class_list(const FileTree& tree) {
 }
 
 /// All splits but the one for testing decide it together, so that a pixel means the same in each.
-MaskCoding coding_of(const FileTree& tree, const PairLayout& layout, std::string_view wanted) {
+MaskCoding coding_of(const FileTree& tree, const PairLayout& layout, std::string_view wanted,
+                     const DatasetOptions& options) {
   Files files;
   for (const auto& [name, split] : layout.splits) {
     if (name == "test" && wanted != "test") continue;
@@ -93,12 +94,13 @@ MaskCoding coding_of(const FileTree& tree, const PairLayout& layout, std::string
       const Bytes bytes = tree.read(*files[index]);
       return {decode_unturned(bytes.view(), /*is_mask=*/true),
               format_of(bytes.view()) == Format::jpeg};
-    } catch (const Error&) {
-      return {};  // A survey names it.
+    } catch (const Error& error) {
+      return {.fault = error.what()};  // A survey names it.
     }
   };
   MaskSet masks{std::ssize(files), read,
                 [&](int64_t index) { return tree.path_of(*files[index]); }};
+  if (options.pairs) masks.learnt = options.pairs->class_names;
   if (const File* list = find_class_list(tree)) {
     masks.list_name = tree.path_of(*list);
     const Bytes bytes = tree.read(*list);
@@ -156,7 +158,8 @@ std::optional<Dataset::Source> read_pair_folders(const std::shared_ptr<const Fil
   source.labels.assign(split.pairs.size(), -1);
   const auto files = std::make_shared<PairFiles>(PairFiles{tree, split.pairs});
   if (layout.kind == Targets::masks) {
-    const MaskCoding& coding = files->coding.emplace(coding_of(*tree, layout, source.split));
+    const MaskCoding& coding =
+        files->coding.emplace(coding_of(*tree, layout, source.split, options));
     source.class_names = coding.names;
     source.notes.insert(source.notes.begin(), coding.note);
   } else {
@@ -198,11 +201,15 @@ Dataset Dataset::of_pairs(const Tensor& given_images, const Tensor& given_target
   std::optional<MaskCoding> coding;
   if (kind == Targets::masks) {
     MaskSet masks{count,
-                  [&](int64_t index) { return StoredMask{{picture_at(targets, index)}}; },
+                  [&](int64_t index) {
+                    return StoredMask{.picture = {picture_at(targets, index)},
+                                      .marks_ignored = true};
+                  },
                   [](int64_t index) { return fmt::format("mask {}", index); },
                   {},
                   "`class_names`"};
     for (const std::string& name : class_names) masks.classes.push_back({name});
+    if (options.pairs) masks.learnt = options.pairs->class_names;
     coding = find_mask_coding(masks);
     source.class_names = coding->names;
     source.notes = {coding->note};
@@ -211,7 +218,8 @@ Dataset Dataset::of_pairs(const Tensor& given_images, const Tensor& given_target
   }
   source.read_pair = [images, targets, coding](int64_t index) {
     const Tensor target = picture_at(targets, index);
-    return Pair{picture_at(images, index), coding ? coding->classes_of({target}) : target};
+    return Pair{picture_at(images, index),
+                coding ? coding->classes_of({target}, /*marks_ignored=*/true) : target};
   };
   return {std::move(source), options};
 }
