@@ -100,7 +100,11 @@ class Classifier {
     } catch (const Error& error) {
       // Where pictures keep their sizes, one may be too small or too large for the layers.
       if (size_) throw;
-      for (const std::string& path : paths) tally_.pass_over(path + ": " + error.what());
+      for (const Prepared& picture : pictures) {
+        tally_.pass_over(fmt::format(
+            "{}: the model does not take a picture of {}x{}; --resize gives it another size. {}",
+            picture.path, picture.stored.height, picture.stored.width, error.what()));
+      }
       return;
     }
     predictions_.add(job_.subject, scores.to(Device::cpu()), paths);

@@ -389,9 +389,10 @@ Object Reader::apply_layer(Module& layer, const Arguments& arguments) {
   const bool merges = is_among(call::last_part(syntax.name),
                                "Add Subtract Multiply Average Maximum Minimum Concatenate");
   if (merges ? !input.as<List>() || input.as<List>()->items.empty() : !input.as<Traced>()) {
-    fail("{:.60} takes {}, but is given {:.60}", syntax.name,
+    fail("{:.60} takes {}, but is given {:.60}{}", syntax.name,
          merges ? "a list of tensors" : "one tensor",
-         arguments[0].source.empty() ? "something else" : arguments[0].source);
+         arguments[0].source.empty() ? "something else" : arguments[0].source,
+         input.as<Module>() ? ", which is a layer: call that on its input, as in ReLU()(x)" : "");
   }
   Arguments rest(arguments.begin() + 1, arguments.end());
   for (Argument& argument : rest) {
