@@ -139,6 +139,9 @@ void OutputFile::write() {
   if (batches_ > 1) whole_ = whole_.slice(0, 0, filled_);
   if (ending_of(path_) == ".npy") {
     write_npy(file_.open(), whole_);
+  } else if (whole_.rank() > 4) {
+    fail("{}: text and pictures hold up to four axes, but the result is {}. Write a .npy file",
+         path_, to_string(whole_.shape()));
   } else {
     const bool is_picture = ending_of(path_) == ".png" || is_jpeg_name(path_);
     const std::string bytes =

@@ -9,7 +9,8 @@
 
 namespace transom {
 
-/// Typical inputs of a network, each a batch of one, from which its ranges of values are learnt.
+/// Typical inputs of a network, from which its ranges of values are learnt. Each is a batch of
+/// one, or of the size that the model declares.
 struct Samples {
   int64_t count = 0;
   /// The tensor need only last until the next call.

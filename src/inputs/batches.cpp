@@ -89,8 +89,8 @@ InputBatches::InputBatches(const std::string& argument, const InputRules& rules,
     fail("`batch_size` ({}) and `batches` ({}) must not be negative", options.batch_size,
          options.batches);
   }
-  DatasetOptions wanted = dataset_options(rules, options.pictures);
   if (Dataset::recognises(argument)) {
+    DatasetOptions wanted = dataset_options(rules, options.pictures);
     wanted.split = options.split.empty() ? "test" : options.split;
     wanted.keep_unlabelled = true;
     if (batch_size_ == 0) batch_size_ = kDatasetBatchSize;
@@ -103,6 +103,7 @@ InputBatches::InputBatches(const std::string& argument, const InputRules& rules,
   if (!options.split.empty()) fail("`split` needs a data set, but {} is none", excerpt(argument));
   const Argument found = read_sample(argument, rules.layout, rules.spatial_axes);
   if (found.kind == Argument::Kind::pictures) {
+    const DatasetOptions wanted = dataset_options(rules, options.pictures);
     Dataset pictures =
         with_channels_for(Dataset(found.tensor, {}, {}, wanted), rules, options.pictures);
     if (pictures.size() == 1 && options.augmentation != Augmentation{} && batch_size_ > 1) {
@@ -127,8 +128,8 @@ InputBatches::InputBatches(const std::string& argument, const InputRules& rules,
   }
   whole_ = as_input(found, rules);
   if (batch_size_ == 0) return;
-  if (whole_.rank() < (rules.matrix_is_image ? 4 : 2)) {
-    fail("`batch_size` needs a batch axis, but {} is {}", excerpt(argument),
+  if (whole_.rank() < (rules.matrix_is_image ? rules.spatial_axes + 2 : 2)) {
+    fail("{} is {}: it needs a batch axis in front to be taken in batches", excerpt(argument),
          to_string(whole_.shape()));
   }
   // An empty tensor may have any number of images.

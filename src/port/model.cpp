@@ -6,6 +6,7 @@
 #include "io/bytes.hpp"
 #include "io/strings.hpp"
 #include "network/onnx/model.hpp"
+#include "network/onnx/quantisation.hpp"
 #include "network/weights.hpp"
 #include "port/script.hpp"
 #include "runtime/fail.hpp"
@@ -365,6 +366,8 @@ class Porter {
 PortedModel port(const Network& network, const Shape& input, PortTarget target) {
   if (target == PortTarget::onnx)
     fail("a model is ported to torch or keras; `transom export` writes ONNX");
+  if (onnx::is_quantised(network.definition().graph))
+    fail("a quantised model cannot be ported: use the float model");
   if (input.rank() == 0 || input.elements() == 0)
     fail("the input needs a batch axis and some elements, but is {}", to_string(input));
   const ContextScope scope(network.options().context);

@@ -44,3 +44,27 @@ def test_a_volume_is_printed_plane_by_plane(command):
     assert (
         command("run", "MaxPool3d((1, 2, 1))", "2x2x2").stdout == "plane 0:\n3 4\n\nplane 1:\n7 8\n"
     )
+
+
+def test_batches_are_cut_along_a_batch_axis_alone(command, tmp_path):
+    np.save(tmp_path / "x.npy", x := torch.randn(3, 2, 8))
+    command("run", "nn.MaxPool1d(2)", "x.npy", "--batch-size", 2, "-o", "y.npy")
+    assert np.array_equal(np.load(tmp_path / "y.npy"), F.max_pool1d(x, 2))
+    done = command("run", "nn.MaxPool3d(2)", "4x4x4x4", "--batch-size", 2, status=1)
+    assert "needs a batch axis" in done.stderr
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize("before", ["", "nn.Identity(); "])
+def test_instance_norm_takes_one_sample(command, tmp_path, axes, before):
+    x, weight, bias = torch.randn(3, *[4] * axes), torch.randn(3), torch.randn(3)
+    np.save(tmp_path / "x.npy", x)
+    np.savez(tmp_path / "w.npz", **{"1.weight": weight, "1.bias": bias})
+    call = f"{before}nn.InstanceNorm{axes}d(3, affine=True)"
+    command("run", call, "x.npy", "-o", "y.npy", *(["--weights", "w.npz"] if before else []))
+    expected = F.instance_norm(x[None], **({"weight": weight, "bias": bias} if before else {}))
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy").squeeze(), expected[0], atol=1e-5)
+
+
+def test_a_volume_is_sent_to_npy(command):
+    assert ".npy" in command("run", "nn.MaxPool3d(1)", "2x2x2", "-o", "y.txt", status=1).stderr

@@ -171,4 +171,4 @@ def test_other_commands(command, tmp_path):
     model, _ = quantised("residual", tmp_path)
     weights = sum(np.prod(shape) for shape in NETWORKS["residual"][2].values())
     assert f"parameters     {weights} " in command("explain", model, "1x8x12x12").stdout
-    assert "Quantise" in command("port", model, "1x8x12x12", "--to", "torch", status=1).stderr
+    assert "float model" in command("port", model, "1x8x12x12", "--to", "torch", status=1).stderr

@@ -29,7 +29,7 @@ def relative_error(ours, exact):
 def test_the_file_is_near_the_float_model_in_both_runtimes(command, run, tmp_path, opset):
     model = save_model(tmp_path, x := random(40, 3, 8, 8), opset)
     report = command("quantize", "float.onnx", "samples.npy", "-o", "int8.onnx", "--samples", 30)
-    assert "on 10 other pictures" in report.stdout
+    assert "on 10 other samples" in report.stdout
     onnx.checker.check_model(path := tmp_path / "int8.onnx", full_check=True)
     (exact,), (theirs,) = oracle(model, {"x": x}), oracle(path, {"x": x})
     assert relative_error(theirs[:30], exact[:30]) < 0.02
@@ -95,3 +95,63 @@ def test_tiles_give_the_bits_of_the_whole_picture(command, tmp_path):
     command("run", "int8.onnx", "a.png", "-o", "whole.png")
     assert "exact" in command("run", "int8.onnx", "a.png", "-o", "tiles.png", "--tile", 64).stderr
     assert (tmp_path / "whole.png").read_bytes() == (tmp_path / "tiles.png").read_bytes()
+
+
+def quantize(command, folder, model, samples, *flags, status=0):
+    onnx.save(model, folder / "float.onnx")
+    np.save(folder / "samples.npy", samples)
+    return command("quantize", "float.onnx", "samples.npy", "-o", "a.onnx", *flags, status=status)
+
+
+def one_layer(batch="N"):
+    signature = f"(float[{batch},3,8,8] x) => (float[{batch},4,6,6] y)"
+    return parse(signature, "y = Conv(x, w)", w=(4, 3, 3, 3))
+
+
+X = random(4, 3, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("samples", "flags", "words"),
+    [
+        (X[:0], (), "holds no samples"),
+        (X[0], (), "is 3x8x8: it needs a batch axis"),
+        (X * 0, (), "all zeros"),
+        (X * np.float32(1e25), (), "too large"),
+        (np.concatenate([X, X * np.nan]), ("--samples", 4), "NaN in sample 4"),
+        (X, ("--mean", 3, "--std", 2), "needs pictures"),
+    ],
+)
+def test_unfit_data_is_refused(command, tmp_path, samples, flags, words):
+    assert words in quantize(command, tmp_path, one_layer(), samples, *flags, status=1).stderr
+    assert not (tmp_path / "a.onnx").exists()
+
+
+def test_a_fixed_batch_is_fed_whole(command, tmp_path):
+    model, x = one_layer(4), random(11, 3, 8, 8)
+    assert "on 4 other samples" in quantize(command, tmp_path, model, x, "--samples", 3).stdout
+    given = {"x": x[:4]}
+    assert relative_error(oracle(tmp_path / "a.onnx", given)[0], oracle(model, given)[0]) < 0.02
+    assert "batches of 4" in quantize(command, tmp_path, model, x[:3], status=1).stderr
+
+
+def test_the_agreement_is_of_the_worst_output(command, tmp_path):
+    v, x = random(4, 3, 3, 3), X.copy()
+    v[:, 0, 0, 0], x[:, 0] = 200, 0
+    signature = "(float[N,3,8,8] x) => (float[N,4,6,6] y, float[N,4,6,6] z)"
+    model = parse(signature, "y = Conv(x, w) z = Conv(x, v)", w=(4, 3, 3, 3), v=v)
+    figure, name = quantize(command, tmp_path, model, x).stdout.split("up to ")[1].split()[:2]
+    error = relative_error(oracle(tmp_path / "a.onnx", {"x": x})[1], oracle(model, {"x": x})[1])
+    assert (float(figure[:-1]), name) == (pytest.approx(100 * error, abs=0.2), "('z')")
+
+
+def test_computed_weights_are_quantised_or_named(command, tmp_path):
+    body = """n = ReduceL2(v, axes) w = Div(v, n) a = Conv(x, w) b = MatMul(m, a)
+        t = Transpose(d) y = MatMul(b, t)"""
+    weights = {"v": (4, 3, 3, 3), "axes": [1, 2, 3], "m": (6, 6), "d": (5, 6)}
+    model = parse("(float[N,3,8,8] x) => (float[N,4,6,5] y)", body, **weights)
+    done = quantize(command, tmp_path, model, X)
+    assert sorted(done.stdout.split("alone\n")[1].split()[1::2]) == ["a", "y"]
+    assert "matrix: b." in done.stderr
+    given = {"x": X}
+    assert relative_error(oracle(tmp_path / "a.onnx", given)[0], oracle(model, given)[0]) < 0.03

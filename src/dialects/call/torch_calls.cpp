@@ -4,6 +4,7 @@
 
 #include "dialects/call/composer.hpp"
 #include "dialects/call/layer_builders.hpp"
+#include "geometry/samples.hpp"
 #include "runtime/integer_math.hpp"
 #include "tensor/broadcast.hpp"
 #include "transom/torch.hpp"
@@ -42,7 +43,7 @@ Layers linear(const Bound& call, const Shapes& shapes) {
   return {with_torch_ranges(layer)};
 }
 
-void check_is_batch(const Bound& call, const Shape& input, bool may_be_features = false) {
+void check_is_batch(const Bound& call, const Shape& input, bool may_be_features) {
   if (input.rank() == call.spatial_axes() + 2 || (may_be_features && input.rank() == 2)) return;
   constexpr std::array kRanks{"three", "four", "five"};
   fail("{}: the input must have {}{} axes, but it is {}", call.signature->name(),
@@ -71,13 +72,16 @@ Layers group_norm(const Bound& call, const Shapes& shapes) {
 }
 
 Layers instance_norm(const Bound& call, const Shapes& shapes) {
-  check_is_batch(call, shapes.input);
+  const bool is_batch = first_spatial_axis(call, shapes.input) == 2;
+  const Shape batch = is_batch ? shapes.input : with_batch_axis(shapes.input);
   if (call.flag("track_running_stats")) call.refuse("track_running_stats", "False");
   const bool affine = call.flag("affine");
   // Without weights, PyTorch only warns of another number of channels.
-  if (affine) check_width(call, "num_features", shapes.input[1], shapes.input);
-  return {group_norm_layer(call, shapes.input, {1, shapes.input[1], call.real("eps")}, affine,
-                           affine && call.flag("bias"))};
+  if (affine) check_width(call, "num_features", batch[1], shapes.input);
+  const Layer norm = group_norm_layer(call, batch, {1, batch[1], call.real("eps")}, affine,
+                                      affine && call.flag("bias"));
+  if (is_batch) return {norm};
+  return {reshape_layer(call, shapes.input, batch), norm, reshape_layer(call, batch, shapes.input)};
 }
 
 Term layer_norm(const Bound& call, Composer& graph) {

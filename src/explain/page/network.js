@@ -21,8 +21,10 @@ function readLayers() {
 
 // For signals and volumes: the first channels of the input, and of an output that is one too.
 function addEnds(layers) {
-  const output = layers.find(({ isOutput }) => isOutput);
-  for (const [name, { isSpatial, maps }] of [["Input", layers[0]], ["Output", output ?? {}]]) {
+  const outputs = layers.filter(({ isOutput }) => isOutput);
+  const output = outputs.find(({ isSpatial }) => isSpatial) ?? {};
+  const title = outputs.length > 1 ? `Output of ${output.name}` : "Output";
+  for (const [name, { isSpatial, maps }] of [["Input", layers[0]], [title, output]]) {
     if (!isSpatial) continue;
     maps.channels.slice(0, maps.isSignal ? 3 : 1).forEach((channel, index) => {
       const which = maps.count > 1 ? `, channel ${channel} of ${maps.count}` : "";

@@ -121,7 +121,8 @@ class Outcome {
     figures_ += picture_html(
         is_picture ? maps : largest_channels(maps), "result",
         fmt::format(
-            "Its output, {}x{}{}", shape[1], shape[2],
+            "Its {}output, {}x{}{}", trace_.graph.outputs.size() > 1 ? "first " : "", shape[1],
+            shape[2],
             is_picture ? "" : fmt::format(": a colour for the largest of {} channels", shape[0])));
   }
 

@@ -26,11 +26,14 @@ float covering(std::vector<float> extremes) {
   return usual == 0 ? extremes.back() : std::ranges::upper_bound(extremes, kOddFactor * usual)[-1];
 }
 
+float scale_of(const Extremes& extremes) {
+  return covering(extremes.below) / 255 + covering(extremes.above) / 255;
+}
+
 Quantisation quantisation_of(const Extremes& extremes) {
-  const float below = covering(extremes.below);
-  const float scale = below / 255 + covering(extremes.above) / 255;
+  const float scale = scale_of(extremes);
   if (!std::isnormal(scale)) return {};
-  return {scale, static_cast<int32_t>(std::lround(below / scale))};
+  return {scale, static_cast<int32_t>(std::lround(covering(extremes.below) / scale))};
 }
 
 float extreme_of(Reduction reduction, const Tensor& values, Workspace& workspace) {
@@ -68,6 +71,9 @@ Scales calibrate(const Network& network, const ScaleSources& values, const Sampl
       extremes[names[i]].above.push_back(std::max(most, 0.0F));
     }
   }
+  if (!std::isnormal(scale_of(extremes.at(input))))
+    fail(
+        "the samples are all zeros, or next to it: give inputs like those that the model will see");
   Scales scales;
   for (const auto& [name, source] : values) scales[name] = quantisation_of(extremes.at(source));
   return scales;

@@ -39,10 +39,12 @@ Readers find_readers(const Model& model) {
   return readers;
 }
 
+bool is_product(const NodeProto& node) {
+  return is_among(node.op, "Conv ConvTranspose Gemm MatMul");
+}
+
 std::optional<int> channel_axis_of_weights(const Model& model, const NodeProto& node) {
-  if (!is_among(node.op, "Conv ConvTranspose Gemm MatMul") ||
-      model.initializers.contains(node.inputs[0]))
-    return std::nullopt;
+  if (!is_product(node) || model.initializers.contains(node.inputs[0])) return std::nullopt;
   const auto found = model.initializers.find(node.inputs[1]);
   if (found == model.initializers.end() || found->second.dtype() != DType::float32 ||
       found->second.elements() == 0 || (node.op == "MatMul" && found->second.rank() != 2))

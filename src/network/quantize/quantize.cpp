@@ -15,6 +15,22 @@ Network network_of(onnx::Model model, const Network& original) {
       {.exact = original.options().exact, .context = original.options().context}};
 }
 
+std::string layer_name(const onnx::NodeProto& node) {
+  return strings::printable(node.name.empty() ? node.outputs[0] : node.name);
+}
+
+/// A product of two computed matrices, as in attention, has no weights and so is not among them.
+std::vector<std::string> layers_in_float(const onnx::Model& model) {
+  const auto is_stored = [&](const std::string& name) { return model.initializers.contains(name); };
+  std::vector<std::string> names;
+  for (const onnx::NodeProto& node : model.nodes) {
+    if (is_product(node) && !channel_axis_of_weights(model, node) &&
+        (node.op != "MatMul" || std::ranges::any_of(node.inputs, is_stored)))
+      names.push_back(layer_name(node));
+  }
+  return names;
+}
+
 std::vector<LayerError> errors_of(const onnx::Model& model, const Network& probes,
                                   const Samples& samples) {
   // Each layer has thousands of values a sample, so a few samples settle the order.
@@ -32,8 +48,11 @@ std::vector<LayerError> errors_of(const onnx::Model& model, const Network& probe
   for (const onnx::NodeProto& node : model.nodes) {
     if (!channel_axis_of_weights(model, node)) continue;
     const auto [error, signal] = sums[layers.size()];
-    layers.push_back({strings::printable(node.name.empty() ? node.outputs[0] : node.name),
-                      signal > 0 ? std::sqrt(error / signal) : 0});
+    if (!std::isfinite(error + signal)) {
+      fail("the results of the layer '{}' are too large: scale the samples as in training",
+           excerpt(layer_name(node)));
+    }
+    layers.push_back({layer_name(node), signal > 0 ? std::sqrt(error / signal) : 0});
   }
   std::ranges::sort(layers, std::greater(), &LayerError::error);
   return layers;
@@ -42,7 +61,8 @@ std::vector<LayerError> errors_of(const onnx::Model& model, const Network& probe
 }  // namespace
 
 QuantizedModel quantize(const Network& network, const Samples& samples) {
-  if (samples.count < 1) fail("quantisation needs at least one sample");
+  if (samples.count < 1 || samples.get(0).elements() == 0)
+    fail("quantisation needs at least one sample");
   if (network.inputs().size() > 1) fail("only a network with one input can be quantised");
   if (const DType dtype = network.inputs()[0].dtype; dtype != onnx::computed_type(dtype))
     fail("the model is in {}: quantise its float32 form", name_of(dtype));
@@ -67,7 +87,15 @@ QuantizedModel quantize(const Network& network, const Samples& samples) {
   }
   untie_weights(model);
   remove_unread(model);
+  fold_weights(model, network_of(model, network), samples.get(0));
   fold_batch_norms(model);
+  if (const std::vector<std::string> left = layers_in_float(model); !left.empty()) {
+    constexpr size_t kMostNamed = 10;
+    result.notes.push_back(fmt::format(
+        "These layers stay in float, as their second input is no constant float32 filter or "
+        "matrix: {}.",
+        excerpt_list(left, kMostNamed)));
+  }
 
   const onnx::ScaleSources values = choose_values(model);
   if (values.empty()) fail("the model has no convolution or dense layer with stored weights");

@@ -19,9 +19,16 @@ constexpr int64_t kFirstOpsetWithChannelScales = 13;
 using Readers = std::map<std::string, std::vector<const NodeProto*>>;
 Readers find_readers(const Model& model);
 
+/// A convolution or a matrix product.
+bool is_product(const NodeProto& node);
+
 /// The axis of a layer's weights that runs along the channels of its result. Nothing unless it is a
 /// convolution or a matrix product whose weights are a float32 initializer.
 std::optional<int> channel_axis_of_weights(const Model& model, const NodeProto& node);
+
+/// Stores the weights and biases that the model computes from constants, as weight normalisation
+/// does. `network` is the same model, and `sample` any input of it.
+void fold_weights(Model& model, const Network& network, const Tensor& sample);
 
 /// Into the convolutions before them.
 void fold_batch_norms(Model& model);
