@@ -114,9 +114,9 @@ std::string to_file(Model model) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (reads_booleans(node, i)) booleans.insert(node.inputs[i]);
     }
+    if (node.op != "Cast") continue;
     // Floats of 16 bits have become float32.
-    const std::optional<DType> cast =
-        node.op == "Cast" ? dtype_from(node.integer("to", 0)) : std::nullopt;
+    const std::optional<DType> cast = dtype_from(node.integer("to", 0));
     if (cast && computed_type(*cast) != *cast) node.attributes["to"].integers = {kFloatType};
   }
   return serialise(model, booleans);
