@@ -13,9 +13,12 @@ from transom._native_session import host
 _Bytes: TypeAlias = bytes | mmap.mmap
 # The numbers of fields in onnx.proto.
 _IR_VERSION, _GRAPH, _OPSET, _OPSET_VERSION = 1, 7, 8, 2
-_NODE, _GRAPH_NAME, _INITIALIZER, _GRAPH_OUTPUT = 1, 2, 5, 12
+_NODE, _GRAPH_NAME, _INITIALIZER, _GRAPH_INPUT, _GRAPH_OUTPUT = 1, 2, 5, 11, 12
 _NODE_INPUT, _NODE_OUTPUT, _OP_TYPE, _VALUE_NAME = 1, 2, 4, 1
 _DIMS, _DATA_TYPE, _TENSOR_NAME = 1, 2, 8
+_TYPE, _TENSOR_TYPE, _ELEMENT_TYPE = 2, 1, 1
+_FLOAT, _INT64 = 1, 7
+_SHAPE = "transom.shape"
 # Protobuf's kinds of field, and the bytes of those that have a fixed size.
 _NUMBER, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
@@ -63,14 +66,17 @@ def _field(number: int, value: int | bytes) -> bytes:
 
 
 def _probe(names: list[bytes]) -> bytes:
-    """A model that returns its weights, which are empty lists of float32."""
-    parts = [_field(_GRAPH_NAME, b"probe")]
+    """A model that reshapes its weights, which are empty lists of float32. The shape is an input,
+    or ONNX Runtime would compute the results before it replaces the weights."""
+    integers = _field(_TYPE, _field(_TENSOR_TYPE, _field(_ELEMENT_TYPE, _INT64)))
+    shape = _field(_VALUE_NAME, _SHAPE.encode()) + integers
+    parts = [_field(_GRAPH_NAME, b"probe"), _field(_GRAPH_INPUT, shape)]
     for name in names:
         copy = b"transom.copy/" + name
-        node = _field(_NODE_INPUT, name) + _field(_NODE_OUTPUT, copy)
-        tensor = _field(_DIMS, 0) + _field(_DATA_TYPE, 1) + _field(_TENSOR_NAME, name)
+        node = _field(_NODE_INPUT, name) + _field(_NODE_INPUT, _SHAPE.encode())
+        tensor = _field(_DIMS, 0) + _field(_DATA_TYPE, _FLOAT) + _field(_TENSOR_NAME, name)
         parts += [
-            _field(_NODE, node + _field(_OP_TYPE, b"Identity")),
+            _field(_NODE, node + _field(_NODE_OUTPUT, copy) + _field(_OP_TYPE, b"Reshape")),
             _field(_INITIALIZER, tensor),
             _field(_GRAPH_OUTPUT, _field(_VALUE_NAME, copy)),
         ]
@@ -88,7 +94,7 @@ def replaces_weights(options: Any, model: str | bytes) -> bool:
         session = host().Session(
             _probe(names), options, ["CPUExecutionProvider"], enable_fallback=0
         )
-        return any(weights.size for weights in session.run(None, {}))
+        return any(weights.size for weights in session.run(None, {_SHAPE: [-1]}))
     # It refuses other types, and external weights for those that are not. Its errors have no common
     # base.
     except Exception:

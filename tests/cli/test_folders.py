@@ -113,7 +113,7 @@ def test_a_table_labels_only_its_own_split(put, command, tmp_path):
     (tmp_path / "data/labels.csv").write_text("id,label\n1,cat\n2,dog\n9,dog\n")
     (tmp_path / "data/sample_submission.csv").write_text("id,label\n1,cat\n2,cat\n")
     messages = command(*TRAIN).stderr
-    assert "classes: cat, dog\npassed over 1 row of labels.csv" in messages
+    assert "cat, dog\nthe labels are from data/labels.csv\npassed over 1 row of" in messages
     assert "not tested: a classifier needs labels" in messages
 
 
