@@ -358,16 +358,19 @@ class CommandLine {
                        "Add this times sum(|w|) to the loss");
     add_number<double>(command, "--l2", optimizer.l2, 0, FLT_MAX,
                        "Add this times sum(w^2) to the loss");
-    CLI::Option* kind = add_choice<Kind>(
-        command, "--schedule", schedule.kind,
-        {{"constant", Kind::constant}, {"step", Kind::step}, {"cosine", Kind::cosine}},
-        "constant, step or cosine [constant]");
+    add_choice<Kind>(command, "--schedule", schedule.kind,
+                     {{"constant", Kind::constant}, {"step", Kind::step}, {"cosine", Kind::cosine}},
+                     "constant, step or cosine [constant]");
+    // Options are taken in the order in which they are added, so the kind is known by then.
+    const auto needs_steps = [&schedule](const std::string&) {
+      if (schedule.kind != Kind::step) throw CLI::ValidationError("needs --schedule step");
+    };
     add_number<int64_t>(command, "--step-size", schedule.period, 1, INT64_MAX,
                         "Epochs between the steps of --schedule step [10]")
-        ->needs(kind);
+        ->each(needs_steps);
     add_number<double>(command, "--gamma", schedule.gamma, 0, 1,
                        "What each such step multiplies the rate by [0.1]")
-        ->needs(kind);
+        ->each(needs_steps);
   }
 
   void add_train() {

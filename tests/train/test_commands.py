@@ -217,6 +217,7 @@ def test_eval_prints_accuracy_and_a_confusion_matrix(trained_on_folders, command
         "--optimizer lion",
         "--resume --overwrite",
         "--gamma 0.5",
+        "--step-size 2 --schedule cosine",
     ],
 )
 def test_bad_usage_is_refused(flags, command, tmp_path):

@@ -116,7 +116,7 @@ OPTIMIZERS = {
     "--optimizer adamw --weight-decay 5 --schedule cosine": lambda p: torch.optim.AdamW(
         p, weight_decay=5
     ),
-    "--schedule step --step-size 2 --gamma 0.3": torch.optim.Adam,
+    "--step-size 2 --schedule step --gamma 0.3": torch.optim.Adam,
     "--optimizer sgd --l1 0.01 --l2 0.1 --loss mse": lambda p: torch.optim.SGD(p, 0.01, 0.9),
 }
 
