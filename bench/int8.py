@@ -83,11 +83,13 @@ def main() -> None:
     print(f"{info['instruction_set']}, {options.threads} threads. Times are in ms.", end=" ")
     print("In brackets is the distance from the unfused graph's outputs.")
     compared: tuple[str, ...] = RIVALS
-    if os.environ.get("TRANSOM_ISA", "").lower() == "avx2":
+    if info["instruction_set"] == "AVX2" != info["instruction_sets"][0]:
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
-        if "avx512f" in (flags := Path("/proc/cpuinfo").read_text().split()) or "avx_vnni" in flags:
-            compared = RIVALS[1:]
-            print("ONNX Runtime cannot be held to AVX2, so the ratio is to OpenVINO alone.")
+        compared = RIVALS[1:]
+        print("ONNX Runtime cannot be held to AVX2, so the ratio is to OpenVINO alone.")
+    else:
+        # That would keep OpenVINO from the dot product that we use.
+        os.environ.pop("ONEDNN_MAX_CPU_ISA", None)
     print(
         "\n| Network | Transom | ONNX Runtime | OpenVINO | Times as fast | Target on AVX2 "
         "| Our float32 | Times as fast | ONNX Runtime's exact mode |\n|---|" + "--:|" * 8

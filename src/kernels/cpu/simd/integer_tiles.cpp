@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/cpu/instruction_set.hpp"
 #include "kernels/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -334,7 +335,7 @@ void transform_outputs(const IntegerTileRow& row, const int32_t* products,
 
 }  // namespace
 
-IntegerTileKernels compiled_integer_tile_kernels() {
+IntegerTileKernels compiled_integer_tile_kernels([[maybe_unused]] bool with_dot_product) {
   IntegerTileKernels kernels{
       .panel_width = kPanelVectors * kLanes,
       .multiply_pairs = &multiply<PairProduct>,
@@ -343,7 +344,7 @@ IntegerTileKernels compiled_integer_tile_kernels() {
       .finish_sums = &finish_sums<int32_t>,
       .finish_float_sums = &finish_sums<float>};
 #ifdef TRANSOM_DOT_PRODUCT
-  if (has_dot_product()) {
+  if (with_dot_product && has_dot_product()) {
     kernels.fuses_pairs = HWY_ARCH_X86;
     kernels.multiply_pairs = &multiply<PairDotProduct>;
     kernels.multiply_bytes = &multiply<ByteDotProduct>;
@@ -358,6 +359,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 transom::cpu::IntegerTileKernels transom::cpu::integer_tile_kernels(int64_t target) {
-  return TRANSOM_FOR_TARGET(target, compiled_integer_tile_kernels)();
+  // A set below the CPU's best is chosen to stand for an older CPU, which has no dot product.
+  const bool is_best = target == usable_targets().front();
+  return TRANSOM_FOR_TARGET(target, compiled_integer_tile_kernels)(is_best);
 }
 #endif
