@@ -62,7 +62,7 @@ std::optional<PairOptions> pairs_for(const Network& network) {
 }  // namespace
 
 std::optional<PairOptions> pairs_for_training(const Network& network, const TrainOptions& options) {
-  const std::optional<PairOptions> pairs = pairs_for(network);
+  std::optional<PairOptions> pairs = pairs_for(network);
   if (!pairs || options.existing != ExistingRun::resume) return pairs;
   try {
     const NamedTensors state = read_safetensors(options.out / "state.safetensors");
