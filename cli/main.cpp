@@ -359,8 +359,11 @@ class CommandLine {
     add_number<double>(command, "--l2", optimizer.l2, 0, FLT_MAX,
                        "Add this times sum(w^2) to the loss");
     add_choice<Kind>(command, "--schedule", schedule.kind,
-                     {{"constant", Kind::constant}, {"step", Kind::step}, {"cosine", Kind::cosine}},
-                     "constant, step or cosine [constant]");
+                     {{"constant", Kind::constant},
+                      {"step", Kind::step},
+                      {"cosine", Kind::cosine},
+                      {"restarts", Kind::restarts}},
+                     "constant, step, cosine or restarts [constant; restarts in fine-tuning]");
     // Options are taken in the order in which they are added, so the kind is known by then.
     const auto needs_steps = [&schedule](const std::string&) {
       if (schedule.kind != Kind::step) throw CLI::ValidationError("needs --schedule step");

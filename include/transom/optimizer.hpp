@@ -54,11 +54,13 @@ class Optimizer {
 struct RateSchedule {
   enum class Kind : uint8_t {
     constant,
-    step,    ///< Times `gamma` after every `period` epochs.
-    cosine,  ///< Half a cosine down to 0, a little with each batch.
+    step,      ///< Times `gamma` after every `period` epochs.
+    cosine,    ///< Half a cosine down to 0, a little with each batch.
+    restarts,  ///< Such a cosine in each epoch.
+    usual,     ///< `restarts` in fine-tuning, and otherwise `constant`.
   };
 
-  Kind kind = Kind::constant;
+  Kind kind = Kind::usual;
   int64_t period = 10;
   double gamma = 0.1;
 

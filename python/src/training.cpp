@@ -69,8 +69,10 @@ TrainOptions train_options(const Options& given) {
   given.number("weight_decay", optimizer.weight_decay);
   given.number("l1", optimizer.l1);
   given.number("l2", optimizer.l2);
-  options.schedule.kind =
-      given.choice<RateSchedule::Kind>("schedule", {"constant", "step", "cosine"});
+  if (given.has("schedule")) {
+    options.schedule.kind =
+        given.choice<RateSchedule::Kind>("schedule", {"constant", "step", "cosine", "restarts"});
+  }
   given.integer("step_size", options.schedule.period);
   given.number("gamma", options.schedule.gamma);
   if (given.has("loss")) options.loss = given.choice<Loss>("loss", {"cross-entropy", "mse"});

@@ -243,7 +243,7 @@ def train(
     body_lr: float | None = None,
     momentum: float = 0.9,
     weight_decay: float | None = None,
-    schedule: str = "constant",
+    schedule: str | None = None,
     step_size: int | None = None,
     gamma: float | None = None,
     l1: float = 0,

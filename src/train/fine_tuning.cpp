@@ -90,6 +90,11 @@ void choose_settings(const Model& model, bool has_new_head, bool fine_tunes,
   optimizer = Optimizer(optimizer).options();
   options.body_learning_rate =
       options.body_learning_rate.value_or(fine_tunes ? std::min(rate, body) : rate);
+  // At a constant rate, the last few batches decide a short run's accuracy. Restarts calm each
+  // epoch's end, and unlike one long cosine they let a run be resumed for more epochs.
+  using Schedule = RateSchedule::Kind;
+  if (options.schedule.kind == Schedule::usual)
+    options.schedule.kind = fine_tunes ? Schedule::restarts : Schedule::constant;
   if (!fine_tunes) return;
   tell(options,
        fmt::format("fine-tuning in batches of {}: the last layer learns at a rate of {:g}, and {}",

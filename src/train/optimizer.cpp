@@ -64,6 +64,10 @@ void check_variable(const Variable& variable) {
   }
 }
 
+double half_cosine(int64_t step, int64_t steps_per_epoch, int64_t epochs) {
+  return (1 + std::cos(std::numbers::pi * step / steps_per_epoch / epochs)) / 2;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const OptimizerOptions& options) : options_(options) {
@@ -154,10 +158,11 @@ double RateSchedule::factor(int64_t step, int64_t steps_per_epoch, int64_t epoch
     fail("schedule: the period ({}), gamma ({}), steps ({}) and epochs ({}) must be above 0",
          period, gamma, steps_per_epoch, epochs);
   }
-  if (kind == Kind::constant) return 1;
+  if (kind == Kind::constant || kind == Kind::usual) return 1;
   const int64_t periods = step / steps_per_epoch / period;
   if (kind == Kind::step) return std::pow(gamma, periods);
-  return (1 + std::cos(std::numbers::pi * step / steps_per_epoch / epochs)) / 2;
+  if (kind == Kind::restarts) return half_cosine(step % steps_per_epoch, steps_per_epoch, 1);
+  return half_cosine(step, steps_per_epoch, epochs);
 }
 
 }  // namespace transom

@@ -56,6 +56,7 @@ std::string describe(const Dataset& data) {
 
 std::string describe(const RateSchedule& schedule, int64_t epochs) {
   if (schedule.kind == RateSchedule::Kind::constant) return "constant";
+  if (schedule.kind == RateSchedule::Kind::restarts) return "restarts";
   if (schedule.kind == RateSchedule::Kind::cosine)
     return fmt::format("cosine over {} epochs", epochs);
   return fmt::format("times {} every {} epochs", schedule.gamma, schedule.period);

@@ -145,6 +145,21 @@ def test_optimizers_schedules_and_penalties(flags, make_data, train):
     assert_same_moves(start, ours, model)
 
 
+def test_restarts_follow_pytorchs(make_data, command, tmp_path):
+    make_data(20)
+    (tmp_path / "a.net").write_text("Flatten()\nLinear(3)")
+    flags = "--out run --epochs 2 --batch-size 4 --schedule restarts"
+    command("train", "a.net", "data.npz", *flags.split())
+    optimizer = torch.optim.Adam(nn.Linear(1, 1).parameters())
+    schedule = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 5)
+    rates = EventAccumulator(str(tmp_path / "run/logs")).Reload().Scalars("batch/learning_rate")
+    assert len(rates) == 10
+    for rate in rates:
+        assert rate.value == pytest.approx(schedule.get_last_lr()[0], rel=1e-6)
+        optimizer.step()
+        schedule.step()
+
+
 def test_twenty_steps_of_the_digits_network(make_data, train, command, tmp_path):
     images, labels = make_data(20 * 64, 28, 28, classes=10)
     text = shipped("digits.net")
