@@ -117,8 +117,11 @@ class OffsetKernel : public FloatKernel {
   int64_t pixels_at_once(const BlockSize& size) const {
     constexpr int64_t kCachedFloats = 32 << 10;
     constexpr int64_t kFewPixels = 48;  // Whole tiles of every height.
+    // Shorter sums take more pixels, or the calls would cost as much as they do.
+    constexpr int64_t kShortSum = 64;
     const int64_t weights = correlation().terms() * units().most_channels(size.units);
-    return size.units > 1 && weights <= kCachedFloats ? kFewPixels : size.pixels();
+    if (size.units == 1 || weights > kCachedFloats) return size.pixels();
+    return kFewPixels * std::max<int64_t>(kShortSum / correlation().terms(), 1);
   }
 
   /// A first layer has so few channels that a run for each tap would be mostly overhead.

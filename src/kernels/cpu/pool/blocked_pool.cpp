@@ -1,5 +1,5 @@
 // Runs a pooling: cuts each block into patches of like windows. In a volume, the planes under a
-// block are pooled as images, and then across.
+// block are pooled as images, and then across, unless they are small averages.
 
 #include <array>
 #include <limits>
@@ -237,6 +237,14 @@ class BlockedPool final : public PoolKernel, private PoolBlocks {
                   block[kChannels]);
     };
     const auto results = in_bytes(volume_view<std::byte>(output), dtype_);
+    if (takes_one_pass() && read.count > 0) {
+      const int64_t counted = counted_taps(pooling_, depth, first);
+      return write(own(results, first), scratch, [&](const ImageView<T>& result) {
+        pool_images(block, planes, result, {}, scratch, [&](const Patch<T>& patch) {
+          return static_cast<float>(divisor_of(pooling_, patch.down, patch.across, counted));
+        });
+      });
+    }
     const PooledPlanes<T> pooled{
         read, stack_like(own(results, first), read.count, planar_, scratch.of_planes),
         stack_like(own(results, first), read.count, planar_, scratch.pixels_of_planes)};

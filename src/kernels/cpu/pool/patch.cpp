@@ -28,7 +28,9 @@ Reduction<T> reduction_of(const Patch<T>& patch) {
           .rows = patch.down.window.count,
           .row_step = patch.down.window.step * in.row_stride,
           .columns = patch.across.window.count,
-          .column_step = patch.across.window.step * in.column_stride};
+          .column_step = patch.across.window.step * in.column_stride,
+          .planes = patch.planes,
+          .plane_step = in.image_stride};
 }
 
 template <class T>

@@ -18,6 +18,8 @@ struct Patch {
   ImageView<T> output;
   Segment down;
   Segment across;
+  /// More than one if the input's images are the planes of the windows, for one image of outputs.
+  int64_t planes = 1;
 };
 
 /// Inputs, and the windows on them along both axes.
@@ -38,7 +40,7 @@ struct Windowed {
         body(Patch<T>{
             input,
             crop(output, {0, output.images}, rows.outputs, columns.outputs, {0, output.channels}),
-            rows, columns});
+            rows, columns, output.images == 1 ? input.images : 1});
       };
       std::for_each(widest, across.end(), visit);
       std::for_each(across.begin(), widest, visit);

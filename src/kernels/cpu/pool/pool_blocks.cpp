@@ -57,6 +57,11 @@ double PoolBlocks::direct_taps() const {
   return static_cast<double>(down_.taps) * across_.taps;
 }
 
+bool PoolBlocks::takes_one_pass() const {
+  return averages() && !separable_ && slab_ == 1 && planes_ <= kPlanesAtOnce &&
+         planes_ * direct_taps() <= kLongestSum;
+}
+
 bool PoolBlocks::pads_columns() const {
   // The padded copy stays in proportion to the input.
   constexpr int64_t kWidestWindow = 64;

@@ -47,6 +47,9 @@ class PoolBlocks {
   bool averages() const { return pooling_.kind == Pooling::Kind::average; }
 
   int64_t planes_at_once() const { return std::min(planes_, kPlanesAtOnce); }
+  /// Whether the windows of a volume are summed whole, and not plane by plane. That gains
+  /// nothing for maxima.
+  bool takes_one_pass() const;
   bool pads_columns() const;
   int64_t granule(size_t axis) const;
   void halve(size_t axis);

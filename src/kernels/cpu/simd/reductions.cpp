@@ -176,9 +176,11 @@ HWY_INLINE void reduce_vectors(D d, const Reduction<T>& r, const T* first, T* ou
     }
   };
   if constexpr (kSize == kAnySize) {
-    for (int64_t row = 0, column = 1; row < r.rows; ++row, column = 0) {
-      const T* tap = first + row * r.row_step + column * r.column_step;
-      for (; column < r.columns; ++column, tap += r.column_step) take(tap, row, column);
+    for (int64_t plane = 0, column = 1; plane < r.planes; ++plane, first += r.plane_step) {
+      for (int64_t row = 0; row < r.rows; ++row, column = 0) {
+        const T* tap = first + row * r.row_step + column * r.column_step;
+        for (; column < r.columns; ++column, tap += r.column_step) take(tap, row, column);
+      }
     }
   } else {
     TRANSOM_UNROLL for (int tap = 1; tap < kSize * kSize; ++tap) {
@@ -239,6 +241,7 @@ HWY_NOINLINE bool reduce_sized(const Reduction<T>& reduction) {
 
 template <Operation kOperation, int kVectors, class D, class T>
 bool reduce_window(const Reduction<T>& r) {
+  if (r.planes > 1) return reduce_sized<kOperation, kAnySize, kVectors, D>(r);
   // Unrolled taps are not worth their code where they are seldom used.
   if constexpr (kOperation != Operation::long_average &&
                 (kOperation != Operation::max || std::is_integral_v<T>)) {

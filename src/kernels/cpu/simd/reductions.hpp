@@ -24,6 +24,9 @@ struct Reduction {
   std::array<Repeat, 4> repeats;
   int64_t rows, row_step;
   int64_t columns, column_step;
+  /// For the average of a small window in a volume.
+  int64_t planes = 1;
+  int64_t plane_step = 0;
 
   /// For averages: a whole number.
   float divisor = 1;

@@ -160,11 +160,14 @@ void narrow_tiles(const PixelProduct& p, int64_t first, int64_t tiles) {
   const int64_t whole = p.run_length / kLanes * kLanes;
   const int64_t last = p.run_length - kLanes;
   const auto summed = hn::FirstN(d, static_cast<size_t>(whole - last));
-  for (; tiles > 0; --tiles, first += kPixels) {
+  // A 1x1 layer waits for memory, which serves several streams faster than one, so its tiles take
+  // pixels that lie far apart. Under larger filters, neighbours share their inputs.
+  const int64_t apart = p.runs == 1 ? tiles : 1;
+  for (; tiles > 0; --tiles, first += p.runs == 1 ? 1 : kPixels) {
     Vector sums[kPixels][kChannels];
     const float* inputs[kPixels];
     TRANSOM_UNROLL for (int i = 0; i < kPixels; ++i) {
-      inputs[i] = p.input + p.input_offsets[first + i];
+      inputs[i] = p.input + p.input_offsets[first + i * apart];
       TRANSOM_UNROLL for (int c = 0; c < kChannels; ++c) sums[i][c] = hn::Zero(d);
     }
     for (int64_t run = 0; run < p.runs; ++run) {
@@ -188,7 +191,7 @@ void narrow_tiles(const PixelProduct& p, int64_t first, int64_t tiles) {
       if (whole != p.run_length) step(last, true);
     }
     TRANSOM_UNROLL for (int i = 0; i < kPixels; ++i) {
-      float* output = p.output + p.output_offsets[first + i];
+      float* output = p.output + p.output_offsets[first + i * apart];
       TRANSOM_UNROLL for (int c = 0; c < kChannels; ++c) {
         const float sum = hn::GetLane(hn::SumOfLanes(d, sums[i][c]));
         output[c] = p.bias != nullptr ? sum + p.bias[c] : sum;
