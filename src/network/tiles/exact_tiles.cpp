@@ -4,17 +4,21 @@
 #include "graph/passes/passes.hpp"
 #include "graph/weight_cache.hpp"
 #include "network/tiles/methods.hpp"
+#include "tensor/memory.hpp"
 #include "tensor/strides.hpp"
 
 namespace transom::tiles {
 namespace {
 
 /// In the order in memory that convolutions read and write.
-Tensor room_for(const graph::Value& value, Layout layout) {
-  const Shape order = value.shape.rank() == 4 && layout == Layout::nchw
-                          ? Shape{0, 2, 3, 1}
-                          : all_axes(value.shape.rank());
-  return Tensor::empty(permuted(value.shape, order), value.dtype).permute(inverse(order));
+Strides strides_for(const graph::Value& value, Layout layout) {
+  const bool turns = value.shape.rank() == 4 && layout == Layout::nchw;
+  return dense_strides(value.shape, turns ? Shape{0, 2, 3, 1} : all_axes(value.shape.rank()));
+}
+
+/// Tiles differ a little in size, and each growth would fault all the pages in afresh.
+std::byte* reserve_with_room(Workspace& workspace, int64_t bytes) {
+  return workspace.reserve(bytes > workspace.bytes() ? bytes + bytes / 4 : bytes);
 }
 
 class ExactRun {
@@ -24,7 +28,10 @@ class ExactRun {
 
   void hold(ValueId id) {
     is_held_[id] = true;
-    held_[id] = room_for(whole_.graph.values[id], whole_.graph.layout);
+    const graph::Value& value = whole_.graph.values[id];
+    const std::shared_ptr<void> memory = allocate(value.shape, value.dtype, {});
+    held_[id] = Tensor::wrap(memory.get(), value.dtype, value.shape,
+                             strides_for(value, whole_.graph.layout), {}, memory);
   }
   void release(ValueId id) { held_.erase(id); }
   /// The next stage has other layers, whose weights should not be packed beside these.
@@ -37,19 +44,26 @@ class ExactRun {
     inputs.reserve(tile.inputs.size());
     for (const auto& [id, part] : tile.inputs)
       inputs.push_back(is_held_[id] ? held_part(id, part) : stream_.read(box_of(part)));
-    const Tensor result =
-        is_held_[target] ? held_part(target, region)
-                         : room_for(tile.graph.values[tile.graph.outputs[0]], whole_.graph.layout);
+    const Tensor result = is_held_[target] ? held_part(target, region)
+                                           : room_for(tile.graph.values[tile.graph.outputs[0]]);
     auto weights = std::make_unique<graph::WeightCache>(weights_.get());
     const graph::KernelOptions kernels{.exact = exact_, .weights = weights.get()};
     const graph::Executor executor(optimise(std::move(tile.graph), kernels), kernels);
     weights_ = std::move(weights);
+    reserve_with_room(memory_.values, executor.graph().arena_bytes);
     executor.run(inputs, {&result, 1}, memory_);
     if (!is_held_[target])
       stream_.write(box_of(region), channels_last(result, whole_.graph.layout));
   }
 
  private:
+  Tensor room_for(const graph::Value& result) {
+    std::byte* memory =
+        reserve_with_room(results_, result.shape.elements() * size_of(result.dtype));
+    return Tensor::wrap(memory, result.dtype, result.shape,
+                        strides_for(result, whole_.graph.layout));
+  }
+
   Tensor held_part(ValueId id, const Region& region) const {
     return held_.at(id)
         .slice(whole_.axes[id][0], region[0].begin, region[0].end)
@@ -64,6 +78,7 @@ class ExactRun {
   /// Those of the last tile.
   std::unique_ptr<graph::WeightCache> weights_;
   NetworkPlan::Memory memory_;
+  Workspace results_;
 };
 
 }  // namespace
