@@ -16,12 +16,13 @@ constexpr int64_t kBufferFloats = 4096;
 template <class T, class Body>
 void for_each_box(const ImageView<T>& like, const Body& body) {
   alignas(kCacheLineBytes) float floats[kBufferFloats];
-  // A cache line of 16-bit channels, or more for few pixels.
+  const bool planar = like.channel_stride != 1;
+  // A cache line of channels on the side that has them side by side, or more for few pixels.
+  const int64_t line = planar ? 16 : 32;
   const int64_t channels = std::min(
-      like.channels, std::max<int64_t>(32, kBufferFloats / (like.rows * like.columns) / 32 * 32));
+      like.channels, std::max(line, kBufferFloats / (like.rows * like.columns) / line * line));
   const int64_t columns = std::min(like.columns, kBufferFloats / channels);
   const int64_t rows = std::min(like.rows, kBufferFloats / channels / columns);
-  const bool planar = like.channel_stride != 1;
   for (int64_t image = 0; image < like.images; ++image) {
     for (int64_t c = 0; c < like.channels; c += channels) {
       for (int64_t y = 0; y < like.rows; y += rows) {
