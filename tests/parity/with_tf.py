@@ -128,8 +128,10 @@ def pooling(dice, op, plane, padding, large=False):
     options = {"ksize": [1, *(axis.kernel for axis in plane), 1], **window_options(plane, padding)}
     if op == "max_pool_with_argmax":
         options["include_batch_in_index"] = dice.random() < 0.5
-    # TensorFlow's gradient has other divisors than its average for a window larger than a volume.
-    too_large = (op, dice.axes) == ("avg_pool", 3) and any(a.kernel > a.size for a in plane)
+    # TensorFlow's gradient has other divisors than its average for a window larger than the input.
+    # In signals and images, that begins with an input of 4.
+    least = 1 if dice.axes == 3 else 4
+    too_large = op == "avg_pool" and any(axis.kernel > axis.size >= least for axis in plane)
     case = image_case(dice, op, [image], options, large, differentiable=not too_large)
     if (op, dice.axes, case.backward) == ("max_pool", 3, True):
         # TensorFlow gives each of equal maxima the whole gradient, so none may be equal.
