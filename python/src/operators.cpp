@@ -143,6 +143,15 @@ nb::object torch_dropout(handle input, handle p, handle seed) {
       [&] { return options.p == 0 ? arrays[0].clone() : torch::dropout(arrays[0], options); });
 }
 
+nb::object torch_contiguous(handle input) {
+  const Arrays arrays("contiguous", {{"input", input}}, torch_rules(input));
+  return arrays.run([&] {
+    Tensor copy = Tensor::empty(arrays[0].shape(), arrays[0].dtype());
+    copy.copy_from(arrays[0]);
+    return copy;
+  });
+}
+
 nb::object tf_conv(handle axes, handle input, handle filters, handle strides, handle padding,
                    handle data_format, handle dilations, handle exact, handle allow_tf32) {
   const Reader read = Reader::of(kConv, axes);
@@ -242,6 +251,7 @@ void bind_operators(nb::module_& module) {
   define(module, "torch_max_unpool", torch_max_unpool);
   define(module, "torch_dropout_rate", torch_dropout_rate);
   define(module, "torch_dropout", torch_dropout);
+  define(module, "torch_contiguous", torch_contiguous);
   define(module, "tf_conv", tf_conv);
   define(module, "tf_depthwise_conv2d", tf_depthwise_conv2d);
   define(module, "tf_conv_transpose", tf_conv_transpose);

@@ -12,9 +12,12 @@ import torch
 from torch import Tensor, nn
 
 import transom.torch as functional
+from transom._functions import LinearMap
 from transom._loader import core
 
 _Function = Callable[..., Any]
+# PyTorch's own copy is several times slower once a tensor that changes its layout outgrows a cache.
+_LEAST_TRANSPOSED = 1 << 18
 
 
 def is_plain_float(value: object) -> TypeGuard[Tensor]:
@@ -31,6 +34,13 @@ def is_plain_float(value: object) -> TypeGuard[Tensor]:
 
 def _packed(tensor: Tensor) -> Tensor:
     """Unlike `contiguous`, this also sets the strides of axes of size 1."""
+    if tensor.numel() >= _LEAST_TRANSPOSED and not tensor.is_contiguous():
+        tensor = LinearMap.call(
+            lambda values, _: core.torch_contiguous(values),
+            lambda gradient, _: gradient,
+            tensor,
+            None,
+        )
     return tensor.flatten().view(tensor.shape)
 
 

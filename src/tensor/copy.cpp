@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "runtime/integer_math.hpp"
 #include "runtime/parallel.hpp"
 #include "tensor/loop_nest.hpp"
 #include "tensor/memory.hpp"
@@ -70,8 +71,21 @@ Tensor empty_like(const Tensor& tensor, DType dtype, Device device) {
 
 void copy_on_cpu(const Tensor& source, const Tensor& destination) {
   const std::array strides{destination.strides(), source.strides()};
-  const LoopNest<2, Shape::kMaxRank> nest(destination.shape(), strides);
-  const auto& inner = nest.loops[0];
+  LoopNest<2, Shape::kMaxRank> nest(destination.shape(), strides);
+  auto& loops = nest.loops;
+  // A transposition takes short runs along its longer side, so that the next runs find the cache
+  // lines of this one.
+  const auto dense_in_source =
+      std::ranges::find_if(loops, [](const auto& loop) { return loop.strides[1] == 1; });
+  const bool transposes = dense_in_source != loops.begin() && dense_in_source != loops.end();
+  if (transposes) {
+    std::rotate(loops.begin() + 1, dense_in_source, dense_in_source + 1);
+    if (loops[1].size > loops[0].size) std::swap(loops[0], loops[1]);
+  }
+  const auto& inner = loops[0];
+  const auto& outer = loops[1];
+  const int64_t length = std::min<int64_t>(inner.size, transposes ? 256 : 16 << 10);
+  const int64_t pieces = ceil_div(inner.size, length);
   const auto copy = visit_dtype(destination.dtype(), [&]<class To>(std::type_identity<To>) {
     return visit_dtype(source.dtype(),
                        []<class From>(std::type_identity<From>) { return &copy_run<To, From>; });
@@ -80,13 +94,18 @@ void copy_on_cpu(const Tensor& source, const Tensor& destination) {
   auto* to = static_cast<std::byte*>(destination.raw_data());
   const int64_t from_size = size_of(source.dtype());
   const int64_t to_size = size_of(destination.dtype());
-  parallel_ranges(source.elements(), /*cycles_per_item=*/1, [&](int64_t begin, int64_t end) {
-    for (int64_t element = begin; element < end;) {
-      const Run run{std::min(inner.size - element % inner.size, end - element), inner.strides[1],
-                    inner.strides[0]};
-      const auto [to_offset, from_offset] = nest.offsets_from(0, element);
-      copy(from + from_offset * from_size, to + to_offset * to_size, run);
-      element += run.size;
+  const int64_t runs = nest.steps_from(1) * pieces;
+  parallel_ranges(runs, static_cast<double>(length), [&](int64_t begin, int64_t end) {
+    for (int64_t run = begin; run < end;) {
+      const int64_t first = run / outer.size % pieces * length;
+      const auto start = nest.offsets_from(2, run / outer.size / pieces);
+      for (int64_t row = run % outer.size; row < outer.size && run < end; ++row, ++run) {
+        const auto offset = [&](size_t side) {
+          return start[side] + row * outer.strides[side] + first * inner.strides[side];
+        };
+        copy(from + offset(1) * from_size, to + offset(0) * to_size,
+             {std::min(length, inner.size - first), inner.strides[1], inner.strides[0]});
+      }
     }
   });
 }

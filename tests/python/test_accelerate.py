@@ -440,3 +440,17 @@ def test_padding_that_is_assigned_later_has_pytorchs_effect():
     x = torch.randn(1, 2, 8, 8)
     expected = layer(x)
     torch.testing.assert_close(accelerate(layer)(x), expected)
+
+
+@pytest.mark.parametrize("records", [False, True])
+def test_large_volumes_change_their_layout_as_in_pytorch(records):
+    torch.manual_seed(0)
+    plain = nn.Sequential(nn.Conv3d(5, 7, 2), nn.InstanceNorm3d(7), nn.Conv3d(7, 3, 2))
+    plain = plain.to(memory_format=torch.channels_last_3d)
+    x = torch.randn(2, 5, 29, 31, 33, requires_grad=records)
+    with torch.set_grad_enabled(records):
+        ours, theirs = accelerate(copy.deepcopy(plain))(x), plain(x)
+    torch.testing.assert_close(ours, theirs, check_stride=True, atol=2e-5, rtol=0)
+    if records:
+        gradients = (torch.autograd.grad(y.square().sum(), x)[0] for y in (ours, theirs))
+        torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)

@@ -42,6 +42,23 @@ TEST(Tensor, ReshapeKeepsRowMajorOrderForEveryView) {
   EXPECT_EQ(views[1].reshape({2, 2, 12}).raw_data(), x.raw_data());
 }
 
+TEST(Tensor, LongAxesAreCopiedInAnyOrder) {
+  for (const Shape& shape : {Shape{3, 700, 5}, Shape{2, 300, 270}, Shape{2, 2, 40'000}}) {
+    const Tensor tensor = Tensor::random(shape, /*seed=*/1);
+    for (std::array<int64_t, 3> order{0, 1, 2}; std::ranges::next_permutation(order).found;) {
+      const Tensor view = tensor.permute({order[0], order[1], order[2]});
+      const Tensor copy = view.contiguous();
+      const Shape& size = view.shape();
+      for (int64_t i = 0; i < view.elements(); ++i) {
+        const int64_t offset = i / size[2] / size[1] * view.strides()[0] +
+                               i / size[2] % size[1] * view.strides()[1] +
+                               i % size[2] * view.strides()[2];
+        ASSERT_EQ(copy.data<const float>()[i], tensor.data<const float>()[offset]);
+      }
+    }
+  }
+}
+
 TEST(Tensor, ViewsShareMemory) {
   float values[] = {0, 1, 2, 3, 4, 5};
   const Tensor transposed = Tensor::borrow(values, {2, 3}).permute({1, 0});
