@@ -17,6 +17,8 @@ constexpr double kAdamHeadRate = 3e-3;
 // the weights, so nothing makes up for a change in their scale.
 constexpr double kBodyShare = 0.1;
 constexpr double kExportedBodyShare = 0.01;
+// A new head for pixels has only a few hundred weights, so the body has more to learn.
+constexpr double kExportedBodyShareForPairs = 1.0 / 30;
 // An export without class names does not show whether it was trained. Nobody would train one of
 // this size from the start without its batch norms.
 constexpr int64_t kWeightsOfPretrained = 1'000'000;
@@ -78,14 +80,16 @@ bool body_learns(const Model& model) {
   });
 }
 
-void choose_settings(const Model& model, bool has_new_head, bool fine_tunes,
+void choose_settings(const Model& model, bool has_pairs, bool has_new_head, bool fine_tunes,
                      TrainOptions& options) {
   options.batch_size = options.batch_size.value_or(fine_tunes ? kFineTuningBatchSize : kBatchSize);
   OptimizerOptions& optimizer = options.optimizer;
   const double usual = *Optimizer({.kind = optimizer.kind}).options().learning_rate;
   const double head = fine_tunes && optimizer.kind != OptimizerKind::sgd ? kAdamHeadRate : usual;
   const double rate = optimizer.learning_rate.value_or(head);
-  const double body = head * (model.text().empty() ? kExportedBodyShare : kBodyShare);
+  const double exported_share =
+      has_pairs && has_new_head ? kExportedBodyShareForPairs : kExportedBodyShare;
+  const double body = head * (model.text().empty() ? exported_share : kBodyShare);
   optimizer.learning_rate = rate;
   optimizer = Optimizer(optimizer).options();
   options.body_learning_rate =
@@ -144,7 +148,7 @@ Adaptation adapt(Model& model, const Dataset& data, TrainOptions options, const 
   const bool has_new_head = (is_replaced && model.has_weights()) || began_with_new_head(resumed);
   const bool fine_tunes = has_new_head || (may_adapt && is_pretrained_export(model) &&
                                            !options.optimizer.learning_rate);
-  choose_settings(model, has_new_head, fine_tunes, options);
+  choose_settings(model, has_pairs, has_new_head, fine_tunes, options);
   options.loss = objective->loss();
   return {std::move(objective), std::move(options), has_new_head};
 }

@@ -242,7 +242,9 @@ def test_an_exported_segmenter_gets_a_new_last_convolution(write, command, tmp_p
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
     onnx.save(model, tmp_path / "a.onnx")
     write()
-    assert "a new one with 3 outputs" in command("train", "a.onnx", "data", "--out", "run").stderr
+    said = command("train", "a.onnx", "data", "--out", "run").stderr
+    assert "a new one with 3 outputs" in said
+    assert "the body at 0.0001" in said
     command("export", "run/model.safetensors", "-o", "b.onnx")
     image = np.random.default_rng(0).random((1, 3, SIDE, SIDE), "f")
     np.save(tmp_path / "x.npy", image)
