@@ -51,7 +51,9 @@ const Folder* wrapped_by(const Folder& folder) {
                                                                                         : nullptr;
 }
 
-const Folder& unwrapped(const Folder& folder, const Names& known = {}) {
+const Names kNoNames;
+
+const Folder& unwrapped(const Folder& folder, const Names& known = kNoNames) {
   const Folder* innermost = &folder;
   while (const Folder* inner = wrapped_by(*innermost)) {
     if (known.contains(inner->name)) break;

@@ -322,8 +322,8 @@ void Reader::add_child(Module& container, const Object& child, std::string name)
   if (child.as<Unknown>() && !child.as<Unknown>()->is_name()) refuse(*child.as<Unknown>());
   if (child.is(Kind::none) && lenient_) return;
   if (child.as<Traced>() && trace_.steps[step_of(child)].is_declared()) {
-    (container.is_listed ? next_input_
-                         : container.next_input) = {trace_.steps[step_of(child)].syntax};
+    auto& next_input = container.is_listed ? next_input_ : container.next_input;
+    next_input.assign(1, trace_.steps[step_of(child)].syntax);
     return;
   }
   Module* module = child.as<Module>();
