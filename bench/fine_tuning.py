@@ -1,8 +1,9 @@
 """Fine-tunes timm's pretrained ResNet-18 on CIFAR-10 with the default settings, beside PyTorch.
 
-PyTorch gets the same pictures and batch, with channels_last and its fused Adam. It
-keeps its batch norms, which the export has folded away. Its pictures are prepared once, before the
-clock starts; Transom's times include preparing them in each epoch.
+PyTorch gets the same pictures, batch and rates, with channels_last and its fused Adam. Its batch
+norms keep their stored statistics, as in the export that has folded them away; it learns less well
+with each batch's own. Its pictures are prepared once, before the clock starts; Transom's times
+include preparing them in each epoch.
 """
 
 import argparse
@@ -45,10 +46,9 @@ def in_pytorch(train: np.ndarray, test: np.ndarray) -> tuple[float, float]:
     """The test accuracy in percent, and the seconds of all epochs."""
     torch.manual_seed(0)
     model = timm.create_model(MODEL, pretrained=True, num_classes=10)
-    model = model.to(memory_format=torch.channels_last)
+    model = model.to(memory_format=torch.channels_last).eval()
     body = [weight for name, weight in model.named_parameters() if not name.startswith("fc.")]
-    # Transom's rates for a model that has its batch norms.
-    groups = [{"params": model.fc.parameters(), "lr": 3e-3}, {"params": body, "lr": 3e-4}]
+    groups = [{"params": model.fc.parameters(), "lr": 3e-3}, {"params": body, "lr": 3e-5}]
     optimizer = torch.optim.Adam(groups, fused=True)
     images, labels = prepared(train)
     start = time.perf_counter()
@@ -60,7 +60,7 @@ def in_pytorch(train: np.ndarray, test: np.ndarray) -> tuple[float, float]:
     seconds = time.perf_counter() - start
     images, labels = prepared(test)
     with torch.no_grad():
-        guesses = torch.cat([model.eval()(part).argmax(1) for part in images.split(BATCH)])
+        guesses = torch.cat([model(part).argmax(1) for part in images.split(BATCH)])
     return 100 * float((guesses == labels).float().mean()), seconds
 
 
