@@ -190,7 +190,11 @@ void Reader::build(Module& sequential) {
     Module& child = *item.as<Module>();
     const bool is_built = child.inputs == steps_in(x) && child.outputs.size() == 1 &&
                           child.kind != Module::Kind::functional;
-    x = is_built ? make(Traced{child.outputs[0]}) : apply(child, {{"", x}});
+    if (is_built) {
+      x = make(Traced{child.outputs[0]});
+    } else {
+      x = apply(child, {{"", x}});
+    }
   }
   sequential.outputs = steps_in(x);
 }
@@ -367,8 +371,9 @@ Object Reader::apply_kind(Module& module, Arguments arguments) {
   switch (module.kind) {
     case Module::Kind::layer:
     case Module::Kind::function: {
-      const Object result = apply_layer(module, arguments);
-      return module.function ? invoke(*module.function, {{"", result, "x"}}, written) : result;
+      Object result = apply_layer(module, arguments);
+      if (!module.function) return result;
+      return invoke(*module.function, {{"", result, "x"}}, written);
     }
     case Module::Kind::lambda:
       return invoke(module.function.value_or(Object()), {arguments[0]}, written);
