@@ -114,19 +114,22 @@ void try_convolution(Dice& dice) {
   const double pixels = static_cast<double>(g.batch) *
                         std::max(static_cast<double>(g.height.input) * g.width.input,
                                  static_cast<double>(g.height.output) * g.width.output);
+  // The gradient of a padding that copies inputs passes through a padded tensor, which can be past
+  // the limit of elements when the input is not.
+  const auto padded = [](const Axis& axis) {
+    return 1.0 * axis.input + axis.pad_before + axis.pad_after;
+  };
+  const double padded_pixels =
+      g.pad_mode == PadMode::zeros ? 0 : g.batch * padded(g.height) * padded(g.width);
   if (!is_small(layer, pixels * weight_count) || weight_count > kMaxElements) {
     return must_accept([&] {
       const ConvWeightGradientPlan for_weights(layer);
+      if (padded_pixels * g.in_channels >= 0x1p60) return;
       const ConvInputGradientPlan for_input(layer, weights);
     });
   }
   const int64_t part = dice.between(0, 5);
-  // The gradient of a padding that copies inputs passes through a padded tensor.
-  const auto padded = [](const Axis& axis) {
-    return 1.0 * axis.input + axis.pad_before + axis.pad_after;
-  };
-  const bool can_reverse = g.pad_mode == PadMode::zeros ||
-                           g.batch * padded(g.height) * padded(g.width) * weight_count <= kMaxTerms;
+  const bool can_reverse = padded_pixels * weight_count <= kMaxTerms;
   must_accept([&] {
     if (part == 5) return check_weight_gradient(layer, dice);
     if (part == 4 && can_reverse) return check_input_gradient(layer, dice);
