@@ -52,19 +52,21 @@ bool is_considered(const Algorithm& algorithm, const ConvPlanOptions& options) {
 }
 
 /// Adds the kernels of half the vector width where channels leave half a vector or more empty.
-Offer offer_in_each_width(const Algorithm& algorithm, const Task& task) {
+Offer offer_in_each_width(const Algorithm& algorithm, const Task& task, bool is_insisted_on) {
   Offer offer = algorithm.offer(task);
   const Correlation& layer = task.correlation;
   const int lanes = task.simd->tiles.lanes;
   const auto wastes = [&](int64_t channels) {
     return channels % lanes != 0 && channels % lanes <= lanes / 2;
   };
-  // Looking costs a microsecond, which a tiny layer would not win back.
+  // Looking costs a microsecond, which a tiny layer would not win back. That is no reason to refuse
+  // an algorithm that the caller insists on.
   constexpr int64_t kLeastPixels = 32;
-  if (task.simd->half_width != nullptr && !task.codes &&
-      (wastes(layer.group_outputs()) || layer.group_inputs() < lanes) &&
-      layer.geometry.height.output * layer.geometry.width.output >=
-          ceil_div(kLeastPixels, layer.geometry.depth.output)) {
+  const bool is_worth_looking = (is_insisted_on && offer.kernels.empty()) ||
+                                layer.geometry.height.output * layer.geometry.width.output >=
+                                    ceil_div(kLeastPixels, layer.geometry.depth.output);
+  if (task.simd->half_width != nullptr && !task.codes && is_worth_looking &&
+      (wastes(layer.group_outputs()) || layer.group_inputs() < lanes)) {
     Task halved = task;
     halved.simd = task.simd->half_width;
     Offer narrower = algorithm.offer(halved);
@@ -126,7 +128,7 @@ double layer_cycles(const BlockKernel& kernel, bool as_one_row) {
 /// An algorithm's best kernel. The options may name one in full, as in "winograd F(2x2,3x3)".
 Estimate estimate(const Algorithm& algorithm, const Task& task, const ConvPlanOptions& options) {
   if (options.exact && !algorithm.is_exact) return {.refusal = "exact sums were asked for"};
-  Offer offer = offer_in_each_width(algorithm, task);
+  Offer offer = offer_in_each_width(algorithm, task, !options.algorithm.empty());
   if (!algorithm.is_exact && options.algorithm.empty() && !offer.kernels.empty() &&
       task.hand_made) {
     return {.refusal = "a filter of whole numbers or binary fractions needs exact sums"};
