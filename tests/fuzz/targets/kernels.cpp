@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <utility>
+
 #include "fuzz/target.hpp"
 #include "geometry/validate.hpp"
 #include "support/refusal.hpp"
@@ -90,6 +92,15 @@ void must_accept(const Action& action) {
   ASSERT_EQ(refusal(action), "accepted");
 }
 
+/// The gradient of a padding that copies inputs passes through a padded tensor, which can be past a
+/// limit of size when the input is not.
+Convolution with_copies_as_inputs(Convolution layer) {
+  if (layer.geometry.pad_mode == PadMode::zeros) return layer;
+  for (Axis* axis : {&layer.geometry.height, &layer.geometry.width})
+    axis->input += std::exchange(axis->pad_before, 0) + std::exchange(axis->pad_after, 0);
+  return layer;
+}
+
 void try_convolution(Dice& dice) {
   const Convolution layer = any_convolution(dice);
   SCOPED_TRACE(describe(layer));
@@ -114,22 +125,19 @@ void try_convolution(Dice& dice) {
   const double pixels = static_cast<double>(g.batch) *
                         std::max(static_cast<double>(g.height.input) * g.width.input,
                                  static_cast<double>(g.height.output) * g.width.output);
-  // The gradient of a padding that copies inputs passes through a padded tensor, which can be past
-  // the limit of elements when the input is not.
-  const auto padded = [](const Axis& axis) {
-    return 1.0 * axis.input + axis.pad_before + axis.pad_after;
-  };
-  const double padded_pixels =
-      g.pad_mode == PadMode::zeros ? 0 : g.batch * padded(g.height) * padded(g.width);
+  const Convolution padded = with_copies_as_inputs(layer);
   if (!is_small(layer, pixels * weight_count) || weight_count > kMaxElements) {
     return must_accept([&] {
       const ConvWeightGradientPlan for_weights(layer);
-      if (padded_pixels * g.in_channels >= 0x1p60) return;
+      if (refusal([&] { validate("fuzz", padded); }) != "accepted") return;
       const ConvInputGradientPlan for_input(layer, weights);
     });
   }
   const int64_t part = dice.between(0, 5);
-  const bool can_reverse = padded_pixels * weight_count <= kMaxTerms;
+  const double padded_pixels =
+      1.0 * g.batch * padded.geometry.height.input * padded.geometry.width.input;
+  const bool can_reverse =
+      g.pad_mode == PadMode::zeros || padded_pixels * weight_count <= kMaxTerms;
   must_accept([&] {
     if (part == 5) return check_weight_gradient(layer, dice);
     if (part == 4 && can_reverse) return check_input_gradient(layer, dice);
