@@ -133,6 +133,10 @@ void check_average_pooling(const Subject& subject, int trials) {
       layer.geometry.adaptive = true;
       layer.geometry.height = layer.geometry.width = {.input = 50, .output = 2};
     }
+    if (trial % 50 == 1) {  // Inputs in too many windows for one running sum.
+      layer.geometry.adaptive = true;
+      layer.geometry.height = layer.geometry.width = {.input = 2, .output = 50};
+    }
     const DType dtype = random.one_in(12) ? DType::int64 : floating_type(random);
     SCOPED_TRACE(fmt::format("{} {}", name_of(dtype), describe(layer)));
     // A global average is summed in another order, which only whole numbers do not notice.

@@ -111,6 +111,37 @@ TEST(Gradient, NearlyDeadChannelsDoNotCostTheOthersTheirSpeed) {
   EXPECT_FALSE(same_bits(fast, ConvWeightGradientPlan(layer, {.exact = true})(gradient, input)));
 }
 
+/// A mean loss gives every output the same gradient, whose rounding errors do not cancel.
+TEST(Gradient, InputsThatReachThousandsOfOutputsKeepTheirAccuracy) {
+  constexpr int64_t kSide = 121;
+  constexpr float kGradient = 0.1F;
+  const auto expect_sum = [](const Tensor& result, double terms) {
+    EXPECT_NEAR(result.to_vector().front(), terms * kGradient, 2e-5 * terms * kGradient);
+  };
+  const Axis wide{.input = 1,
+                  .kernel = kSide,
+                  .pad_before = kSide - 1,
+                  .pad_after = kSide - 1,
+                  .output = kSide};
+  const Tensor gradient = Tensor::full({1, kSide, kSide, 1}, kGradient);
+
+  Pooling pooling{
+      .geometry = {1, 1, wide, wide}, .kind = Pooling::Kind::max, .layout = Layout::nhwc};
+  const Tensor indices = Tensor::zeros(gradient.shape(), DType::int64);
+  expect_sum(PoolGradientPlan(pooling)(gradient, indices), kSide * kSide);
+
+  pooling.kind = Pooling::Kind::average;
+  pooling.geometry.adaptive = true;
+  pooling.geometry.height = pooling.geometry.width = {.input = 1, .output = kSide};
+  expect_sum(PoolGradientPlan(pooling)(gradient), kSide * kSide);
+
+  const Axis padded{.input = 1, .pad_before = kSide - 1, .output = kSide};
+  Convolution copies{.geometry = {1, 1, 1, 1, padded, padded}, .layout = Layout::nhwc};
+  copies.geometry.pad_mode = PadMode::replicate;
+  expect_sum(ConvInputGradientPlan(copies, Tensor::full(copies.weight_shape(), 1))(gradient),
+             kSide * kSide);
+}
+
 TEST_P(Gradient, PoolingGradientsMatch) {
   for (int seed = 0; seed < case_count(150) && !HasFailure(); ++seed) {
     Dice dice(seed);

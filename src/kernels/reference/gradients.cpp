@@ -108,23 +108,23 @@ class PlainWeightGradient final : public WeightGradientKernel {
 
 /// Fills each channel of `result` with what `scatter(image, channel, sums)` adds to zeros, which
 /// lie in row-major order.
-template <class T, class Scatter>
+template <class Total, class T, class Scatter>
 void scatter_planes(const VolumeView<T>& result, Workspace& workspace, const Scatter& scatter) {
   const int64_t channels = result.planes.channels;
   const int64_t planes = result.volumes * channels;
   const int64_t pixels = result.points();
   const auto threads =
       static_cast<int>(std::min<int64_t>(threads_for(kCyclesPerTerm * planes * pixels), planes));
-  const int64_t bytes = round_up(pixels * sizeof(Sum<T>), kCacheLineBytes);
+  const int64_t bytes = round_up(pixels * sizeof(Total), kCacheLineBytes);
   std::byte* scratch = workspace.reserve(checked_mul(bytes, threads));
   parallel_for(planes, threads, [&](int64_t plane, int worker) {
     const int64_t image = plane / channels;
     const int64_t channel = plane % channels;
-    auto* sums = reinterpret_cast<Sum<T>*>(scratch + worker * bytes);
+    auto* sums = reinterpret_cast<Total*>(scratch + worker * bytes);
     std::fill_n(sums, pixels, 0);
     scatter(image, channel, sums);
     for_each_point(box_of(result.sizes()), [&](const Point& point) {
-      *result.at(image, point, channel) = static_cast<T>(*sums++);
+      *result.at(image, point, channel) = narrow<T>(*sums++);
     });
   });
 }
@@ -138,7 +138,7 @@ class PlainPoolGradient final : public PoolGradientKernel {
     const auto winners = volume_view<const int64_t>(indices);
     visit_floating(output_gradient.dtype(), [&]<class T>(std::type_identity<T>) {
       const auto gradient = volume_view<const T>(output_gradient);
-      const auto scatter = [&](int64_t image, int64_t channel, Sum<T>* sums) {
+      const auto scatter = [&](int64_t image, int64_t channel, auto* sums) {
         for_each_point(box_of(gradient.sizes()), [&](const Point& output) {
           const Sum<T> value = *gradient.at(image, output, channel);
           if (!indices.defined()) {
@@ -148,7 +148,11 @@ class PlainPoolGradient final : public PoolGradientKernel {
           }
         });
       };
-      scatter_planes(volume_view<T>(input_gradient), workspace, scatter);
+      if (has_long_gradient_sums(pooling_.geometry)) {
+        scatter_planes<double>(volume_view<T>(input_gradient), workspace, scatter);
+      } else {
+        scatter_planes<Sum<T>>(volume_view<T>(input_gradient), workspace, scatter);
+      }
     });
   }
 
@@ -169,8 +173,8 @@ class PlainPoolGradient final : public PoolGradientKernel {
     return pixel;
   }
 
-  template <class Value>
-  void share_out(Value gradient, const Point& output, Value* sums) const {
+  template <class Value, class Total>
+  void share_out(Value gradient, const Point& output, Total* sums) const {
     const PoolGeometry& g = pooling_.geometry;
     const Box window = pool_box(g, output);
     if (count_points(window) == 0) return;
@@ -198,11 +202,12 @@ void sum_each_channel(const VolumeView<const T>& images, const VolumeView<T>& su
   });
 }
 
+/// The sums are in double, since a corner of a wide padding holds thousands of copies of one input.
 template <class T>
 void fold(const ConvGeometry& geometry, const VolumeView<const T>& padded,
           const VolumeView<T>& images, Workspace& workspace) {
   const auto axes = all_axes(geometry);
-  scatter_planes(images, workspace, [&](int64_t image, int64_t channel, Sum<T>* sums) {
+  scatter_planes<double>(images, workspace, [&](int64_t image, int64_t channel, double* sums) {
     for_each_point(box_of(padded.sizes()), [&](const Point& place) {
       Point source;
       for (int i = 0; i < kMaxSpatialAxes; ++i)

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include "geometry/divisor.hpp"
 #include "kernels/cpu/gradient/gradients.hpp"
 #include "kernels/cpu/pool/segments.hpp"
 #include "kernels/cpu/simd/simd.hpp"
@@ -132,6 +133,7 @@ class TunedPoolGradient final : public PoolGradientKernel {
 
 std::shared_ptr<const PoolGradientKernel> plan_pool_gradient(
     const Pooling& pooling, std::shared_ptr<const PoolGradientKernel> plain) {
+  if (has_long_gradient_sums(pooling.geometry)) return plain;
   return std::make_shared<TunedPoolGradient>(pooling, std::move(plain));
 }
 

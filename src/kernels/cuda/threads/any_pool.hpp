@@ -178,7 +178,7 @@ struct AnyAveragePool {
 
 /// A thread owns `kSharedRows` inputs of one column and looks for their indices in the windows
 /// across them, in row-major order.
-template <class T, int kLanes>
+template <class T, int kLanes, class Total>
 struct AnyMaxPoolGradient {
   ThreadMap map;
   PoolGeometry geometry;
@@ -196,7 +196,7 @@ struct AnyMaxPoolGradient {
     const int64_t row_step = input_gradient.columns * index.pixel;
     const int64_t first =
         index(place.image, place.row * input_gradient.columns + place.column, place.channel);
-    Wide<T> sums[kSharedRows][kLanes] = {};
+    Total sums[kSharedRows][kLanes] = {};
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const T* gradient = output_gradient.at(place.image, row, columns.begin, place.channel);
       const int64_t* winner = indices.at(place.image, row, columns.begin, place.channel);
@@ -224,7 +224,7 @@ struct AnyMaxPoolGradient {
   }
 };
 
-template <class T, int kLanes>
+template <class T, int kLanes, class Total>
 struct AnyAveragePoolGradient {
   ThreadMap map;
   Pooling pooling;
@@ -237,7 +237,7 @@ struct AnyAveragePoolGradient {
     const Range rows = windows_across(geometry.height, geometry.adaptive, place.row, place.row);
     const Range columns =
         windows_across(geometry.width, geometry.adaptive, place.column, place.column);
-    Wide<T> sums[kLanes] = {};
+    Total sums[kLanes] = {};
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       if (skips(geometry.height, row, place.row)) continue;
       for (int64_t column = columns.begin; column < columns.end; ++column) {

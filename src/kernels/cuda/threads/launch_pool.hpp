@@ -64,19 +64,32 @@ bool launch_small(const Pooling& pooling, const PoolTensors& tensors) {
   return true;
 }
 
+template <class Grid, class T, PoolPass kPass, int kLanes, class Total>
+void launch_any_gradient(const Pooling& pooling, const PoolTensors& tensors) {
+  const auto& [input, output, indices] = tensors;
+  if constexpr (kPass == PoolPass::max_gradient) {
+    const ThreadMap map(input.shape(), is_planar(input), kLanes, kSharedRows);
+    Grid::run(map.threads(),
+              AnyMaxPoolGradient<T, kLanes, Total>{
+                  map, pooling.geometry, IndexSteps(pooling), image_view<const T>(output),
+                  image_view<const int64_t>(indices), image_view<T>(input)});
+  } else {
+    const ThreadMap map(input.shape(), is_planar(input), kLanes);
+    Grid::run(map.threads(), AnyAveragePoolGradient<T, kLanes, Total>{
+                                 map, pooling, image_view<const T>(output), image_view<T>(input)});
+  }
+}
+
 template <class Grid, class T, PoolPass kPass, int kLanes>
 void launch_any(const Pooling& pooling, const PoolTensors& tensors) {
   const auto& [input, output, indices] = tensors;
   const PoolGeometry& geometry = pooling.geometry;
-  if constexpr (kPass == PoolPass::max_gradient) {
-    const ThreadMap map(input.shape(), is_planar(input), kLanes, kSharedRows);
-    Grid::run(map.threads(), AnyMaxPoolGradient<T, kLanes>{
-                                 map, geometry, IndexSteps(pooling), image_view<const T>(output),
-                                 image_view<const int64_t>(indices), image_view<T>(input)});
-  } else if constexpr (kPass == PoolPass::average_gradient) {
-    const ThreadMap map(input.shape(), is_planar(input), kLanes);
-    Grid::run(map.threads(), AnyAveragePoolGradient<T, kLanes>{
-                                 map, pooling, image_view<const T>(output), image_view<T>(input)});
+  if constexpr (kPass == PoolPass::max_gradient || kPass == PoolPass::average_gradient) {
+    if (has_long_gradient_sums(geometry)) {
+      launch_any_gradient<Grid, T, kPass, kLanes, double>(pooling, tensors);
+    } else {
+      launch_any_gradient<Grid, T, kPass, kLanes, Wide<T>>(pooling, tensors);
+    }
   } else if constexpr (kPass == PoolPass::average) {
     const ThreadMap map(output.shape(), is_planar(input), kLanes);
     Grid::run(map.threads(), AnyAveragePool<T, kLanes>{map, pooling, image_view<const T>(input),

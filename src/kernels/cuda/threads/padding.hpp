@@ -49,13 +49,14 @@ struct FoldPadding {
 
   TRANSOM_THREAD void operator()(int64_t thread) const {
     const Place<int64_t> place = map(thread);
-    Wide<T> sum = 0;
+    double sum = 0;
     for_each_copy(geometry.height, place.row, [&](int64_t row) {
       for_each_copy(geometry.width, place.column, [&](int64_t column) {
         sum += load_one(padded.at(place.image, row, column, place.channel));
       });
     });
-    store_one(images.at(place.image, place.row, place.column, place.channel), sum);
+    store_one(images.at(place.image, place.row, place.column, place.channel),
+              static_cast<Wide<T>>(sum));
   }
 
   /// Visits in order the places along a padded axis that hold input `position`.
