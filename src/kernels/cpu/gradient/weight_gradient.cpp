@@ -54,8 +54,10 @@ class Schedule {
            preparations() * sums_->prepare_cycles();
   }
 
-  int64_t prepared_bytes() const {
-    return preparations() * sums_->prepared_floats() * int64_t{sizeof(float)};
+  /// By division, since the bytes of a huge layer could overflow.
+  bool prepares_too_much() const {
+    const int64_t bytes = sums_->prepared_floats() * int64_t{sizeof(float)};
+    return bytes > 0 && preparations() > kMostPreparedBytes / bytes;
   }
 
   /// The axes of `result` are output channel, kernel row, kernel column, input channel.
@@ -90,6 +92,10 @@ class Schedule {
   /// One for each block of each unit of inputs, and then of outputs.
   int64_t preparations() const {
     return sums_->prepared_floats() > 0 ? (inputs_.count() + outputs_.count()) * blocks_ : 0;
+  }
+
+  int64_t prepared_bytes() const {
+    return preparations() * sums_->prepared_floats() * int64_t{sizeof(float)};
   }
 
   Block block_at(int64_t index) const {
@@ -211,7 +217,7 @@ class PlaneGradient {
     if (exact) return;
     for (auto& sums : winograd_weight_sums(task)) {
       auto schedule = std::make_unique<Schedule>(task, std::move(sums), false);
-      if (schedule->prepared_bytes() <= kMostPreparedBytes &&
+      if (!schedule->prepares_too_much() &&
           schedule->cycles() < (winograd_ ? *winograd_ : direct_).cycles())
         winograd_ = std::move(schedule);
     }
