@@ -52,7 +52,8 @@ T divide(Total sum, int64_t divisor) {
     return static_cast<T>(divisor == -1 ? static_cast<int64_t>(-sum)
                                         : static_cast<int64_t>(sum) / divisor);
   } else {
-    return static_cast<T>(static_cast<Sum<T>>(sum / static_cast<Total>(divisor)));
+    // A divisor past 2^24 is rounded alike for a long sum and a short one.
+    return static_cast<T>(static_cast<Sum<T>>(sum / static_cast<Sum<T>>(divisor)));
   }
 }
 

@@ -169,7 +169,7 @@ struct AnyAveragePool {
   TRANSOM_THREAD static Sum divide(Total sum, int64_t divisor) {
     if (divisor == 0) return 0;
     if constexpr (kIsFloating<T>) {
-      return static_cast<Sum>(sum / static_cast<Total>(divisor));
+      return static_cast<Sum>(sum / static_cast<Sum>(divisor));
     } else {
       return divisor == -1 ? -sum : static_cast<int64_t>(sum) / divisor;  // -1 could overflow.
     }
