@@ -189,7 +189,7 @@ Module& Reader::choose(std::vector<Module*> models) {
   size_t chosen = &most - layers.data();
   if (std::count_if(models.begin(), models.end(), is_named) == 1) {
     chosen = std::find_if(models.begin(), models.end(), is_named) - models.begin();
-  } else if (!std::all_of(layers.begin(), layers.end(), is_within) &&
+  } else if (models.size() > 1 && !std::all_of(layers.begin(), layers.end(), is_within) &&
              !std::all_of(models.begin(), models.end(), is_copy)) {
     names.resize(std::min<size_t>(names.size(), 6));
     throw call::ErrorInLine(
